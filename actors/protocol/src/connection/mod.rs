@@ -1,0 +1,341 @@
+//! The connection state machine (2.4): handshake, open and close, channels and output.
+
+mod channels;
+mod clock;
+mod handshake;
+
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::{Buf, Bytes, BytesMut};
+use serde::Serialize;
+
+pub use self::handshake::{Credentials, Side};
+use self::{
+    channels::Channel,
+    clock::{Alarm, Clock},
+    handshake::Handshake,
+};
+use crate::{
+    CloseReason, Condition, SessionFrame, SessionId, SessionSettings, SessionStart, Transfer,
+    encoding::{Malformed, scan},
+    endpoints::Endpoints,
+    frame::{self, Layer},
+    types::{
+        definitions::MIN_MAX_FRAME_SIZE,
+        performatives::{Close, Open, Performative},
+        primitives::{Array, Symbol},
+    },
+};
+
+#[derive(Debug, Clone)]
+pub struct ConnectionSettings {
+    pub container_id: String,
+    pub max_frame_size: u32,
+    pub channel_max: u16,
+    pub handshake_timeout: Duration,
+    /// How long the peer may be silent. It is asked for a frame twice as often.
+    pub idle_timeout: Option<Duration>,
+    /// How long output may wait for a peer that reads none of it.
+    pub write_timeout: Duration,
+    pub session: SessionSettings,
+}
+
+#[derive(Debug)]
+pub enum ConnectionEvent {
+    /// Both sides have sent open.
+    Opened {
+        container_id: String,
+    },
+    /// Both sides have sent begin.
+    Begun(SessionStart),
+    Frame(SessionId, SessionFrame),
+    /// The peer ended a session. [`Connection::end`] answers it.
+    Ended(SessionId, Option<CloseReason>),
+    /// The peer closed the connection. [`Connection::close`] answers it.
+    Closed(Option<CloseReason>),
+    /// The connection cannot go on, and the peer is being told so if that is possible.
+    Failed(CloseReason),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum State {
+    Handshake(Handshake),
+    OpenSent,
+    Open,
+    CloseReceived,
+    CloseSent,
+    /// Input can no longer be understood. Waits for the peer to read our last words and go.
+    Discarding,
+    /// Only the output is left.
+    Closed,
+}
+
+#[derive(Debug)]
+pub struct Connection {
+    side: Side,
+    settings: Arc<ConnectionSettings>,
+    state: State,
+    clock: Clock,
+    input: BytesMut,
+    output: BytesMut,
+    events: VecDeque<ConnectionEvent>,
+    channels: Endpoints<Channel>,
+    /// The lower of the two sides' limits.
+    channel_max: u16,
+    /// The lower of the two sides' limits.
+    max_output_frame: u32,
+}
+
+impl Connection {
+    pub fn new(side: Side, settings: Arc<ConnectionSettings>, now: Instant) -> Self {
+        let mut output = BytesMut::new();
+        Self {
+            state: State::Handshake(Handshake::start(&side, &mut output)),
+            clock: Clock::new(&settings, now),
+            input: BytesMut::new(),
+            events: VecDeque::new(),
+            channels: Endpoints::new(),
+            channel_max: settings.channel_max,
+            max_output_frame: settings.max_frame_size,
+            output,
+            side,
+            settings,
+        }
+    }
+
+    pub fn handle_input(&mut self, bytes: &[u8], now: Instant) {
+        self.clock.heard(now);
+        self.input.extend_from_slice(bytes);
+        loop {
+            match self.step() {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(reason) => self.fail(reason, State::Discarding, now),
+            }
+        }
+        if self.input.is_empty() {
+            // An idle connection keeps no buffer.
+            self.input = BytesMut::new();
+        }
+    }
+
+    /// The owner is not reading for now, so the peer's silence is not the peer's doing.
+    pub fn handle_input_paused(&mut self, now: Instant) {
+        self.clock.heard(now);
+    }
+
+    /// The peer has closed its half of the transport.
+    pub fn handle_input_ended(&mut self, now: Instant) {
+        if self.state != State::CloseReceived {
+            let reason = "the peer dropped the connection without closing it";
+            self.fail(Condition::FRAMING_ERROR.because(reason), State::Closed, now);
+        }
+    }
+
+    pub fn handle_transport_error(&mut self, cause: &str, now: Instant) {
+        let reason = Condition::FRAMING_ERROR.because(format!("the connection broke: {cause}"));
+        self.fail(reason, State::Closed, now);
+        self.abandon();
+    }
+
+    pub fn poll_event(&mut self) -> Option<ConnectionEvent> {
+        let event = self.events.pop_front();
+        if event.is_none() {
+            self.events = VecDeque::new();
+        }
+        event
+    }
+
+    /// When [`Self::handle_timeout`] is next due.
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.next_alarm().map(|(at, _)| at)
+    }
+
+    pub fn handle_timeout(&mut self, now: Instant) {
+        let Some((_, alarm)) = self.next_alarm().filter(|&(at, _)| at <= now) else { return };
+        let settings = &self.settings;
+        let problem = match alarm {
+            Alarm::Heartbeat => return frame::write_with(&mut self.output, Layer::Amqp, 0, |_| {}),
+            Alarm::CloseUnanswered => return self.abandon(),
+            Alarm::HandshakeTooSlow => {
+                format!("the connection was not opened within {:?}", settings.handshake_timeout)
+            }
+            Alarm::PeerSilent => {
+                let limit = settings.idle_timeout.unwrap_or_default();
+                format!("idle time-out: the peer sent nothing for {limit:?}")
+            }
+            Alarm::PeerNotReading => {
+                format!("the peer read nothing for {:?}", settings.write_timeout)
+            }
+        };
+        self.fail(Condition::RESOURCE_LIMIT_EXCEEDED.because(problem), State::Discarding, now);
+    }
+
+    /// The bytes that wait to be written.
+    pub fn output(&self) -> &[u8] {
+        &self.output
+    }
+
+    pub fn handle_written(&mut self, count: usize, now: Instant) {
+        self.clock.wrote(now);
+        self.output.advance(count);
+        if self.output.is_empty() {
+            self.output = BytesMut::new();
+        }
+    }
+
+    /// The transport takes no more output for now.
+    pub fn handle_write_blocked(&mut self, now: Instant) {
+        self.clock.blocked(now);
+    }
+
+    /// Sends close, as the first to do so or in answer to the peer.
+    pub fn close(&mut self, reason: Option<&CloseReason>, now: Instant) {
+        let next = match self.state {
+            State::Handshake(_) => return self.abandon(),
+            State::OpenSent | State::Open => State::CloseSent,
+            State::CloseReceived => State::Closed,
+            State::CloseSent | State::Discarding | State::Closed => return,
+        };
+        self.write(0, &Close { error: reason.map(Into::into) });
+        self.clock.closing(now);
+        self.state = next;
+    }
+
+    /// Whether to close our half of the transport, for a peer that understands nothing else.
+    pub fn has_hung_up(&self) -> bool {
+        self.state == State::Discarding && self.output.is_empty()
+    }
+
+    /// Whether the transport can be dropped.
+    pub fn is_finished(&self) -> bool {
+        self.state == State::Closed && self.output.is_empty()
+    }
+
+    fn is_live(&self) -> bool {
+        matches!(self.state, State::Handshake(_) | State::OpenSent | State::Open)
+    }
+
+    fn next_alarm(&self) -> Option<(Instant, Alarm)> {
+        self.clock.next_alarm(!self.output.is_empty()).filter(|_| !self.is_finished())
+    }
+
+    fn abandon(&mut self) {
+        self.state = State::Closed;
+        self.output = BytesMut::new();
+    }
+
+    fn fail(&mut self, reason: CloseReason, next: State, now: Instant) {
+        if self.is_live() {
+            if !matches!(self.state, State::Handshake(_)) {
+                self.close(Some(&reason), now);
+            }
+            self.events.push_back(ConnectionEvent::Failed(reason));
+        }
+        self.clock.closing(now);
+        self.state = next;
+    }
+
+    fn write(&mut self, channel: u16, performative: &impl Serialize) {
+        frame::write(&mut self.output, Layer::Amqp, channel, performative);
+    }
+
+    /// Consumes one header or frame. False when that needs more input.
+    fn step(&mut self) -> Result<bool, CloseReason> {
+        match self.state {
+            State::Handshake(handshake) => {
+                match handshake.advance(&self.side, &mut self.input, &mut self.output)? {
+                    None => return Ok(false),
+                    Some(Handshake::Done) => self.send_open(),
+                    Some(next) => self.state = State::Handshake(next),
+                }
+            }
+            State::OpenSent | State::Open | State::CloseSent => {
+                match frame::split(&mut self.input, Layer::Amqp, self.settings.max_frame_size)? {
+                    None => return Ok(false),
+                    Some((_, heartbeat)) if heartbeat.is_empty() => {}
+                    Some((channel, body)) => self.handle_frame(channel, &body)?,
+                }
+            }
+            State::CloseReceived | State::Discarding | State::Closed => {
+                self.input.clear();
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn send_open(&mut self) {
+        let (hostname, offered_capabilities) = match &self.side {
+            Side::Server => (None, Some(Array(vec![Symbol::from("ANONYMOUS-RELAY")]))),
+            Side::Client { hostname, .. } => (Some(hostname.clone()), None),
+        };
+        let half_in_ms = |limit: Duration| u32::try_from(limit.as_millis() / 2).unwrap_or(u32::MAX);
+        let open = Open {
+            container_id: self.settings.container_id.clone(),
+            hostname,
+            max_frame_size: self.settings.max_frame_size.into(),
+            channel_max: self.settings.channel_max.into(),
+            idle_time_out: self.settings.idle_timeout.map(half_in_ms),
+            outgoing_locales: None,
+            incoming_locales: None,
+            offered_capabilities,
+            desired_capabilities: None,
+            properties: None,
+        };
+        self.write(0, &open);
+        self.state = State::OpenSent;
+    }
+
+    fn handle_frame(&mut self, channel: u16, body: &Bytes) -> Result<(), CloseReason> {
+        let malformed = |malformed: Malformed| malformed.in_a("frame");
+        let (performative, payload) = scan(body).map_err(malformed)?;
+        if self.state == State::Open && Transfer::describes(performative) {
+            let transfer = Transfer::read(performative, body.slice_ref(payload));
+            return self.route(channel, SessionFrame::Transfer(transfer.map_err(malformed)?));
+        }
+        let frame = match (self.state, performative.decode().map_err(malformed)?) {
+            (State::CloseSent, Performative::Close(_)) => {
+                self.state = State::Closed;
+                return Ok(());
+            }
+            (State::CloseSent, _) => return Ok(()),
+            (_, Performative::Close(close)) => {
+                self.state = State::CloseReceived;
+                self.clock.peer_closed();
+                self.events.push_back(ConnectionEvent::Closed(close.error.map(Into::into)));
+                return Ok(());
+            }
+            (State::OpenSent, Performative::Open(open)) => return self.handle_open(open),
+            (State::OpenSent, _) | (_, Performative::Open(_) | Performative::Transfer(_)) => {
+                return Err(Condition::ILLEGAL_STATE.because("open must come first, and only once"));
+            }
+            (_, Performative::Begin(begin)) => return self.handle_begin(channel, &begin),
+            (_, Performative::End(end)) => return self.handle_end(channel, end),
+            (_, Performative::Attach(attach)) => SessionFrame::Attach(Box::new(attach)),
+            (_, Performative::Flow(flow)) => SessionFrame::Flow(Box::new(flow)),
+            (_, Performative::Disposition(it)) => SessionFrame::Disposition(Box::new(it)),
+            (_, Performative::Detach(detach)) => SessionFrame::Detach(Box::new(detach)),
+        };
+        self.route(channel, frame)
+    }
+
+    fn handle_open(&mut self, open: Open) -> Result<(), CloseReason> {
+        let max_frame_size = open.max_frame_size.0;
+        if (max_frame_size as usize) < MIN_MAX_FRAME_SIZE {
+            return Err(Condition::INVALID_FIELD.because(format!(
+                "max-frame-size is {max_frame_size}, but must be at least {MIN_MAX_FRAME_SIZE}"
+            )));
+        }
+        self.max_output_frame = self.max_output_frame.min(max_frame_size);
+        self.channel_max = self.channel_max.min(open.channel_max.0);
+        self.clock.opened(open.idle_time_out);
+        self.state = State::Open;
+        self.events.push_back(ConnectionEvent::Opened { container_id: open.container_id });
+        Ok(())
+    }
+}

@@ -1,0 +1,111 @@
+//! The scanner that stands in front of every decode.
+
+use super::{Kind, View};
+use crate::{CloseReason, Condition};
+
+/// How deep lists, maps and arrays may nest. Real messages stay under ten.
+pub const MAX_DEPTH: usize = 32;
+
+/// Descriptors on one value. Each costs the decoder a level of recursion.
+const MAX_DESCRIPTORS: usize = 4;
+
+/// An array of nulls spends no bytes on its elements. This many elements are free; every further
+/// one needs a byte of input, which keeps the work linear.
+const FREE_ELEMENTS: usize = 1024;
+
+/// What is wrong with encoded bytes.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Malformed {
+    #[error("a value claims more bytes than there are")]
+    Truncated,
+    #[error("0x{0:02x} is not an AMQP type code")]
+    UnknownCode(u8),
+    #[error("a descriptor is neither a symbol nor a ulong")]
+    BadDescriptor,
+    #[error("values nest more than {MAX_DEPTH} deep")]
+    TooDeep,
+    #[error("there are far more elements than bytes")]
+    TooManyElements,
+    #[error("the size of a list, map or array does not match its elements")]
+    WrongSize,
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl Malformed {
+    /// The error for a peer that sent a malformed `what`.
+    pub fn in_a(&self, what: &str) -> CloseReason {
+        Condition::DECODE_ERROR.because(format!("malformed {what}: {self}"))
+    }
+}
+
+/// Checks the first value of `bytes`, without recursion or allocation. Returns it and the rest.
+pub fn scan(bytes: &[u8]) -> Result<(View<'_>, &[u8]), Malformed> {
+    let (root, rest) = View::split(bytes)?;
+    if !root.kind().is_compound() {
+        return Ok((root, rest));
+    }
+    let mut allowance = FREE_ELEMENTS + (bytes.len() - rest.len());
+    let mut parents = [None; MAX_DEPTH - 1];
+    let mut depth = 0;
+    let mut items = root.try_items()?;
+    loop {
+        match items.try_next()? {
+            Some(item) => {
+                allowance = allowance.checked_sub(1).ok_or(Malformed::TooManyElements)?;
+                if item.kind().is_compound() {
+                    *parents.get_mut(depth).ok_or(Malformed::TooDeep)? = Some(items);
+                    depth += 1;
+                    items = item.try_items()?;
+                }
+            }
+            None => match depth.checked_sub(1).and_then(|up| parents[up]) {
+                Some(parent) => (items, depth) = (parent, depth - 1),
+                None => return Ok((root, rest)),
+            },
+        }
+    }
+}
+
+/// Splits a constructor (1.2) into its descriptors, its type code and what follows.
+pub(super) fn constructor(bytes: &[u8]) -> Result<(&[u8], u8, &[u8]), Malformed> {
+    let mut rest = bytes;
+    for _ in 0..=MAX_DESCRIPTORS {
+        let (&code, after) = rest.split_first().ok_or(Malformed::Truncated)?;
+        if code != 0 {
+            Kind::of(code).ok_or(Malformed::UnknownCode(code))?;
+            return Ok((&bytes[..bytes.len() - rest.len()], code, after));
+        }
+        let (&code, after) = after.split_first().ok_or(Malformed::Truncated)?;
+        if !matches!(Kind::of(code), Some(Kind::Symbol | Kind::Ulong)) {
+            return Err(Malformed::BadDescriptor);
+        }
+        rest = extent(code, after)?.1;
+    }
+    Err(Malformed::TooDeep)
+}
+
+/// Splits off the data of a value of type `code`, its size field included.
+pub(super) fn extent(code: u8, bytes: &[u8]) -> Result<(&[u8], &[u8]), Malformed> {
+    let length = match code >> 4 {
+        0x4 => 0,
+        fixed @ 0x5..=0x9 => 1 << (fixed - 0x5),
+        _ => number(code, bytes)?.0.saturating_add(size_width(code)),
+    };
+    bytes.split_at_checked(length).ok_or(Malformed::Truncated)
+}
+
+/// The width of the size and count fields of type `code`; 0 for a type of fixed width.
+pub(super) fn size_width(code: u8) -> usize {
+    match code >> 4 {
+        0xa | 0xc | 0xe => 1,
+        0xb | 0xd | 0xf => 4,
+        _ => 0,
+    }
+}
+
+/// Reads a size or count field.
+pub(super) fn number(code: u8, bytes: &[u8]) -> Result<(usize, &[u8]), Malformed> {
+    let (field, rest) = bytes.split_at_checked(size_width(code)).ok_or(Malformed::Truncated)?;
+    Ok((field.iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte)), rest))
+}

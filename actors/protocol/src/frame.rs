@@ -1,0 +1,73 @@
+//! Splits a byte stream into frames, and writes them (2.3).
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use serde::Serialize;
+
+use crate::{
+    CloseReason, Condition, Transfer,
+    encoding::write,
+    types::performatives::{Attach, Detach, Disposition, Flow},
+};
+
+pub(crate) const HEADER_BYTES: usize = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Layer {
+    Amqp = 0,
+    Sasl = 1,
+}
+
+/// A frame that belongs to a session.
+#[derive(Debug, Clone)]
+pub enum SessionFrame {
+    Attach(Box<Attach>),
+    Flow(Box<Flow>),
+    Transfer(Transfer),
+    Disposition(Box<Disposition>),
+    Detach(Box<Detach>),
+}
+
+/// Takes the next whole frame from `input`, and returns its channel and body.
+pub(crate) fn split(
+    input: &mut BytesMut,
+    layer: Layer,
+    max_size: u32,
+) -> Result<Option<(u16, Bytes)>, CloseReason> {
+    let Some(mut header) = input.get(..HEADER_BYTES) else { return Ok(None) };
+    let size = header.get_u32() as usize;
+    let body_at = usize::from(header.get_u8()) * 4;
+    let frame_type = header.get_u8();
+    let channel = header.get_u16();
+    let problem = if size > max_size as usize {
+        format!("a frame of {size} bytes is larger than the max-frame-size of {max_size}")
+    } else if body_at < HEADER_BYTES || body_at > size {
+        format!("a frame of {size} bytes cannot have its body at byte {body_at}")
+    } else if frame_type != layer as u8 {
+        format!("a frame of type {frame_type} arrived where one of type {} belongs", layer as u8)
+    } else if input.len() < size {
+        return Ok(None);
+    } else {
+        input.advance(body_at);
+        return Ok(Some((channel, input.split_to(size - body_at).freeze())));
+    };
+    Err(Condition::FRAMING_ERROR.because(problem))
+}
+
+/// Writes a frame around whatever `body` writes.
+pub(crate) fn write_with(
+    out: &mut BytesMut,
+    layer: Layer,
+    channel: u16,
+    body: impl FnOnce(&mut BytesMut),
+) {
+    let start = out.len();
+    out.put_slice(&[0, 0, 0, 0, 2, layer as u8]);
+    out.put_u16(channel);
+    body(out);
+    let size = (out.len() - start) as u32;
+    (&mut out[start..]).put_u32(size);
+}
+
+pub(crate) fn write(out: &mut BytesMut, layer: Layer, channel: u16, body: &impl Serialize) {
+    write_with(out, layer, channel, |out| write::value(out, body));
+}

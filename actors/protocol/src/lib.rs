@@ -1,0 +1,24 @@
+//! AMQP 1.0 as I/O-free state machines, for the server and the client role.
+//!
+//! Bytes and time go in through `handle_*`; events and bytes come out through `poll_*`.
+//! Section numbers in comments are those of the OASIS AMQP 1.0 standard.
+
+mod connection;
+pub mod encoding;
+mod endpoints;
+mod frame;
+mod link;
+mod outcome;
+mod reason;
+mod session;
+mod transfer;
+
+pub use connection::{Connection, ConnectionEvent, ConnectionSettings, Credentials, Side};
+pub use endpoints::{LinkId, SessionId};
+pub use fe2o3_amqp::types;
+pub use frame::SessionFrame;
+pub use link::{Delivery, LinkFlow, LinkInput, LinkOutput, Receiver, Sender, attach};
+pub use outcome::Outcome;
+pub use reason::{CloseReason, Condition, quoted};
+pub use session::{Session, SessionEvent, SessionSettings, SessionStart};
+pub use transfer::Transfer;

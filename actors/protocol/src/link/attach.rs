@@ -1,0 +1,66 @@
+//! Builds and reads attach frames (2.7.3).
+
+use crate::{
+    Outcome,
+    types::{
+        definitions::{ReceiverSettleMode, Role, SenderSettleMode},
+        messaging::{DeliveryState, Source, Target, TargetArchetype},
+        performatives::Attach,
+    },
+};
+
+/// An attach for a link that we begin, to send to `target` or to receive from `source`.
+pub fn request(name: &str, role: Role, source: Source, target: Target) -> Attach {
+    Attach {
+        name: name.to_owned(),
+        handle: 0.into(),
+        initial_delivery_count: (role == Role::Sender).then_some(0),
+        role,
+        snd_settle_mode: SenderSettleMode::Unsettled,
+        rcv_settle_mode: ReceiverSettleMode::First,
+        source: Some(Box::new(source)),
+        target: Some(Box::new(TargetArchetype::Target(target))),
+        unsettled: None,
+        incomplete_unsettled: false,
+        max_message_size: None,
+        offered_capabilities: None,
+        desired_capabilities: None,
+        properties: None,
+    }
+}
+
+/// The answer that grants `theirs`, with its termini and its settle modes.
+pub fn answer(theirs: &Attach) -> Attach {
+    let role = if theirs.role == Role::Sender { Role::Receiver } else { Role::Sender };
+    Attach {
+        snd_settle_mode: theirs.snd_settle_mode.clone(),
+        rcv_settle_mode: theirs.rcv_settle_mode.clone(),
+        source: theirs.source.clone(),
+        target: theirs.target.clone(),
+        ..request(&theirs.name, role, Source::default(), Target::default())
+    }
+}
+
+/// The answer that refuses `theirs`: the terminus at our end is null (2.6.3).
+pub(crate) fn refusal(theirs: &Attach) -> Attach {
+    let mut answer = answer(theirs);
+    match answer.role {
+        Role::Sender => answer.source = None,
+        Role::Receiver => answer.target = None,
+    }
+    answer
+}
+
+/// Whether `answer` refuses the link, in which case a detach follows with the reason.
+pub fn is_refusal(answer: &Attach) -> bool {
+    match answer.role {
+        Role::Sender => answer.source.is_none(),
+        Role::Receiver => answer.target.is_none(),
+    }
+}
+
+/// The outcome of a delivery that is settled without one (3.5.3).
+pub(crate) fn default_outcome(attach: &Attach) -> Outcome {
+    let stated = attach.source.as_ref().and_then(|source| source.default_outcome.clone());
+    stated.map(DeliveryState::from).and_then(Outcome::from_state).unwrap_or(Outcome::Accepted)
+}

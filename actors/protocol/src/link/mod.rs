@@ -1,0 +1,53 @@
+//! The two ends of a link (2.6), and what passes between a link and its session.
+
+pub mod attach;
+mod receiver;
+mod sender;
+
+use bytes::Bytes;
+
+pub use self::{
+    receiver::{Delivery, Receiver},
+    sender::Sender,
+};
+use crate::{CloseReason, Outcome, Transfer, types::performatives::Attach};
+
+/// A link's part of a flow frame (2.6.7).
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct LinkFlow {
+    pub delivery_count: Option<u32>,
+    pub link_credit: Option<u32>,
+    pub drain: bool,
+    pub echo: bool,
+}
+
+#[derive(Debug)]
+pub enum LinkInput {
+    /// The peer answered an attach that we sent first.
+    Attached(Box<Attach>),
+    Flow(LinkFlow),
+    Transfer(Transfer),
+    /// The peer is done with a delivery that we sent.
+    Settled {
+        tag: u64,
+        outcome: Option<Outcome>,
+    },
+    Detached(Option<CloseReason>),
+}
+
+#[derive(Debug)]
+pub enum LinkOutput {
+    /// The session fills in the handle.
+    Attach(Box<Attach>),
+    Flow(LinkFlow),
+    Deliver {
+        tag: u64,
+        settled: bool,
+        payload: Bytes,
+    },
+    Settle {
+        id: u32,
+        outcome: Outcome,
+        settled: bool,
+    },
+}

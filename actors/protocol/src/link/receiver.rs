@@ -1,0 +1,137 @@
+//! The receiving end of a link: credit and reassembly.
+
+use bytes::{Bytes, BytesMut};
+
+use crate::{
+    CloseReason, Condition, LinkFlow, LinkOutput, Outcome, Transfer,
+    types::{definitions::ReceiverSettleMode, performatives::Attach},
+};
+
+/// A whole delivery.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Delivery {
+    pub id: u32,
+    pub settled: bool,
+    /// The encoded message, or the reason why it can only be rejected.
+    pub message: Result<Bytes, CloseReason>,
+}
+
+#[derive(Debug)]
+struct Partial {
+    id: u32,
+    format: u32,
+    settled: bool,
+    size: u64,
+    /// Empty once `size` has passed the limit.
+    bytes: BytesMut,
+}
+
+#[derive(Debug)]
+pub struct Receiver {
+    delivery_count: u32,
+    credit: u32,
+    /// Above `credit` after we have lowered it: deliveries under the old figure may be on the wire.
+    tolerated: u32,
+    max_message_size: u64,
+    settles_first: bool,
+    partial: Option<Partial>,
+}
+
+impl Receiver {
+    pub fn new(ours: &Attach, theirs: &Attach) -> Self {
+        Self {
+            delivery_count: theirs.initial_delivery_count.unwrap_or(0),
+            credit: 0,
+            tolerated: 0,
+            max_message_size: ours.max_message_size.filter(|&max| max > 0).unwrap_or(u64::MAX),
+            settles_first: ours.rcv_settle_mode == ReceiverSettleMode::First,
+            partial: None,
+        }
+    }
+
+    pub fn credit(&self) -> u32 {
+        self.credit
+    }
+
+    /// Whether a delivery has begun and not ended.
+    pub fn is_mid_delivery(&self) -> bool {
+        self.partial.is_some()
+    }
+
+    /// Sets the sender's credit, up or down.
+    pub fn grant(&mut self, credit: u32) -> LinkOutput {
+        self.credit = credit;
+        self.tolerated = self.tolerated.max(credit);
+        self.flow()
+    }
+
+    /// Returns our flow if the sender asked for an echo. Its delivery count is of no use to us:
+    /// only a drain would move it past our own, and we ask for none.
+    pub fn handle_flow(&self, flow: LinkFlow) -> Option<LinkOutput> {
+        flow.echo.then(|| self.flow())
+    }
+
+    /// Returns the delivery that `transfer` completes. An error ends the link.
+    pub fn handle_transfer(&mut self, transfer: Transfer) -> Result<Option<Delivery>, CloseReason> {
+        let mut partial = match self.partial.take() {
+            None => self.begin_delivery(&transfer)?,
+            Some(partial) if transfer.delivery_id.is_none_or(|id| id == partial.id) => partial,
+            Some(Partial { id, .. }) => {
+                return Err(Condition::ILLEGAL_STATE
+                    .because(format!("a new delivery began before delivery {id} had ended")));
+            }
+        };
+        if transfer.aborted {
+            return Ok(None);
+        }
+        partial.settled |= transfer.settled;
+        partial.size += transfer.payload.len() as u64;
+        let (size, max) = (partial.size, self.max_message_size);
+        let is_only_part = !transfer.more && partial.bytes.is_empty();
+        if size > max {
+            partial.bytes = BytesMut::new();
+        } else if !is_only_part {
+            partial.bytes.extend_from_slice(&transfer.payload);
+        }
+        if transfer.more {
+            self.partial = Some(partial);
+            return Ok(None);
+        }
+        let message = match partial.format {
+            _ if size > max => Err(Condition::MESSAGE_SIZE_EXCEEDED
+                .because(format!("the message has {size} bytes, and the limit is {max}"))),
+            0 if is_only_part => Ok(transfer.payload),
+            0 => Ok(partial.bytes.freeze()),
+            format => Err(Condition::NOT_IMPLEMENTED
+                .because(format!("message format {format:#x} is not supported"))),
+        };
+        Ok(Some(Delivery { id: partial.id, settled: partial.settled, message }))
+    }
+
+    /// States the outcome of a delivery. In mode `second` the sender then settles it.
+    pub fn settle(&self, id: u32, outcome: Outcome) -> LinkOutput {
+        LinkOutput::Settle { id, outcome, settled: self.settles_first }
+    }
+
+    fn begin_delivery(&mut self, transfer: &Transfer) -> Result<Partial, CloseReason> {
+        let id = transfer.delivery_id.ok_or_else(|| {
+            Condition::INVALID_FIELD.because("the first transfer of a delivery has no delivery-id")
+        })?;
+        self.tolerated = self.tolerated.checked_sub(1).ok_or_else(|| {
+            Condition::TRANSFER_LIMIT_EXCEEDED
+                .because(format!("delivery {id} was sent without credit"))
+        })?;
+        self.credit = self.credit.saturating_sub(1);
+        self.delivery_count = self.delivery_count.wrapping_add(1);
+        let format = transfer.message_format;
+        Ok(Partial { id, format, settled: false, size: 0, bytes: BytesMut::new() })
+    }
+
+    fn flow(&self) -> LinkOutput {
+        LinkOutput::Flow(LinkFlow {
+            delivery_count: Some(self.delivery_count),
+            link_credit: Some(self.credit),
+            ..LinkFlow::default()
+        })
+    }
+}

@@ -1,0 +1,108 @@
+//! The one type that says why something was closed or refused.
+
+use std::{borrow::Cow, fmt};
+
+use crate::types::{definitions, primitives::Symbol};
+
+/// With its condition and framing, a description this long fits the 512-byte frame that every
+/// peer must accept (2.7.1).
+const MAX_DESCRIPTION_BYTES: usize = 400;
+
+/// Leaves room for the sentence around a quoted value.
+const MAX_QUOTED_CHARS: usize = 100;
+
+/// An AMQP error condition.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Condition(Cow<'static, str>);
+
+impl Condition {
+    pub const CONNECTION_FORCED: Self = Self::new("amqp:connection:forced");
+    pub const DECODE_ERROR: Self = Self::new("amqp:decode-error");
+    pub const FRAME_SIZE_TOO_SMALL: Self = Self::new("amqp:frame-size-too-small");
+    pub const FRAMING_ERROR: Self = Self::new("amqp:connection:framing-error");
+    pub const HANDLE_IN_USE: Self = Self::new("amqp:session:handle-in-use");
+    pub const ILLEGAL_STATE: Self = Self::new("amqp:illegal-state");
+    pub const INTERNAL_ERROR: Self = Self::new("amqp:internal-error");
+    pub const INVALID_FIELD: Self = Self::new("amqp:invalid-field");
+    pub const MESSAGE_SIZE_EXCEEDED: Self = Self::new("amqp:link:message-size-exceeded");
+    pub const NOT_FOUND: Self = Self::new("amqp:not-found");
+    pub const NOT_IMPLEMENTED: Self = Self::new("amqp:not-implemented");
+    pub const PRECONDITION_FAILED: Self = Self::new("amqp:precondition-failed");
+    pub const RESOURCE_LIMIT_EXCEEDED: Self = Self::new("amqp:resource-limit-exceeded");
+    pub const TRANSFER_LIMIT_EXCEEDED: Self = Self::new("amqp:link:transfer-limit-exceeded");
+    pub const UNATTACHED_HANDLE: Self = Self::new("amqp:session:unattached-handle");
+    pub const UNAUTHORIZED_ACCESS: Self = Self::new("amqp:unauthorized-access");
+    pub const WINDOW_VIOLATION: Self = Self::new("amqp:session:window-violation");
+
+    pub const fn new(symbol: &'static str) -> Self {
+        Self(Cow::Borrowed(symbol))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The symbol, unless a peer chose it. Only ours are few enough to label a metric.
+    pub fn ours(&self) -> Option<&'static str> {
+        match self.0 {
+            Cow::Borrowed(symbol) => Some(symbol),
+            Cow::Owned(_) => None,
+        }
+    }
+
+    /// A reason with this condition.
+    pub fn because(self, description: impl Into<String>) -> CloseReason {
+        let mut description = description.into();
+        if description.len() > MAX_DESCRIPTION_BYTES {
+            description.truncate(description.floor_char_boundary(MAX_DESCRIPTION_BYTES - 3));
+            description.push_str("...");
+        }
+        CloseReason { condition: self, description }
+    }
+}
+
+/// Why a connection, session or link ended, or why a message was rejected.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct CloseReason {
+    pub condition: Condition,
+    pub description: String,
+}
+
+/// Control characters are escaped, because a peer may have written the text.
+impl fmt::Display for CloseReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = [self.condition.as_str(), ": ", &self.description];
+        parts.iter().flat_map(|part| part.chars()).try_for_each(|c| {
+            if c.is_control() { write!(f, "{}", c.escape_default()) } else { write!(f, "{c}") }
+        })
+    }
+}
+
+impl std::error::Error for CloseReason {}
+
+impl From<&CloseReason> for definitions::Error {
+    fn from(reason: &CloseReason) -> Self {
+        let condition = Symbol::from(reason.condition.as_str());
+        let condition = definitions::ErrorCondition::Custom(condition);
+        Self::new(condition, Some(reason.description.clone()), None)
+    }
+}
+
+impl From<definitions::Error> for CloseReason {
+    fn from(error: definitions::Error) -> Self {
+        let mut symbol = match serde_amqp::to_value(&error.condition) {
+            Ok(serde_amqp::Value::Symbol(symbol)) => symbol.into_inner(),
+            _ => format!("{:?}", error.condition),
+        };
+        symbol.truncate(symbol.floor_char_boundary(MAX_QUOTED_CHARS));
+        Condition(Cow::Owned(symbol)).because(error.description.unwrap_or_default())
+    }
+}
+
+/// A peer's text, shortened and escaped for use in a description or a log line.
+pub fn quoted(text: &str) -> String {
+    match text.char_indices().nth(MAX_QUOTED_CHARS) {
+        Some((cut, _)) => format!("{:?}...", &text[..cut]),
+        None => format!("{text:?}"),
+    }
+}

@@ -1,0 +1,120 @@
+//! What a session does with the peer's frames.
+
+use super::{Handle, Session, SessionEvent};
+use crate::{
+    CloseReason, Condition, LinkFlow, LinkId, LinkInput, Outcome, SessionFrame, attach,
+    types::{
+        definitions::Role,
+        performatives::{Attach, Detach, Disposition, Flow},
+    },
+};
+
+impl Session {
+    pub fn handle_frame(&mut self, frame: SessionFrame) {
+        if self.failed {
+            return;
+        }
+        let handled = match frame {
+            SessionFrame::Attach(attach) => self.handle_attach(attach),
+            SessionFrame::Flow(flow) => self.handle_flow(&flow),
+            SessionFrame::Transfer(transfer) => self
+                .windows
+                .received_transfer()
+                .and_then(|()| self.forward(transfer.handle, LinkInput::Transfer(transfer))),
+            SessionFrame::Disposition(disposition) => return self.handle_disposition(*disposition),
+            SessionFrame::Detach(detach) => self.handle_detach(*detach),
+        };
+        if let Err(reason) = handled {
+            self.fail(reason);
+        }
+    }
+
+    fn handle_attach(&mut self, attach: Box<Attach>) -> Result<(), CloseReason> {
+        let handle = attach.handle.0;
+        let max = self.our_handle_max.min(self.peer_handle_max);
+        let over_limit = || {
+            Condition::RESOURCE_LIMIT_EXCEEDED
+                .because(format!("a link with handle {handle} passes the handle-max of {max}"))
+        };
+        if handle > self.our_handle_max {
+            return Err(over_limit());
+        }
+        if self.handles.by_peer_number(handle).is_some() {
+            return Err(Condition::HANDLE_IN_USE.because(format!("handle {handle} is in use")));
+        }
+        let we_send = attach.role == Role::Receiver;
+        if let Some(link) = self.unanswered.remove(&(attach.name.clone(), we_send)) {
+            self.handles.bind(handle, link);
+            return self.forward(handle, LinkInput::Attached(attach));
+        }
+        let refusal = Some(Box::new(attach::refusal(&attach)));
+        let link = self.handles.insert(max, Handle { refusal, ..Handle::default() });
+        let link = link.ok_or_else(over_limit)?;
+        self.handles.bind(handle, link);
+        self.events.push_back(SessionEvent::Attached(link, attach));
+        Ok(())
+    }
+
+    fn handle_flow(&mut self, flow: &Flow) -> Result<(), CloseReason> {
+        self.windows.received_flow(flow);
+        self.serve_queue();
+        match &flow.handle {
+            Some(handle) => {
+                let &Flow { delivery_count, link_credit, drain, echo, .. } = flow;
+                let state = LinkFlow { delivery_count, link_credit, drain, echo };
+                return self.forward(handle.0, LinkInput::Flow(state));
+            }
+            None if flow.echo => self.write_flow(None),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn handle_disposition(&mut self, disposition: Disposition) {
+        let outcome = disposition.state.clone().and_then(Outcome::from_state);
+        // We keep nothing about a delivery that we received, so its sender's word needs no work.
+        if disposition.role == Role::Sender || !(disposition.settled || outcome.is_some()) {
+            return;
+        }
+        let first = disposition.first;
+        let before = self.events.len();
+        self.unsettled.take(first, disposition.last.unwrap_or(first), |link, tag| {
+            let input = LinkInput::Settled { tag, outcome: outcome.clone() };
+            self.events.push_back(SessionEvent::Input(link, input));
+        });
+        if !disposition.settled && self.events.len() > before {
+            // A receiver in mode `second` waits for us to settle (2.6.12). Its outcome is not
+            // repeated where it may be too long for the peer's own frames.
+            let is_long = matches!(outcome, Some(Outcome::Rejected(_)));
+            let outcome = if is_long { Some(Outcome::Rejected(None)) } else { outcome };
+            let state = outcome.as_ref().map(Outcome::to_state);
+            self.write(&Disposition { role: Role::Sender, settled: true, state, ..disposition });
+        }
+    }
+
+    fn handle_detach(&mut self, detach: Detach) -> Result<(), CloseReason> {
+        let link = self.link_with(detach.handle.0)?;
+        if let Some(handle) = self.handles.open_mut(link) {
+            handle.peer_only_suspended = !detach.closed;
+        }
+        self.forward(detach.handle.0, LinkInput::Detached(detach.error.map(Into::into)))?;
+        self.discard_queued(link);
+        self.handles.close_there(detach.handle.0);
+        Ok(())
+    }
+
+    /// Input for a link that we have detached crossed our detach on the wire, and is dropped.
+    fn forward(&mut self, handle: u32, input: LinkInput) -> Result<(), CloseReason> {
+        let link = self.link_with(handle)?;
+        if self.handles.open_mut(link).is_some() {
+            self.events.push_back(SessionEvent::Input(link, input));
+        }
+        Ok(())
+    }
+
+    fn link_with(&self, handle: u32) -> Result<LinkId, CloseReason> {
+        self.handles.by_peer_number(handle).ok_or_else(|| {
+            Condition::UNATTACHED_HANDLE.because(format!("handle {handle} has no link"))
+        })
+    }
+}

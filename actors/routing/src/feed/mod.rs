@@ -1,0 +1,337 @@
+//! The records that one receiving link holds: which goes next, and what may be committed.
+
+mod settle;
+mod tracker;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Instant,
+};
+
+use bytes::Bytes;
+
+pub use self::{
+    settle::{Disposal, Settlement, Verdict},
+    tracker::OffsetTracker,
+};
+use crate::{Fetched, Offsets, Policies, Subscription, TopicPartition, format};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Guarantee {
+    /// A record is committed after it is finished.
+    AtLeastOnce,
+    /// A record is committed before it is sent.
+    AtMostOnce,
+}
+
+/// A message for the link. Its tag comes back in [`Feed::settle`].
+#[derive(Debug)]
+pub struct Offer {
+    pub tag: u64,
+    pub message: Bytes,
+}
+
+/// An offset to commit. The epoch ties it to one spell of owning the partition.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Commit {
+    pub partition: TopicPartition,
+    pub offset: i64,
+    epoch: u64,
+}
+
+/// One spell of owning a partition.
+#[derive(Debug)]
+struct Lease {
+    epoch: u64,
+    tracker: OffsetTracker,
+    /// The next offset that Kafka will give us, once that is known.
+    position: Option<i64>,
+    committed: Option<i64>,
+    /// Nothing is sent before the starting offset is committed.
+    start_unsaved: bool,
+    revoked: bool,
+    held: usize,
+}
+
+#[derive(Debug)]
+struct Held {
+    fetched: Fetched,
+    weight: usize,
+    /// False while a commit must come before its delivery.
+    cleared: bool,
+    due: Option<Instant>,
+    returns: u32,
+    failures: u32,
+    /// False for a record that outlived its lease.
+    leased: bool,
+}
+
+#[derive(Debug)]
+pub struct Feed {
+    subscription: Arc<Subscription>,
+    policies: Arc<Policies>,
+    guarantee: Guarantee,
+    /// Records at or past these offsets are not taken.
+    end: Option<Offsets>,
+    leases: BTreeMap<TopicPartition, Lease>,
+    /// By tag. Tags rise, so records that come back sort ahead of those not yet sent.
+    held: BTreeMap<u64, Held>,
+    waiting: BTreeSet<u64>,
+    held_weight: usize,
+    waiting_weight: usize,
+    /// The source of both tags and epochs.
+    counter: u64,
+}
+
+impl Feed {
+    pub fn new(
+        subscription: Arc<Subscription>,
+        policies: Arc<Policies>,
+        guarantee: Guarantee,
+    ) -> Self {
+        Self {
+            subscription,
+            policies,
+            guarantee,
+            end: None,
+            leases: BTreeMap::new(),
+            held: BTreeMap::new(),
+            waiting: BTreeSet::new(),
+            held_weight: 0,
+            waiting_weight: 0,
+            counter: 0,
+        }
+    }
+
+    /// Takes only what lies before these offsets, and nothing of a partition that has none.
+    pub fn stop_at(&mut self, end: Offsets) {
+        self.end = Some(end);
+    }
+
+    /// Begins a lease. A `start` is committed before anything is sent, so that a successor
+    /// begins no later.
+    pub fn assign(&mut self, partition: TopicPartition, start: Option<i64>) {
+        self.release(std::slice::from_ref(&partition));
+        self.counter += 1;
+        let lease = Lease {
+            epoch: self.counter,
+            tracker: OffsetTracker::starting_at(start),
+            position: start,
+            committed: None,
+            start_unsaved: start.is_some() && self.subscription.commits,
+            revoked: false,
+            held: 0,
+        };
+        self.leases.insert(partition, lease);
+    }
+
+    pub fn partitions(&self) -> Vec<TopicPartition> {
+        self.leases.keys().cloned().collect()
+    }
+
+    /// Stops sending these partitions. Their settlements count until [`Self::release`].
+    pub fn revoke(&mut self, partitions: &[TopicPartition]) {
+        for partition in partitions {
+            if let Some(lease) = self.leases.get_mut(partition) {
+                lease.revoked = true;
+            }
+        }
+        for tag in Vec::from_iter(self.waiting.iter().copied()) {
+            if self.must_leave(tag) {
+                self.forget(tag);
+            }
+        }
+    }
+
+    /// Whether a settlement could still move the commit of a revoked partition.
+    pub fn awaits_settlements(&self) -> bool {
+        !self.commits_first() && self.leases.values().any(|lease| lease.revoked && lease.held > 0)
+    }
+
+    /// Ends these leases. Later settlements of their records are ignored.
+    pub fn release(&mut self, partitions: &[TopicPartition]) {
+        let ended: BTreeSet<_> = partitions
+            .iter()
+            .filter(|&partition| self.leases.remove(partition).is_some())
+            .collect();
+        if ended.is_empty() {
+            return;
+        }
+        let commits_first = self.commits_first();
+        let mut stale = Vec::new();
+        for (&tag, held) in &mut self.held {
+            if ended.contains(&held.fetched.partition) {
+                held.leased = false;
+                // Nobody else will send a record that is already committed.
+                if !(commits_first && held.cleared) {
+                    stale.push(tag);
+                }
+            }
+        }
+        stale.into_iter().for_each(|tag| drop(self.forget(tag)));
+    }
+
+    /// Adds the next record of its partition.
+    pub fn take(&mut self, fetched: Fetched) {
+        let commits_first = self.commits_first();
+        let Some(lease) = self.leases.get_mut(&fetched.partition).filter(|it| !it.revoked) else {
+            return;
+        };
+        lease.position = Some(fetched.offset.saturating_add(1));
+        let end = self.end.as_ref().map(|end| end.get(&fetched.partition).copied().unwrap_or(0));
+        if end.is_some_and(|end| fetched.offset >= end) {
+            return;
+        }
+        lease.tracker.take(fetched.offset);
+        if commits_first {
+            lease.tracker.finish(fetched.offset);
+        }
+        lease.held += 1;
+        let cleared = !commits_first && !lease.start_unsaved;
+        let weight = fetched.record.weight();
+        let held =
+            Held { fetched, weight, cleared, due: None, returns: 0, failures: 0, leased: true };
+        self.counter += 1;
+        self.held.insert(self.counter, held);
+        self.held_weight += weight;
+        self.requeue(self.counter);
+    }
+
+    /// Kafka has no record below `offset` that it has not given us.
+    pub fn reached_end(&mut self, partition: &TopicPartition, offset: i64) {
+        if let Some(lease) = self.leases.get_mut(partition) {
+            lease.position = Some(offset);
+        }
+    }
+
+    /// The next message to send. A record that must wait holds back those behind it.
+    pub fn poll_offer(&mut self, now: Instant) -> Option<Offer> {
+        let &tag = self.waiting.first()?;
+        let held = self.held.get(&tag)?;
+        if !held.cleared || held.due.is_some_and(|due| due > now) {
+            return None;
+        }
+        self.waiting.remove(&tag);
+        self.waiting_weight -= held.weight;
+        Some(Offer { tag, message: format::load(&held.fetched, &self.subscription, held.failures) })
+    }
+
+    /// When the next record's back-off ends.
+    pub fn next_due(&self) -> Option<Instant> {
+        self.held.get(self.waiting.first()?)?.due
+    }
+
+    /// Whether the next record waits for a commit.
+    pub fn awaits_commit(&self) -> bool {
+        self.waiting.first().and_then(|tag| self.held.get(tag)).is_some_and(|held| !held.cleared)
+    }
+
+    /// Marks a record finished, so that commits may pass it.
+    pub fn finish(&mut self, tag: u64) {
+        let commits_first = self.commits_first();
+        if let Some(held) = self.forget(tag).filter(|held| held.leased && !commits_first)
+            && let Some(lease) = self.leases.get_mut(&held.fetched.partition)
+        {
+            lease.tracker.finish(held.fetched.offset);
+        }
+    }
+
+    /// The offsets that differ from what was last committed.
+    pub fn due_commits(&self) -> Vec<Commit> {
+        // Committing first would only lose records that are no longer going to be sent.
+        let is_wanted = |lease: &Lease| !(lease.revoked && self.commits_first());
+        let leases =
+            self.leases.iter().filter(|(_, it)| self.subscription.commits && is_wanted(it));
+        let due = leases.filter_map(|(partition, lease)| {
+            let offset = lease.tracker.committable().filter(|&it| Some(it) != lease.committed)?;
+            Some(Commit { partition: partition.clone(), offset, epoch: lease.epoch })
+        });
+        due.collect()
+    }
+
+    pub fn has_due_commit(&self, among: &[TopicPartition]) -> bool {
+        self.due_commits().iter().any(|commit| among.contains(&commit.partition))
+    }
+
+    /// Kafka has stored these.
+    pub fn committed(&mut self, commits: &[Commit]) {
+        for commit in commits {
+            let lease = self.leases.get_mut(&commit.partition);
+            if let Some(lease) = lease.filter(|lease| lease.epoch == commit.epoch) {
+                lease.committed = Some(commit.offset);
+                lease.start_unsaved = false;
+            }
+        }
+        let commits_first = self.commits_first();
+        for tag in &self.waiting {
+            if let Some(held) = self.held.get_mut(tag)
+                && let Some(lease) = self.leases.get(&held.fetched.partition)
+            {
+                let is_passed = lease.committed > Some(held.fetched.offset);
+                held.cleared |= if commits_first { is_passed } else { !lease.start_unsaved };
+            }
+        }
+    }
+
+    /// Whether everything before these offsets has been offered to the link.
+    pub fn has_offered_all_before(&self, ends: &Offsets) -> bool {
+        self.waiting.is_empty()
+            && self.leases.iter().all(|(partition, lease)| {
+                ends.get(partition).is_none_or(|&end| end == 0 || lease.position >= Some(end))
+            })
+    }
+
+    /// Whether everything before the offsets of [`Self::stop_at`] is finished.
+    pub fn is_exhausted(&self) -> bool {
+        self.held.is_empty() && self.end.as_ref().is_some_and(|it| self.has_offered_all_before(it))
+    }
+
+    /// Whether finishing this record could still matter.
+    pub fn holds(&self, tag: u64) -> bool {
+        self.held.contains_key(&tag)
+    }
+
+    /// The number and weight of all records that are held.
+    pub fn held(&self) -> (usize, usize) {
+        (self.held.len(), self.held_weight)
+    }
+
+    /// The number and weight of the records that wait to be offered.
+    pub fn waiting(&self) -> (usize, usize) {
+        (self.waiting.len(), self.waiting_weight)
+    }
+
+    fn commits_first(&self) -> bool {
+        self.guarantee == Guarantee::AtMostOnce && self.subscription.commits
+    }
+
+    /// Whether a record that is not with the link is for its partition's next owner to send.
+    fn must_leave(&self, tag: u64) -> bool {
+        let lease = self.held.get(&tag).and_then(|held| self.leases.get(&held.fetched.partition));
+        !self.commits_first() && lease.is_none_or(|lease| lease.revoked)
+    }
+
+    fn requeue(&mut self, tag: u64) {
+        if self.must_leave(tag) {
+            self.forget(tag);
+        } else if let Some(held) = self.held.get(&tag)
+            && self.waiting.insert(tag)
+        {
+            self.waiting_weight += held.weight;
+        }
+    }
+
+    /// Lets go of a record without finishing it.
+    fn forget(&mut self, tag: u64) -> Option<Held> {
+        let held = self.held.remove(&tag)?;
+        self.held_weight -= held.weight;
+        if self.waiting.remove(&tag) {
+            self.waiting_weight -= held.weight;
+        }
+        if let Some(lease) = self.leases.get_mut(&held.fetched.partition).filter(|_| held.leased) {
+            lease.held -= 1;
+        }
+        Some(held)
+    }
+}

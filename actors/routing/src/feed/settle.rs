@@ -1,0 +1,119 @@
+//! What a receiver's outcome means for its record.
+
+use std::time::{Duration, Instant};
+
+use router_protocol::{CloseReason, Condition, Outcome};
+
+use super::Feed;
+use crate::{
+    Addressed, Fetched, OnReject,
+    dead_letter::{self, Cause},
+    format,
+};
+
+/// A record that comes back once is sent again at once. After that the wait starts here and
+/// doubles. It stops short of the five seconds that a drain may take.
+const FIRST_BACK_OFF: Duration = Duration::from_millis(25);
+const MAX_BACK_OFF: Duration = Duration::from_secs(2);
+
+/// What became of a record that was offered to the link.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Settlement {
+    Outcome(Outcome),
+    /// The receiver took its credit back first.
+    Unsent,
+}
+
+/// A record that will not be delivered again, and what is to be done about it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Verdict {
+    /// Such as `orders[2] offset 17`.
+    pub place: String,
+    pub cause: Cause,
+    pub disposal: Disposal,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Disposal {
+    /// Write this, then call [`Feed::finish`].
+    DeadLetter(Addressed),
+    /// Finished, by policy or because it is a dead letter already.
+    Skipped,
+    /// Finished, because it is past its expiry.
+    Expired,
+    /// Not finished. The link must end.
+    Detach(CloseReason),
+}
+
+impl Feed {
+    /// `unix_ms` is `now` on the wall clock. A record whose partition is gone is ignored.
+    pub fn settle(
+        &mut self,
+        tag: u64,
+        settlement: Settlement,
+        now: Instant,
+        unix_ms: i64,
+    ) -> Option<Verdict> {
+        let held = self.held.get_mut(&tag)?;
+        let cause = match settlement {
+            Settlement::Unsent => {
+                self.requeue(tag);
+                return None;
+            }
+            Settlement::Outcome(Outcome::Accepted) => {
+                self.finish(tag);
+                return None;
+            }
+            Settlement::Outcome(Outcome::Rejected(error)) => Cause::Rejected(error),
+            Settlement::Outcome(Outcome::Modified { undeliverable_here: true, .. }) => {
+                Cause::Undeliverable
+            }
+            Settlement::Outcome(returned) => {
+                if matches!(returned, Outcome::Modified { delivery_failed: true, .. }) {
+                    held.failures += 1;
+                }
+                if held.failures < self.policies.of(&held.fetched.partition.topic).max_deliveries {
+                    held.due = held.returns.checked_sub(1).map(|doublings| {
+                        now + (FIRST_BACK_OFF * (1 << doublings.min(16))).min(MAX_BACK_OFF)
+                    });
+                    held.returns = held.returns.saturating_add(1);
+                    self.requeue(tag);
+                    return None;
+                }
+                Cause::MaxDeliveries
+            }
+        };
+        let fetched = &self.held.get(&tag)?.fetched;
+        let place = format!("{} offset {}", fetched.partition, fetched.offset);
+        let disposal = self.dispose(fetched, &place, &cause, unix_ms);
+        if matches!(disposal, Disposal::Skipped | Disposal::Expired) {
+            self.finish(tag);
+        }
+        Some(Verdict { place, cause, disposal })
+    }
+
+    fn dispose(&self, fetched: &Fetched, place: &str, cause: &Cause, unix_ms: i64) -> Disposal {
+        if *cause == Cause::Undeliverable && format::is_expired(fetched, unix_ms) {
+            return Disposal::Expired;
+        }
+        let origin = &fetched.partition.topic;
+        let policy = self.policies.of(origin);
+        let detach = |why: &str| {
+            let cause = cause.name();
+            let description = format!("{place} came back ({cause}) and stays in Kafka: {why}");
+            Disposal::Detach(Condition::PRECONDITION_FAILED.because(description))
+        };
+        match (policy.on_reject, policy.dead_letter.of(origin)) {
+            (OnReject::Detach, _) => detach("the topic has on_reject = \"detach\""),
+            (OnReject::Skip, _) => Disposal::Skipped,
+            // A link that commits nothing leaves the record to those that do.
+            _ if !self.subscription.commits || dead_letter::is_one(fetched) => Disposal::Skipped,
+            (_, Ok(topic)) if topic == *origin => Disposal::Skipped,
+            (_, Ok(topic)) => {
+                let record = dead_letter::copy(fetched, &self.subscription.group, cause);
+                Disposal::DeadLetter(Addressed { topic, partition: None, record })
+            }
+            (_, Err(_)) => detach("its dead-letter topic's name would be too long"),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Reads the partition and offset filters of a source, in every spelling that clients use.
+
+use router_protocol::{
+    CloseReason, Condition, quoted,
+    types::{messaging::FilterSet, primitives::Value},
+};
+use serde_amqp::descriptor::Descriptor;
+
+use crate::names::{WRONG_FILTER, WRONG_OFFSET_FILTER, WRONG_PARTITION_FILTER};
+
+const SELECTOR_CODE: u64 = 0x0000_468c_0000_0004;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Meaning {
+    Partition,
+    Offset,
+    Selector,
+}
+
+impl Meaning {
+    fn of(name: &str) -> Option<Self> {
+        if matches!(name, "apache.org:selector-filter:string" | "jms-selector" | "selector") {
+            return Some(Self::Selector);
+        }
+        let mut parts = name.split(':');
+        let (prefix, filter, kind) = (parts.next()?, parts.next()?, parts.next()?);
+        let is_ours = matches!(prefix, "enmasse" | "io.strimzi" | "rhiot.io")
+            && matches!(kind, "int" | "uint" | "long" | "ulong")
+            && parts.next().is_none();
+        match filter {
+            "partition-filter" if is_ours => Some(Self::Partition),
+            "offset-filter" if is_ours => Some(Self::Offset),
+            _ => None,
+        }
+    }
+}
+
+/// The numbers that a receiver asked for, through filters or address options.
+#[derive(Debug, Default)]
+pub(crate) struct Filters {
+    pub(crate) partition: Option<i128>,
+    pub(crate) offset: Option<i128>,
+    /// The entries that were understood, as the client wrote them.
+    pub(crate) applied: FilterSet,
+}
+
+impl Filters {
+    pub(crate) fn read(
+        set: Option<&FilterSet>,
+        partition_option: Option<&str>,
+        offset_option: Option<&str>,
+    ) -> Result<Self, CloseReason> {
+        let entries = || set.into_iter().flat_map(FilterSet::iter);
+        let mut filters = Self::default();
+        for (meaning, option) in
+            [(Meaning::Partition, partition_option), (Meaning::Offset, offset_option)]
+        {
+            if let Some(text) = option {
+                filters.set(meaning, text.parse().map_err(|_| quoted(text)))?;
+            }
+            for (key, entry) in entries() {
+                if let Some(value) = value_if(meaning, key.as_str(), entry) {
+                    filters.set(meaning, integer(value).ok_or_else(|| shown(value)))?;
+                    filters.applied.insert(key.clone(), entry.clone());
+                }
+            }
+        }
+        let selector = entries()
+            .filter_map(|(key, entry)| value_if(Meaning::Selector, key.as_str(), entry))
+            .find(|value| !matches!(value, Value::String(text) if text.trim().is_empty()));
+        match selector {
+            Some(selector) => Err(Condition::NOT_IMPLEMENTED.because(format!(
+                "the selector {} cannot be applied: receive without one, and filter in the client",
+                shown(selector)
+            ))),
+            None => Ok(filters),
+        }
+    }
+
+    fn set(&mut self, meaning: Meaning, number: Result<i128, String>) -> Result<(), CloseReason> {
+        let (slot, what, condition) = match meaning {
+            Meaning::Partition => (&mut self.partition, "partition", WRONG_PARTITION_FILTER),
+            _ => (&mut self.offset, "offset", WRONG_OFFSET_FILTER),
+        };
+        let number = number
+            .map_err(|value| condition.because(format!("{what} {value} is not an integer")))?;
+        match slot.replace(number) {
+            Some(other) if other != number => {
+                Err(WRONG_FILTER.because(format!("{what} is given as both {other} and {number}")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// An entry's value, if it has one and this meaning. The descriptor counts before the key.
+fn value_if<'a>(wanted: Meaning, key: &str, entry: &'a Value) -> Option<&'a Value> {
+    let (meaning, value) = match entry {
+        Value::Described(described) => match &described.descriptor {
+            Descriptor::Name(name) => (Meaning::of(name.as_str()), &described.value),
+            &Descriptor::Code(code) => {
+                ((code == SELECTOR_CODE).then_some(Meaning::Selector), &described.value)
+            }
+        },
+        bare => (None, bare),
+    };
+    (meaning.or_else(|| Meaning::of(key)) == Some(wanted) && *value != Value::Null).then_some(value)
+}
+
+fn integer(value: &Value) -> Option<i128> {
+    Some(match *value {
+        Value::Ubyte(number) => number.into(),
+        Value::Ushort(number) => number.into(),
+        Value::Uint(number) => number.into(),
+        Value::Ulong(number) => number.into(),
+        Value::Byte(number) => number.into(),
+        Value::Short(number) => number.into(),
+        Value::Int(number) => number.into(),
+        Value::Long(number) => number.into(),
+        _ => return None,
+    })
+}
+
+fn shown(value: &Value) -> String {
+    match value {
+        Value::String(text) => quoted(text),
+        other => quoted(&other.to_string()),
+    }
+}

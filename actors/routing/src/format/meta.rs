@@ -1,0 +1,136 @@
+//! The `amqp.meta` header: what an exact round trip needs beyond the readable headers.
+
+use std::{borrow::Cow, collections::HashMap, fmt::Write};
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use router_protocol::encoding::Kind;
+
+use super::text::READABLE_KINDS;
+
+const VERSION: &str = "1";
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b';').add(b'=');
+
+/// How to turn a record's value back into a body.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(super) enum BodyForm {
+    /// One data section, or a null value for a null record value.
+    #[default]
+    Plain,
+    None,
+    String,
+    Binary,
+    /// Data sections of these lengths.
+    Parts(Vec<usize>),
+    /// These encoded sections, of which the record's value is the JSON text.
+    Encoded(Vec<u8>),
+}
+
+/// How to turn a header back into a value.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum ValueForm {
+    Parsed(Kind),
+    /// This encoded value, of which the header is the text.
+    Encoded(Vec<u8>),
+}
+
+/// Builds the header's text.
+#[derive(Debug, Default)]
+pub(super) struct MetaWriter(String);
+
+impl MetaWriter {
+    pub(super) fn body(&mut self, form: &BodyForm) {
+        match form {
+            BodyForm::Plain => {}
+            BodyForm::None => self.field("b", "", "none"),
+            BodyForm::String => self.field("b", "", "string"),
+            BodyForm::Binary => self.field("b", "", "binary"),
+            BodyForm::Parts(lengths) => {
+                let lengths: Vec<_> = lengths.iter().map(usize::to_string).collect();
+                self.field("d", "", &lengths.join(","));
+            }
+            BodyForm::Encoded(sections) => self.field("x", "", &BASE64.encode(sections)),
+        }
+    }
+
+    pub(super) fn value(&mut self, header: &str, form: &ValueForm) {
+        match form {
+            ValueForm::Parsed(kind) => self.field("t.", header, kind.name()),
+            ValueForm::Encoded(value) => self.field("x.", header, &BASE64.encode(value)),
+        }
+    }
+
+    pub(super) fn property_name(&mut self, header: &str, property: &str) {
+        self.field("n.", header, &utf8_percent_encode(property, ESCAPED).to_string());
+    }
+
+    pub(super) fn annotations(&mut self, map: &[u8]) {
+        self.field("a", "", &BASE64.encode(map));
+    }
+
+    pub(super) fn footer(&mut self, map: &[u8]) {
+        self.field("f", "", &BASE64.encode(map));
+    }
+
+    /// `None` when there is nothing to say.
+    pub(super) fn finish(self) -> Option<String> {
+        (!self.0.is_empty()).then_some(self.0)
+    }
+
+    fn field(&mut self, key: &str, header: &str, value: &str) {
+        let version = if self.0.is_empty() { VERSION } else { "" };
+        let header = utf8_percent_encode(header, ESCAPED);
+        write!(self.0, "{version};{key}{header}={value}").expect("a string takes any text");
+    }
+}
+
+/// The header, parsed. Encoded values in it have not been scanned yet.
+#[derive(Debug, Default)]
+pub(super) struct Meta<'a> {
+    pub(super) body: BodyForm,
+    pub(super) values: HashMap<Cow<'a, str>, ValueForm>,
+    pub(super) property_names: HashMap<Cow<'a, str>, Cow<'a, str>>,
+    pub(super) annotations: Vec<u8>,
+    pub(super) footer: Vec<u8>,
+}
+
+impl<'a> Meta<'a> {
+    /// `None` for another version, or for text that is not in this format.
+    pub(super) fn parse(header: &'a [u8]) -> Option<Self> {
+        let mut fields = str::from_utf8(header).ok()?.split(';');
+        fields.next().filter(|&version| version == VERSION)?;
+        let unescaped = |text: &'a str| percent_decode_str(text).decode_utf8().ok();
+        let mut meta = Self::default();
+        for field in fields {
+            let (key, value) = field.split_once('=')?;
+            match (key.split_once('.').unwrap_or((key, "")), value) {
+                (("b", _), "none") => meta.body = BodyForm::None,
+                (("b", _), "string") => meta.body = BodyForm::String,
+                (("b", _), "binary") => meta.body = BodyForm::Binary,
+                (("d", _), lengths) => {
+                    let lengths = lengths.split(',').map(|length| length.parse().ok());
+                    meta.body = BodyForm::Parts(lengths.collect::<Option<_>>()?);
+                }
+                (("x", _), _) if key == "x" => {
+                    meta.body = BodyForm::Encoded(BASE64.decode(value).ok()?);
+                }
+                (("x", header), _) => {
+                    let form = ValueForm::Encoded(BASE64.decode(value).ok()?);
+                    meta.values.insert(unescaped(header)?, form);
+                }
+                (("t", header), _) => {
+                    let kind = READABLE_KINDS.into_iter().find(|kind| kind.name() == value)?;
+                    meta.values.insert(unescaped(header)?, ValueForm::Parsed(kind));
+                }
+                (("n", header), _) => {
+                    meta.property_names.insert(unescaped(header)?, unescaped(value)?);
+                }
+                (("a", _), _) => meta.annotations = BASE64.decode(value).ok()?,
+                (("f", _), _) => meta.footer = BASE64.decode(value).ok()?,
+                // A later release may add fields that this one can do without.
+                _ => {}
+            }
+        }
+        Some(meta)
+    }
+}

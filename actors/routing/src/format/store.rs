@@ -1,0 +1,198 @@
+//! Turns a message into a record.
+
+use std::collections::HashSet;
+
+use bytes::{Bytes, BytesMut};
+use router_protocol::{
+    CloseReason,
+    encoding::{Body, Kind, Malformed, Section, Sections, View, write::Compound},
+    quoted,
+};
+
+use super::{
+    fields::{self, Field, HEADER_FIELDS, META, PROPERTY_FIELDS},
+    json,
+    meta::{BodyForm, MetaWriter, ValueForm},
+    text::{READABLE_KINDS, not_unicode, text_of},
+};
+use crate::{Header, Record, names::ANNOTATION_PREFIX};
+
+/// The record for `message`, whose sections these are. It has no key yet.
+pub(crate) fn store(message: &Bytes, sections: &Sections<'_>) -> Result<Record, CloseReason> {
+    let store = Store { message, headers: Vec::new(), meta: MetaWriter::default() };
+    store.all(sections).map_err(|malformed| malformed.in_a("message"))
+}
+
+/// A value of `message` as a header or key holds it: binary as it is, null as null, the rest
+/// as text.
+pub(crate) fn plain(message: &Bytes, value: View<'_>) -> Result<Option<Bytes>, CloseReason> {
+    plain_bytes(message, value).map_err(|malformed| malformed.in_a("message"))
+}
+
+pub(super) fn plain_bytes(message: &Bytes, value: View<'_>) -> Result<Option<Bytes>, Malformed> {
+    Ok(Some(match value.kind() {
+        Kind::Null => return Ok(None),
+        Kind::String | Kind::Symbol if value.text().is_none() => return Err(not_unicode(value)),
+        Kind::String | Kind::Symbol | Kind::Binary => message.slice_ref(value.content()),
+        Kind::List | Kind::Map | Kind::Array => json_text(|out| json::write_json(out, value))?,
+        _ => text_of(value)?.into(),
+    }))
+}
+
+/// The body of `message` as a record's value holds it.
+pub fn body_bytes(message: &Bytes, body: &Body<'_>) -> Result<Option<Bytes>, Malformed> {
+    Ok(Some(match body {
+        Body::None => return Ok(None),
+        Body::Data(only, further) if further.is_empty() => message.slice_ref(only),
+        Body::Data(first, further) => [*first, &further.concat()].concat().into(),
+        &Body::Value(value) if is_stored_bare(value) => return plain_bytes(message, value),
+        &Body::Value(value) => json_text(|out| json::write_json(out, value))?,
+        Body::Sequences(all) => {
+            json_text(|out| json::write_array(out, all.iter().flat_map(View::items)))?
+        }
+    }))
+}
+
+fn is_stored_bare(value: View<'_>) -> bool {
+    !value.is_described() && matches!(value.kind(), Kind::Null | Kind::Binary | Kind::String)
+}
+
+fn json_text(
+    write: impl FnOnce(&mut Vec<u8>) -> Result<(), Malformed>,
+) -> Result<Bytes, Malformed> {
+    let mut text = Vec::new();
+    write(&mut text).map(|()| text.into())
+}
+
+fn body_form(body: &Body<'_>) -> BodyForm {
+    let encoded = |section: Section, values: &[View<'_>]| {
+        let mut out = BytesMut::new();
+        values.iter().for_each(|value| value.write_to(section.start(&mut out)));
+        BodyForm::Encoded(out.into())
+    };
+    match body {
+        Body::None => BodyForm::None,
+        Body::Data(_, further) if further.is_empty() => BodyForm::Plain,
+        Body::Data(first, further) => {
+            BodyForm::Parts([first].into_iter().chain(further).map(|part| part.len()).collect())
+        }
+        &Body::Value(value) if is_stored_bare(value) => match value.kind() {
+            Kind::String => BodyForm::String,
+            Kind::Binary => BodyForm::Binary,
+            _ => BodyForm::Plain,
+        },
+        &Body::Value(value) => encoded(Section::Value, &[value]),
+        Body::Sequences(all) => encoded(Section::Sequence, all),
+    }
+}
+
+/// The entries of an annotation map that are the sender's own.
+pub(super) fn own_annotations(map: View<'_>) -> impl Iterator<Item = (View<'_>, View<'_>)> {
+    map.pairs().filter(|(key, _)| !key.content().starts_with(ANNOTATION_PREFIX.as_bytes()))
+}
+
+struct Store<'a> {
+    message: &'a Bytes,
+    headers: Vec<Header>,
+    meta: MetaWriter,
+}
+
+impl Store<'_> {
+    fn all(mut self, sections: &Sections<'_>) -> Result<Record, Malformed> {
+        let value = body_bytes(self.message, &sections.body)?;
+        self.meta.body(&body_form(&sections.body));
+        let header = HEADER_FIELDS.into_iter().zip(sections.header.items());
+        let properties = PROPERTY_FIELDS.into_iter().zip(sections.properties.items());
+        for (field, value) in header.chain(properties).filter(|(_, value)| !value.is_null()) {
+            self.field(field, value)?;
+        }
+        self.application_properties(sections.application_properties)?;
+        if let Some(map) = encoded_map(own_annotations(sections.annotations)) {
+            self.meta.annotations(&map);
+        }
+        if let Some(map) = encoded_map(sections.footer.pairs()) {
+            self.meta.footer(&map);
+        }
+        self.headers.extend(self.meta.finish().map(|meta| Header::new(META, meta)));
+        Ok(Record { key: None, value, headers: self.headers })
+    }
+
+    fn field(&mut self, field: Field, value: View<'_>) -> Result<(), Malformed> {
+        let is_text = |kind| matches!(kind, Kind::String | Kind::Symbol);
+        let (name, kind, default) = match field {
+            // `to` decides the topic, so one that cannot be read must not pass for absent.
+            Field::Unstored if value.text().is_some() => return Ok(()),
+            Field::Unstored => return Err(Malformed::Invalid("its `to` is not a string".into())),
+            Field::Id(name) => return self.any_value(name, name.into(), value),
+            Field::Typed(name, kind) => (name, kind, None),
+            Field::Defaulted(name, kind, default) => (name, kind, Some(default)),
+        };
+        if value.kind() != kind && !(is_text(kind) && is_text(value.kind())) {
+            let field = name.trim_start_matches("amqp.");
+            let (found, wanted) = (value.kind().name(), kind.name());
+            return Err(Malformed::Invalid(format!("its {field} is a {found}, not a {wanted}")));
+        }
+        let value = plain_bytes(self.message, value)?;
+        if value.as_deref() != default.map(str::as_bytes) {
+            self.headers.push(Header { name: name.into(), value });
+        }
+        Ok(())
+    }
+
+    fn application_properties(&mut self, map: View<'_>) -> Result<(), Malformed> {
+        let mut renamed = HashSet::new();
+        for (key, value) in map.pairs() {
+            let property = key.text().ok_or_else(|| {
+                let kind = key.kind().name();
+                Malformed::Invalid(format!("the {kind} name of a property is not valid text"))
+            })?;
+            let stored = match fields::header_for(property) {
+                None => self.any_value(property, self.message.slice_ref(key.content()), value),
+                Some(mut header) => {
+                    // Three spellings of a CloudEvents attribute share one header name.
+                    if !renamed.insert(header.clone()) {
+                        header = fields::escaped(property);
+                    }
+                    if fields::property_for(&header) != property {
+                        self.meta.property_name(&header, property);
+                    }
+                    self.any_value(&header, header.clone().into(), value)
+                }
+            };
+            stored.map_err(|malformed| {
+                Malformed::Invalid(format!("in property {}, {malformed}", quoted(property)))
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Stores a value whose type the header's name does not give away.
+    fn any_value(&mut self, header: &str, name: Bytes, value: View<'_>) -> Result<(), Malformed> {
+        match value.kind() {
+            Kind::Null | Kind::String if !value.is_described() => {}
+            kind if READABLE_KINDS.contains(&kind) && !value.is_described() => {
+                self.meta.value(header, &ValueForm::Parsed(kind));
+            }
+            _ => {
+                let mut encoded = Vec::new();
+                value.write_to(&mut encoded);
+                self.meta.value(header, &ValueForm::Encoded(encoded));
+            }
+        }
+        self.headers.push(Header { name, value: plain_bytes(self.message, value)? });
+        Ok(())
+    }
+}
+
+fn encoded_map<'a>(pairs: impl Iterator<Item = (View<'a>, View<'a>)>) -> Option<BytesMut> {
+    let mut pairs = pairs.peekable();
+    pairs.peek()?;
+    let mut out = BytesMut::new();
+    let mut map = Compound::map(&mut out);
+    for (key, value) in pairs {
+        key.write_to(map.item());
+        value.write_to(map.item());
+    }
+    drop(map);
+    Some(out)
+}

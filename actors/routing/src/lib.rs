@@ -1,0 +1,24 @@
+//! I/O-free decisions between AMQP messages and Kafka records: where a message goes, how it is
+//! stored, what a receiver reads, and when a record is finished.
+
+mod address;
+pub mod dead_letter;
+mod feed;
+mod filter;
+pub mod format;
+pub mod names;
+mod partitioner;
+mod policy;
+mod record;
+mod route;
+mod subscription;
+mod topic;
+
+pub use address::SendAddress;
+pub use feed::{Commit, Disposal, Feed, Guarantee, Offer, OffsetTracker, Settlement, Verdict};
+pub use partitioner::{Partitioner, Spread};
+pub use policy::{DeadLetterTopic, KeyField, OnReject, Policies, TopicPolicy};
+pub use record::{Fetched, Header, Record};
+pub use route::{Addressed, Addresser};
+pub use subscription::{Seek, Start, Subscription};
+pub use topic::{Offsets, Topic, TopicPartition};

@@ -1,0 +1,106 @@
+//! The settings that apply to a topic.
+
+use std::str::FromStr;
+
+use globset::{Glob, GlobMatcher};
+use router_protocol::{CloseReason, quoted};
+
+use crate::{Spread, Topic};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TopicPolicy {
+    /// Where the key comes from when a message has no key annotation.
+    pub key: Option<KeyField>,
+    pub spread: Spread,
+    pub on_reject: OnReject,
+    pub dead_letter: DeadLetterTopic,
+    pub max_deliveries: u32,
+}
+
+impl Default for TopicPolicy {
+    fn default() -> Self {
+        Self {
+            key: None,
+            spread: Spread::RoundRobin,
+            on_reject: OnReject::DeadLetter,
+            dead_letter: DeadLetterTopic("{topic}.dlq".to_owned()),
+            max_deliveries: 10,
+        }
+    }
+}
+
+/// Policies by glob. The first match applies.
+#[derive(Debug, Clone, Default)]
+pub struct Policies {
+    rules: Vec<(GlobMatcher, TopicPolicy)>,
+    otherwise: TopicPolicy,
+}
+
+impl Policies {
+    pub fn push(&mut self, pattern: &Glob, policy: TopicPolicy) {
+        self.rules.push((pattern.compile_matcher(), policy));
+    }
+
+    pub fn of(&self, topic: &Topic) -> &TopicPolicy {
+        let rule = self.rules.iter().find(|(pattern, _)| pattern.is_match(topic.as_str()));
+        rule.map_or(&self.otherwise, |(_, policy)| policy)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OnReject {
+    DeadLetter,
+    Skip,
+    Detach,
+}
+
+/// A topic name in which `{topic}` stands for the record's own topic.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DeadLetterTopic(String);
+
+impl DeadLetterTopic {
+    /// Fails if the result is too long to be a topic name.
+    pub fn of(&self, origin: &Topic) -> Result<Topic, CloseReason> {
+        Topic::new(&self.0.replace("{topic}", origin.as_str()))
+    }
+}
+
+impl FromStr for DeadLetterTopic {
+    type Err = String;
+
+    fn from_str(pattern: &str) -> Result<Self, String> {
+        if pattern == "{topic}" {
+            return Err("a topic cannot be its own dead-letter topic".to_owned());
+        }
+        Topic::new(&pattern.replace("{topic}", "topic")).map_err(|reason| reason.description)?;
+        Ok(Self(pattern.to_owned()))
+    }
+}
+
+/// A field of a message that can serve as the record key.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum KeyField {
+    MessageId,
+    CorrelationId,
+    GroupId,
+    Subject,
+    Property(String),
+}
+
+impl FromStr for KeyField {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match (text, text.strip_prefix("property:")) {
+            ("message-id", _) => Ok(Self::MessageId),
+            ("correlation-id", _) => Ok(Self::CorrelationId),
+            ("group-id", _) => Ok(Self::GroupId),
+            ("subject", _) => Ok(Self::Subject),
+            (_, Some(name)) if !name.is_empty() => Ok(Self::Property(name.to_owned())),
+            _ => Err(format!(
+                "{} is not one of message-id, correlation-id, group-id, subject, property:NAME",
+                quoted(text)
+            )),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Decides where a sender's message goes, and makes its record.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use router_protocol::{
+    CloseReason, Condition,
+    encoding::{Kind, Sections, View},
+};
+
+use crate::{
+    KeyField, Policies, Record, SendAddress, Topic,
+    address::Parts,
+    format,
+    names::{KEY_ANNOTATION, PARTITION_ANNOTATION},
+};
+
+/// A record and its destination.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Addressed {
+    pub topic: Topic,
+    /// As the sender gave it. Whether it exists is not known yet.
+    pub partition: Option<i128>,
+    pub record: Record,
+}
+
+/// Addresses the messages of one link.
+#[derive(Debug)]
+pub struct Addresser {
+    policies: Arc<Policies>,
+    /// `None` on an anonymous relay.
+    target: Option<SendAddress>,
+    /// Most senders that set `to` repeat it in every message.
+    last_to: Option<(String, SendAddress)>,
+}
+
+impl Addresser {
+    pub fn new(target: Option<SendAddress>, policies: Arc<Policies>) -> Self {
+        let target = target.map(|target| with_policy(target, &policies));
+        Self { policies, target, last_to: None }
+    }
+
+    pub fn address(&mut self, message: &Bytes) -> Result<Addressed, CloseReason> {
+        let sections = Sections::scan(message).map_err(|malformed| malformed.in_a("message"))?;
+        let mut record = format::store(message, &sections)?;
+        let [_, _, to] = sections.properties.fields();
+        let address = self.choose(to.text().filter(|to| !to.is_empty()))?;
+
+        let partition = match value_named(sections.annotations, PARTITION_ANNOTATION) {
+            Some(value) => Some(
+                value
+                    .integer()
+                    .ok_or_else(|| wrong_type(PARTITION_ANNOTATION, value, "an integer"))?,
+            ),
+            None => address.partition,
+        };
+        record.key = match value_named(sections.annotations, KEY_ANNOTATION) {
+            Some(key) if matches!(key.kind(), Kind::String | Kind::Symbol | Kind::Binary) => {
+                Some(message.slice_ref(key.content()))
+            }
+            Some(key) => return Err(wrong_type(KEY_ANNOTATION, key, "a string, symbol or binary")),
+            None => match &address.key {
+                Some(field) => format::plain(message, field_of(&sections, field))?,
+                None => None,
+            },
+        };
+        Ok(Addressed { topic: address.topic.clone(), partition, record })
+    }
+
+    fn choose(&mut self, to: Option<&str>) -> Result<&SendAddress, CloseReason> {
+        // A forwarded message still has the address that it was received from.
+        let Some(to) = to.filter(|to| self.target.is_none() || Parts::of(to).group.is_none())
+        else {
+            return self.target.as_ref().ok_or_else(|| {
+                Condition::INVALID_FIELD
+                    .because("the message has no `to`, and its link has no target address")
+            });
+        };
+        let known = match self.last_to.take() {
+            Some(known) if known.0 == to => known,
+            _ => {
+                let mut address = SendAddress::parse(to)?;
+                if let Some(target) = self.target.as_ref().filter(|it| it.topic == address.topic) {
+                    address.partition = address.partition.or(target.partition);
+                    address.key = address.key.or_else(|| target.key.clone());
+                }
+                (to.to_owned(), with_policy(address, &self.policies))
+            }
+        };
+        Ok(&self.last_to.insert(known).1)
+    }
+}
+
+fn with_policy(address: SendAddress, policies: &Policies) -> SendAddress {
+    let key = address.key.or_else(|| policies.of(&address.topic).key.clone());
+    SendAddress { key, ..address }
+}
+
+/// A null value counts as absent.
+fn value_named<'a>(map: View<'a>, name: &str) -> Option<View<'a>> {
+    let (_, value) = map.pairs().find(|(key, _)| key.content() == name.as_bytes())?;
+    (!value.is_null()).then_some(value)
+}
+
+fn field_of<'a>(sections: &Sections<'a>, field: &KeyField) -> View<'a> {
+    let [message_id, _, _, subject, _, correlation_id, _, _, _, _, group_id] =
+        sections.properties.fields();
+    match field {
+        KeyField::MessageId => message_id,
+        KeyField::CorrelationId => correlation_id,
+        KeyField::GroupId => group_id,
+        KeyField::Subject => subject,
+        KeyField::Property(name) => {
+            value_named(sections.application_properties, name).unwrap_or(View::NULL)
+        }
+    }
+}
+
+fn wrong_type(annotation: &str, value: View<'_>, wanted: &str) -> CloseReason {
+    let kind = value.kind().name();
+    Condition::INVALID_FIELD
+        .because(format!("annotation {annotation} is of type {kind}, but must be {wanted}"))
+}

@@ -1,0 +1,103 @@
+//! An AMQP client with one link, made of the same actors that serve the router's peers.
+//!
+//! All of it must run inside an actix system.
+
+mod receive;
+mod send;
+
+use std::{sync::Arc, time::Duration};
+
+use actix::{Actor, Context, Handler, Message, Recipient};
+use metrics::NoopRecorder;
+use router_protocol::{CloseReason, Credentials, Side};
+use tokio::{net::TcpStream, sync::mpsc, time::timeout};
+
+pub use self::{
+    receive::{Batch, Receiving, receive},
+    send::send,
+};
+use crate::{
+    Settings, Telemetry,
+    connection::{Connection, Purpose},
+    link::LinkRequest,
+    messages::{Child, Exit, ExitGuard, Exited},
+    services::Services,
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The peer to connect to.
+#[derive(Debug, Clone)]
+pub struct Peer {
+    pub host: String,
+    pub port: u16,
+    pub credentials: Option<Credentials>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("cannot connect to {peer}: {cause}")]
+    Connect { peer: String, cause: std::io::Error },
+    #[error(transparent)]
+    Ended(#[from] CloseReason),
+}
+
+/// A connection in the client role. Dropping it closes the connection.
+struct Dialled {
+    connection: Child,
+    exits: mpsc::UnboundedReceiver<Exited<usize>>,
+    exit: Option<Exit>,
+}
+
+impl Dialled {
+    async fn connect(peer: &Peer, request: LinkRequest) -> Result<Self, ClientError> {
+        let Peer { host, port, credentials } = peer.clone();
+        let connect = async {
+            let socket = timeout(CONNECT_TIMEOUT, TcpStream::connect((&*host, port))).await??;
+            Ok((socket.peer_addr()?, socket))
+        };
+        let failed = |cause| ClientError::Connect { peer: format!("{host}:{port}"), cause };
+        let (address, socket) = connect.await.map_err(failed)?;
+
+        let services = Services::new(Settings::default(), Arc::new(Telemetry::new(NoopRecorder)));
+        let purpose =
+            Purpose::Dial(Side::Client { hostname: host, credentials }, Box::new(request));
+        let (parent, exits) = mailbox();
+        let guard = ExitGuard::of(0, parent);
+        let connection = Connection::new(Ok(socket), address, purpose, services, guard).start();
+        Ok(Self { connection: Child::new(connection), exits, exit: None })
+    }
+
+    /// Waits until the connection has closed, which it does when its link ends.
+    async fn closed(&mut self) -> Result<(), ClientError> {
+        if self.exit.is_none() {
+            self.exit = self.exits.recv().await.map(|exited| exited.exit);
+        }
+        match self.exit.clone().unwrap_or(Exit::Panicked) {
+            Exit::ByPeer(reason) => Err(reason.into()),
+            exit => exit.error_for_peer("client").map_or(Ok(()), |reason| Err(reason.into())),
+        }
+    }
+}
+
+/// An address whose messages come out of a channel, so that plain async code can be a recipient.
+fn mailbox<M: Message<Result = ()> + Send + 'static>() -> (Recipient<M>, mpsc::UnboundedReceiver<M>)
+{
+    let (sender, receiver) = mpsc::unbounded_channel();
+    (Mailbox(sender).start().recipient(), receiver)
+}
+
+struct Mailbox<M>(mpsc::UnboundedSender<M>);
+
+impl<M: 'static> Actor for Mailbox<M> {
+    type Context = Context<Self>;
+}
+
+impl<M: Message<Result = ()> + 'static> Handler<M> for Mailbox<M> {
+    type Result = ();
+
+    fn handle(&mut self, message: M, _: &mut Context<Self>) {
+        // With nobody listening, it is dropped as any message to a stopped actor is.
+        drop(self.0.send(message));
+    }
+}

@@ -1,0 +1,124 @@
+//! Receives messages, as the sink of an ingress link.
+
+use actix::{AsyncContext, Context, Handler, Recipient};
+use bytes::Bytes;
+use router_protocol::{
+    CloseReason, attach,
+    types::{
+        definitions::Role,
+        messaging::{Source, Target},
+    },
+};
+use tokio::sync::mpsc;
+
+use super::{ClientError, Dialled, Peer};
+use crate::{
+    link::{IngressLink, LinkRequest, Sink, SinkEvent},
+    messages::{Stop, Ticket, messages},
+};
+
+/// Messages that have arrived. They stay unsettled unless the batch is accepted.
+pub struct Batch {
+    pub messages: Vec<Bytes>,
+    tickets: Vec<Ticket>,
+    link: Recipient<Accepted>,
+}
+
+impl Batch {
+    pub fn accept(self) {
+        self.link.do_send(Accepted(self.tickets));
+    }
+}
+
+struct Accepted(Vec<Ticket>);
+
+messages!(Accepted);
+
+pub struct Receiving {
+    dialled: Dialled,
+    batches: mpsc::UnboundedReceiver<Batch>,
+}
+
+/// Attaches to `source`. With a `count`, the link takes no more than that many, and then closes.
+pub async fn receive(
+    peer: &Peer,
+    source: Source,
+    count: Option<u64>,
+) -> Result<Receiving, ClientError> {
+    let (caller, batches) = mpsc::unbounded_channel();
+    let request = LinkRequest {
+        attach: Box::new(attach::request("receive", Role::Receiver, source, Target::default())),
+        start: Box::new(move |port, handshake| {
+            IngressLink::start(port, handshake, |ctx| CallerSink {
+                caller,
+                link: ctx.address().recipient(),
+                arrived: Vec::new(),
+                events: vec![SinkEvent::Ready],
+                capacity: count.unwrap_or(u64::MAX),
+            })
+        }),
+    };
+    Ok(Receiving { dialled: Dialled::connect(peer, request).await?, batches })
+}
+
+impl Receiving {
+    /// `None` when the link has closed without an error. It may be cancelled.
+    pub async fn next(&mut self) -> Result<Option<Batch>, ClientError> {
+        match self.batches.recv().await {
+            Some(batch) => Ok(Some(batch)),
+            None => self.dialled.closed().await.map(|()| None),
+        }
+    }
+
+    /// Closes the connection. What has not been accepted is left for another receiver.
+    pub async fn close(mut self) -> Result<(), ClientError> {
+        self.batches.close();
+        self.dialled.connection.stop(Stop::Now);
+        self.dialled.closed().await
+    }
+}
+
+struct CallerSink {
+    caller: mpsc::UnboundedSender<Batch>,
+    link: Recipient<Accepted>,
+    arrived: Vec<(Ticket, Bytes)>,
+    events: Vec<SinkEvent>,
+    capacity: u64,
+}
+
+impl Sink for CallerSink {
+    fn put(&mut self, ticket: Ticket, message: Result<Bytes, CloseReason>) {
+        self.capacity = self.capacity.saturating_sub(1);
+        match message {
+            Ok(message) => self.arrived.push((ticket, message)),
+            // Rejecting it would send it to the dead letters for no fault of its own.
+            Err(reason) => self.events.push(SinkEvent::Failed(reason)),
+        }
+    }
+
+    fn flush(&mut self) -> Vec<SinkEvent> {
+        if !self.arrived.is_empty() {
+            let (tickets, messages) = self.arrived.drain(..).unzip();
+            // A caller that has stopped listening leaves them unsettled.
+            drop(self.caller.send(Batch { messages, tickets, link: self.link.clone() }));
+        }
+        std::mem::take(&mut self.events)
+    }
+
+    fn capacity(&self) -> u32 {
+        u32::try_from(self.capacity).unwrap_or(u32::MAX)
+    }
+
+    fn is_abandoned(&self) -> bool {
+        self.caller.is_closed()
+    }
+}
+
+impl Handler<Accepted> for IngressLink<CallerSink> {
+    type Result = ();
+
+    fn handle(&mut self, Accepted(tickets): Accepted, ctx: &mut Context<Self>) {
+        self.sink.events.extend(tickets.into_iter().map(SinkEvent::Stored));
+        self.advance(ctx);
+    }
+}

@@ -1,0 +1,208 @@
+//! The connection actor: owns a socket and supervises its sessions.
+
+mod io;
+
+use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Instant};
+
+use actix::{Actor, Addr, AsyncContext, Context, Handler};
+use router_protocol::{
+    self as protocol, Condition, ConnectionEvent, SessionFrame, SessionId, SessionStart, Side,
+};
+use tokio::net::TcpStream;
+
+use self::io::Transport;
+pub(crate) use self::io::drive;
+use crate::{
+    link::{LinkRequest, Site},
+    messages::{Child, Exit, ExitGuard, Exited, FramesReceived, Stop, WriteFrames},
+    services::Services,
+    session::Session,
+    telemetry::{ActorKind, Presence},
+};
+
+pub(crate) enum Purpose {
+    /// Serve whatever links the peer attaches.
+    Serve,
+    /// Be the client for one link, and close when it ends.
+    Dial(Side, Box<LinkRequest>),
+}
+
+struct SessionEntry {
+    address: Addr<Session>,
+    child: Child,
+    inbox: Vec<SessionFrame>,
+}
+
+pub(crate) struct Connection {
+    machine: protocol::Connection,
+    transport: Transport,
+    site: Site,
+    /// The link to attach, until there is a session for it.
+    request: Option<Box<LinkRequest>>,
+    sessions: HashMap<SessionId, SessionEntry>,
+    /// Set once the connection is to close, which it does when its sessions have stopped.
+    closing: Option<Exit>,
+    guard: ExitGuard<usize>,
+    _presence: Presence,
+}
+
+impl Connection {
+    pub(crate) fn new(
+        socket: std::io::Result<TcpStream>,
+        peer: SocketAddr,
+        purpose: Purpose,
+        services: Arc<Services>,
+        guard: ExitGuard<usize>,
+    ) -> Self {
+        let (side, request) = match purpose {
+            Purpose::Serve => (Side::Server, None),
+            Purpose::Dial(side, request) => (side, Some(request)),
+        };
+        let now = Instant::now();
+        let mut machine =
+            protocol::Connection::new(side, services.connection_settings.clone(), now);
+        let socket = socket
+            .and_then(|socket| socket.set_nodelay(true).map(|()| socket))
+            .inspect_err(|error| machine.handle_transport_error(&error.to_string(), now));
+        let budget = services.ingress_budget.share(services.settings.limits.connection_memory);
+        Self {
+            machine,
+            transport: Transport::new(socket.ok()),
+            sessions: HashMap::new(),
+            closing: None,
+            _presence: services.telemetry.presence(ActorKind::Connection),
+            site: Site { peer, dialled: request.is_some(), budget, services },
+            request,
+            guard,
+        }
+    }
+
+    /// Passes on what the state machine has found: one message to each session.
+    fn dispatch(&mut self, ctx: &mut Context<Self>) {
+        let mut touched = Vec::new();
+        while let Some(event) = self.machine.poll_event() {
+            if let ConnectionEvent::Frame(id, frame) = event {
+                if let Some(session) = self.sessions.get_mut(&id) {
+                    touched.extend(session.inbox.is_empty().then_some(id));
+                    session.inbox.push(frame);
+                }
+            } else {
+                // A session must see the frames that came before its end.
+                self.forward(&mut touched);
+                self.handle_event(event, ctx);
+            }
+        }
+        self.forward(&mut touched);
+    }
+
+    fn forward(&mut self, touched: &mut Vec<SessionId>) {
+        for id in touched.drain(..) {
+            if let Some(session) = self.sessions.get_mut(&id) {
+                session.address.do_send(FramesReceived(std::mem::take(&mut session.inbox)));
+            }
+        }
+    }
+
+    fn handle_event(&mut self, event: ConnectionEvent, ctx: &mut Context<Self>) {
+        match event {
+            ConnectionEvent::Opened { container_id } => {
+                self.site.services.telemetry.connection_opened(self.site.peer, &container_id);
+                if self.site.dialled {
+                    self.machine.begin();
+                }
+            }
+            ConnectionEvent::Begun(start) => self.start_session(start, ctx),
+            ConnectionEvent::Ended(id, error) => {
+                match self.sessions.get(&id) {
+                    Some(session) => session.child.stop(Stop::Now),
+                    None => self.machine.end(id, None),
+                }
+                if self.site.dialled && error.is_some() {
+                    self.close(Stop::Now, Exit::by_peer(error));
+                }
+            }
+            ConnectionEvent::Closed(error) => self.close(Stop::Now, Exit::by_peer(error)),
+            ConnectionEvent::Failed(reason) => self.close(Stop::Now, Exit::Failed(reason)),
+            ConnectionEvent::Frame(..) => {}
+        }
+    }
+
+    fn start_session(&mut self, start: SessionStart, ctx: &mut Context<Self>) {
+        if self.closing.is_some() {
+            return;
+        }
+        let id = start.id;
+        let guard = ExitGuard::of(id, ctx.address().recipient());
+        let connection = ctx.address().recipient();
+        let address = Session::start(start, self.request.take(), &self.site, connection, guard);
+        let child = Child::new(address.clone());
+        self.sessions.insert(id, SessionEntry { address, child, inbox: Vec::new() });
+    }
+
+    /// The first cause counts, but a peer that leaves cuts a drain short.
+    fn close(&mut self, how: Stop, exit: Exit) {
+        self.closing.get_or_insert(exit);
+        self.sessions.values().for_each(|session| session.child.stop(how));
+        self.close_if_quiet();
+    }
+
+    fn close_if_quiet(&mut self) {
+        if let Some(exit) = self.closing.as_ref().filter(|_| self.sessions.is_empty()) {
+            // A dialled connection ends with its link's error, which the peer has been told.
+            let error = exit.error_for_peer("connection").filter(|_| !self.site.dialled);
+            self.machine.close(error.as_ref(), Instant::now());
+        }
+    }
+}
+
+impl Actor for Connection {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.spawn(drive(Self::poll_io));
+    }
+}
+
+impl Handler<WriteFrames> for Connection {
+    type Result = ();
+
+    fn handle(&mut self, write: WriteFrames, _: &mut Context<Self>) {
+        self.machine.send(write.session, write.frames);
+        self.transport.expect(self.machine.output().len(), write.message_bytes, write.receipts);
+    }
+}
+
+impl Handler<Stop> for Connection {
+    type Result = ();
+
+    fn handle(&mut self, how: Stop, _: &mut Context<Self>) {
+        let exit = match how {
+            _ if self.site.dialled => Exit::Clean,
+            Stop::Now => Exit::Failed(Condition::INTERNAL_ERROR.because("the listener failed")),
+            Stop::DrainBy(_) => {
+                Exit::Failed(Condition::CONNECTION_FORCED.because("the router is shutting down"))
+            }
+        };
+        self.close(how, exit);
+    }
+}
+
+impl Handler<Exited<SessionId>> for Connection {
+    type Result = ();
+
+    fn handle(&mut self, Exited { id, exit }: Exited<SessionId>, _: &mut Context<Self>) {
+        self.sessions.remove(&id);
+        let error = exit.error_for_peer("session");
+        if let Some(error) = &error {
+            self.site.services.telemetry.session_failed(self.site.peer, error);
+        }
+        // A close ends every session. A client that saw an end first might not reconnect.
+        if self.closing.is_none() || error.is_some() || self.machine.has_peer_ended(id) {
+            self.machine.end(id, error.as_ref());
+        }
+        if self.site.dialled {
+            self.close(Stop::Now, exit);
+        }
+        self.close_if_quiet();
+    }
+}

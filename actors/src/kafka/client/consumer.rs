@@ -1,0 +1,299 @@
+//! One link's Kafka consumer: a half that its actor polls, and a thread for all that blocks.
+
+use std::{
+    collections::VecDeque,
+    io,
+    sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
+    thread,
+    time::Duration,
+};
+
+use rdkafka::{
+    ClientContext, Offset, TopicPartitionList,
+    config::RDKafkaLogLevel,
+    consumer::{BaseConsumer, Consumer as _, ConsumerContext, RebalanceProtocol},
+    error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
+    types::RDKafkaRespErr,
+};
+use router_protocol::{CloseReason, Condition};
+use router_routing::{Topic, TopicPartition, names::KAFKA_SUBSCRIBE};
+
+use super::{
+    Log, Polled, Properties, Queries, config, describe,
+    queries::list,
+    record_queue::{self, RecordQueue},
+};
+
+pub(super) type Wake = Arc<dyn Fn() + Send + Sync>;
+type Job = Box<dyn FnOnce(&Queries) + Send>;
+
+/// The group waits until a rebalance is answered, by [`Consumer::assign`] or
+/// [`Consumer::unassign`].
+pub(in crate::kafka) enum ConsumerEvent {
+    Assigned(Vec<TopicPartition>),
+    /// If they are `lost`, another member may have them already, and it is too late to commit.
+    Revoked {
+        partitions: Vec<TopicPartition>,
+        lost: bool,
+    },
+    Failed(CloseReason),
+}
+
+/// rdkafka runs the rebalance callback inside `poll`, where it cannot wait for settlements. So the
+/// callback only notes the rebalance, and the actor answers it when it is ready.
+#[derive(Default)]
+pub(super) struct Callbacks {
+    log: Log,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    unanswered: Option<(bool, TopicPartitionList)>,
+    is_news: bool,
+    /// `poll` returns nothing both when its queue is empty and when it has run a callback.
+    callback_ran: bool,
+    is_closing: bool,
+}
+
+impl Callbacks {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl ClientContext for Callbacks {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, text: &str) {
+        self.state().callback_ran = true;
+        self.log.log(level, facility, text);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.log.error(error, reason);
+    }
+}
+
+impl ConsumerContext for Callbacks {
+    fn rebalance(
+        &self,
+        client: &BaseConsumer<Self>,
+        code: RDKafkaRespErr,
+        list: &mut TopicPartitionList,
+    ) {
+        let is_assignment = Code::from(code) == Code::AssignPartitions;
+        let mut state = self.state();
+        if state.is_closing {
+            drop(state);
+            // The consumer is closed next, whatever comes of this.
+            return drop(answer(client, is_assignment, list));
+        }
+        state.unanswered = Some((is_assignment, list.clone()));
+        (state.is_news, state.callback_ran) = (true, true);
+    }
+}
+
+/// Without a group the protocol is none, and partitions are added to those that we have.
+fn answer(
+    client: &BaseConsumer<Callbacks>,
+    is_assignment: bool,
+    list: &TopicPartitionList,
+) -> KafkaResult<()> {
+    match (client.rebalance_protocol(), is_assignment) {
+        (RebalanceProtocol::Eager, true) => client.assign(list),
+        (RebalanceProtocol::Cooperative, false) => client.incremental_unassign(list),
+        (_, true) => client.incremental_assign(list),
+        (_, false) => client.unassign(),
+    }
+}
+
+/// Runs a consumer's blocking calls in order, on a thread that closes the consumer in the end.
+pub(in crate::kafka) struct Worker(mpsc::Sender<Job>);
+
+impl Worker {
+    pub(in crate::kafka) fn run(&self, job: impl FnOnce(&Queries) + Send + 'static) {
+        // If the thread has died the job is dropped, and the exit of the thread has been reported.
+        drop(self.0.send(Box::new(job)));
+    }
+}
+
+/// Nothing here waits on the network. Dropping this has the worker close the consumer, and the
+/// order of the fields leaves the worker with the last reference.
+pub(in crate::kafka) struct Consumer {
+    records: RecordQueue,
+    /// Records that came on the consumer's own queue. None should, and none may be lost.
+    strays: VecDeque<Polled>,
+    topics: Vec<Topic>,
+    client: Arc<BaseConsumer<Callbacks>>,
+    pub(in crate::kafka) worker: Worker,
+}
+
+impl Consumer {
+    /// Starts a thread that builds a consumer and passes it to `opened`, which may block. `wake`
+    /// is called when there is something to poll, and `closed` once the consumer is gone.
+    pub(in crate::kafka) fn spawn(
+        properties: Properties,
+        topics: Vec<Topic>,
+        wake: Wake,
+        opened: impl FnOnce(Result<(Self, &Queries), String>) + Send + 'static,
+        closed: impl FnOnce() + Send + 'static,
+    ) -> io::Result<()> {
+        let work = move || {
+            let (jobs, inbox) = mpsc::channel();
+            match Self::new(properties, topics, wake, Worker(jobs)) {
+                Ok(consumer) => {
+                    let queries = Queries(Arc::clone(&consumer.client));
+                    opened(Ok((consumer, &queries)));
+                    inbox.into_iter().for_each(|job| job(&queries));
+                    prepare_to_close(&queries.0);
+                }
+                Err(error) => opened(Err(error)),
+            }
+            closed();
+        };
+        thread::Builder::new().name("kafka-consumer".into()).spawn(work).map(drop)
+    }
+
+    fn new(
+        properties: Properties,
+        topics: Vec<Topic>,
+        wake: Wake,
+        worker: Worker,
+    ) -> Result<Self, String> {
+        let mut client: BaseConsumer<_> =
+            config(properties).create_with_context(Callbacks::default()).map_err(describe)?;
+        let wake_for_events = Arc::clone(&wake);
+        client.set_nonempty_callback(move || wake_for_events());
+        // SAFETY: `records` is declared before `client`, so it is dropped first.
+        let records = unsafe { RecordQueue::new(client.client().native_ptr(), wake) };
+        let records = records.ok_or("librdkafka gave no queue")?;
+        Ok(Self { records, strays: VecDeque::new(), topics, client: Arc::new(client), worker })
+    }
+
+    pub(in crate::kafka) fn subscribe(&self) -> Result<(), CloseReason> {
+        let topics: Vec<_> = self.topics.iter().map(Topic::as_str).collect();
+        self.client.subscribe(&topics).map_err(failure)
+    }
+
+    /// Starts reading these partitions, each at its offset or else at the group's commit.
+    pub(in crate::kafka) fn assign(
+        &self,
+        starts: &[(TopicPartition, Option<i64>)],
+    ) -> Result<(), CloseReason> {
+        self.client.context().state().unanswered = None;
+        let offset = |start: Option<i64>| start.map_or(Offset::Stored, Offset::Offset);
+        let list = list(starts.iter().map(|(partition, start)| (partition, offset(*start))));
+        let partitions: Vec<_> = starts.iter().map(|(partition, _)| partition).collect();
+        self.records.gather(&partitions, || answer(&self.client, true, &list)).map_err(failure)
+    }
+
+    pub(in crate::kafka) fn unassign(
+        &mut self,
+        partitions: &[TopicPartition],
+    ) -> Result<(), CloseReason> {
+        self.client.context().state().unanswered = None;
+        self.strays.retain(|stray| match stray {
+            Polled::Record(fetched) => !partitions.contains(&fetched.partition),
+            Polled::End(partition, _) => !partitions.contains(partition),
+        });
+        let list = list(partitions.iter().map(|partition| (partition, Offset::Invalid)));
+        answer(&self.client, false, &list).map_err(failure)
+    }
+
+    /// Whether every revocation takes all partitions, and is followed by an assignment.
+    pub(in crate::kafka) fn is_eager(&self) -> bool {
+        matches!(self.client.rebalance_protocol(), RebalanceProtocol::Eager)
+    }
+
+    /// Must be called often even when no records are wanted, or the group drops this member.
+    pub(in crate::kafka) fn poll_event(&mut self) -> Option<ConsumerEvent> {
+        loop {
+            let error = match self.client.poll(Duration::ZERO) {
+                Some(Ok(message)) => {
+                    // SAFETY: `message` keeps the pointer alive.
+                    let polled = unsafe { record_queue::read(message.ptr(), &self.topics) };
+                    polled.map(|stray| self.strays.push_back(stray)).err()
+                }
+                Some(Err(KafkaError::MessageConsumptionFatal(_))) => Some(Code::Fatal),
+                Some(Err(error)) => error.rdkafka_error_code(),
+                None => {
+                    let mut state = self.client.context().state();
+                    if std::mem::take(&mut state.is_news) {
+                        return state
+                            .unanswered
+                            .as_ref()
+                            .map(|(is, list)| self.rebalance(*is, list));
+                    }
+                    std::mem::take(&mut state.callback_ran).then_some(None)?
+                }
+            };
+            if let Some(reason) = error.and_then(|code| self.lasting_failure(code)) {
+                return Some(ConsumerEvent::Failed(reason));
+            }
+        }
+    }
+
+    pub(in crate::kafka) fn poll_record(&mut self) -> Result<Option<Polled>, CloseReason> {
+        loop {
+            match self.strays.pop_front().map(Ok).or_else(|| self.records.poll(&self.topics)) {
+                Some(Err(code)) => self.lasting_failure(code).map_or(Ok(()), Err)?,
+                polled => return Ok(polled.and_then(Result::ok)),
+            }
+        }
+    }
+
+    fn rebalance(&self, is_assignment: bool, list: &TopicPartitionList) -> ConsumerEvent {
+        let partitions = list.elements().into_iter().filter_map(|entry| {
+            let topic = self.topics.iter().find(|topic| topic.as_str() == entry.topic())?;
+            Some(topic.at(entry.partition()))
+        });
+        let partitions = partitions.collect();
+        match is_assignment {
+            true => ConsumerEvent::Assigned(partitions),
+            false => ConsumerEvent::Revoked { partitions, lost: self.client.assignment_lost() },
+        }
+    }
+
+    /// `None` for an error that librdkafka gets over by itself, such as an outage.
+    fn lasting_failure(&self, code: Code) -> Option<CloseReason> {
+        match code {
+            Code::TopicAuthorizationFailed | Code::GroupAuthorizationFailed => Some(
+                Condition::UNAUTHORIZED_ACCESS.because(format!("Kafka denies the router: {code}")),
+            ),
+            Code::Fatal => {
+                let why =
+                    self.client.client().fatal_error().map(|(_, why)| why).unwrap_or_default();
+                Some(KAFKA_SUBSCRIBE.because(format!("the Kafka consumer failed: {why}")))
+            }
+            // librdkafka would skip what it cannot read, and the next commit would pass it.
+            Code::BadMessage
+            | Code::BadCompression
+            | Code::InvalidMessage
+            | Code::NotImplemented => {
+                Some(KAFKA_SUBSCRIBE.because(format!("a batch of records cannot be read: {code}")))
+            }
+            Code::InconsistentGroupProtocol
+            | Code::InvalidGroupId
+            | Code::InvalidSessionTimeout
+            | Code::GroupMaxSizeReached => {
+                Some(KAFKA_SUBSCRIBE.because(format!("cannot join the group: {code}")))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// A consumer cannot close while a rebalance is unanswered, and its actor is gone.
+fn prepare_to_close(client: &BaseConsumer<Callbacks>) {
+    let mut state = client.context().state();
+    state.is_closing = true;
+    let unanswered = state.unanswered.take();
+    drop(state);
+    if let Some((is_assignment, list)) = unanswered {
+        // The consumer is closed next, whatever comes of this.
+        drop(answer(client, is_assignment, &list));
+    }
+}
+
+fn failure(error: KafkaError) -> CloseReason {
+    KAFKA_SUBSCRIBE.because(format!("the Kafka consumer failed: {}", describe(error)))
+}

@@ -1,0 +1,131 @@
+//! The one module that touches rdkafka.
+//!
+//! A call that waits on the network says that it blocks, and must not run on an arbiter.
+
+#![expect(unsafe_code, reason = "some librdkafka calls have no safe wrapper")]
+
+mod admin;
+mod consumer;
+mod embedded;
+mod producer;
+mod queries;
+mod record_queue;
+
+use std::sync::{Mutex, PoisonError};
+
+use rdkafka::{
+    ClientConfig, ClientContext,
+    client::Client,
+    config::RDKafkaLogLevel,
+    consumer::BaseConsumer,
+    error::{KafkaError, RDKafkaErrorCode},
+    producer::BaseProducer,
+    types::RDKafkaConfRes,
+};
+
+pub use self::embedded::EmbeddedKafka;
+pub(super) use self::{
+    admin::Admin,
+    consumer::{Consumer, ConsumerEvent},
+    producer::{Producer, Report},
+    queries::{CommitError, Queries, QueryError},
+    record_queue::Polled,
+};
+use super::properties::{Properties, PropertyProblem};
+
+pub(super) fn check_property(name: &str, value: &str) -> Result<(), PropertyProblem> {
+    match ClientConfig::new().set(name, value).create_native_config() {
+        Ok(_) => Ok(()),
+        Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => {
+            Err(PropertyProblem::Unknown)
+        }
+        Err(error) => Err(PropertyProblem::Refused(describe(error))),
+    }
+}
+
+/// Builds both clients with no brokers to call, which is when librdkafka reads certificates and
+/// checks one property against another.
+pub(super) fn check_clients(producer: Properties, consumer: Properties) -> Result<(), String> {
+    let offline = |mut properties: Properties| {
+        properties.remove("bootstrap.servers");
+        config(properties)
+    };
+    offline(producer).create::<BaseProducer>().map_err(describe)?;
+    offline(consumer).create::<BaseConsumer>().map_err(describe)?;
+    Ok(())
+}
+
+fn config(properties: Properties) -> ClientConfig {
+    let level = match properties.contains_key("debug") {
+        true => RDKafkaLogLevel::Debug,
+        false => RDKafkaLogLevel::Warning,
+    };
+    let mut config: ClientConfig = properties.into_iter().collect();
+    config.set_log_level(level);
+    config
+}
+
+/// rdkafka's own text for a bad property repeats its value, which may be a secret.
+fn describe(error: KafkaError) -> String {
+    match error {
+        KafkaError::ClientConfig(_, why, ..) | KafkaError::ClientCreation(why) => why,
+        other => other.rdkafka_error_code().map_or_else(|| other.to_string(), |it| it.to_string()),
+    }
+}
+
+/// Blocks. `None` if the topic does not exist, or has no partitions yet.
+fn partition_count(
+    client: &Client<impl ClientContext>,
+    topic: &router_routing::Topic,
+    timeout: std::time::Duration,
+) -> Result<Option<i32>, QueryError> {
+    let metadata = client.fetch_metadata(Some(topic.as_str()), timeout)?;
+    let Some(found) = metadata.topics().first() else { return Ok(None) };
+    match found.error().map(RDKafkaErrorCode::from) {
+        None => Ok(Some(found.partitions().len() as i32).filter(|&count| count > 0)),
+        Some(RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::LeaderNotAvailable) => {
+            Ok(None)
+        }
+        Some(code) => Err(KafkaError::MetadataFetch(code).into()),
+    }
+}
+
+/// Passes a client's log on, and remembers why it last failed to reach a broker.
+#[derive(Default)]
+struct Log {
+    last_failure: Mutex<Option<String>>,
+}
+
+impl Log {
+    fn last_failure(&self) -> Option<String> {
+        self.last_failure.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}
+
+impl ClientContext for Log {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, text: &str) {
+        // The prefix names one of librdkafka's threads.
+        let text =
+            text.strip_prefix("[thrd:").and_then(|it| it.split_once("]: ")).map_or(text, |it| it.1);
+        let text = text.replace(char::is_control, " ");
+        match (level, facility) {
+            // Each of perhaps a thousand clients says these. The health probe says them once.
+            (_, "FAIL" | "REQTMOUT" | "SESSTMOUT" | "COMMITFAIL" | "GETPID" | "CONFWARN") => {
+                tracing::debug!("Kafka client: {text}");
+            }
+            (RDKafkaLogLevel::Debug | RDKafkaLogLevel::Info | RDKafkaLogLevel::Notice, _) => {
+                tracing::info!("Kafka client: {facility}: {text}");
+            }
+            _ => tracing::warn!("Kafka client: {text}"),
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        tracing::debug!("Kafka client: {error}: {reason}");
+        // "All brokers are down" follows the failure that explains it.
+        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+            let reason = reason.replace(char::is_control, " ");
+            *self.last_failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(reason);
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! The Kafka client that all partition producers share.
+
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use rdkafka::{
+    ClientContext, bindings,
+    config::RDKafkaLogLevel,
+    error::{KafkaError, RDKafkaErrorCode as Code},
+    message::{BorrowedMessage, Header, OwnedHeaders},
+    producer::{BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer},
+};
+use router_routing::{Record, Topic, TopicPartition, names::ERROR_TO_KAFKA};
+
+use super::{Log, Properties, QueryError, config, describe};
+use crate::{
+    fault,
+    messages::{Fate, WriteError, WriteResult},
+};
+
+/// Collects the results of one batch. When the last clone is dropped, it hands them over.
+pub(in crate::kafka) struct Report {
+    partition: TopicPartition,
+    results: Mutex<Vec<Option<WriteResult>>>,
+    deliver: Option<Deliver>,
+}
+
+type Deliver = Box<dyn FnOnce(Vec<WriteResult>) + Send + Sync>;
+
+impl Report {
+    pub(in crate::kafka) fn new(
+        partition: TopicPartition,
+        records: usize,
+        deliver: Deliver,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            partition,
+            results: Mutex::new(vec![None; records]),
+            deliver: Some(deliver),
+        })
+    }
+
+    fn set(&self, index: usize, result: WriteResult) {
+        self.results.lock().unwrap_or_else(PoisonError::into_inner)[index] = Some(result);
+    }
+
+    fn fail(&self, index: usize, error: &KafkaError, was_never_stored: bool) {
+        let partition = &self.partition;
+        let code = error.rdkafka_error_code().unwrap_or(Code::Fail);
+        let error = match fate(code) {
+            fate @ (Fate::NotWritten | Fate::TooLarge) if was_never_stored => {
+                let reason = ERROR_TO_KAFKA.because(format!("not written to {partition}: {code}"));
+                Arc::new(WriteError { fate, reason })
+            }
+            _ => WriteError::unknown(partition, &code.to_string()),
+        };
+        self.set(index, Err(error));
+    }
+}
+
+impl Drop for Report {
+    fn drop(&mut self) {
+        let results =
+            std::mem::take(self.results.get_mut().unwrap_or_else(PoisonError::into_inner));
+        let lost = || Err(WriteError::unknown(&self.partition, "its result was lost"));
+        let results = results.into_iter().map(|result| result.unwrap_or_else(lost)).collect();
+        if let Some(deliver) = self.deliver.take() {
+            deliver(results);
+        }
+    }
+}
+
+/// Only these errors are sure to leave the log untouched. Time-outs, purges and fatal errors are
+/// not among them, and neither is any error that we do not know.
+fn fate(code: Code) -> Fate {
+    match code {
+        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => Fate::TooLarge,
+        Code::ClusterAuthorizationFailed
+        | Code::InvalidRecord
+        | Code::InvalidRequiredAcks
+        | Code::InvalidTimestamp
+        | Code::InvalidTopic
+        | Code::NotEnoughReplicas
+        | Code::PolicyViolation
+        | Code::TopicAuthorizationFailed
+        | Code::UnknownPartition
+        | Code::UnknownTopic
+        | Code::UnknownTopicOrPartition
+        | Code::UnsupportedCompressionType
+        | Code::UnsupportedForMessageFormat => Fate::NotWritten,
+        _ => Fate::Unknown,
+    }
+}
+
+/// False if an earlier attempt may have reached the log, whatever became of the last one.
+fn was_never_stored(message: &BorrowedMessage<'_>) -> bool {
+    // SAFETY: the pointer is valid for as long as `message` is borrowed.
+    let status = unsafe { bindings::rd_kafka_message_status(message.ptr()) };
+    status == bindings::rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_NOT_PERSISTED
+}
+
+struct Callbacks {
+    log: Log,
+    on_error: Box<dyn Fn() + Send + Sync>,
+}
+
+impl ClientContext for Callbacks {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, text: &str) {
+        self.log.log(level, facility, text);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.log.error(error, reason);
+        (self.on_error)();
+    }
+}
+
+impl ProducerContext for Callbacks {
+    type DeliveryOpaque = Box<(Arc<Report>, usize)>;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, opaque: Self::DeliveryOpaque) {
+        let (report, index) = *opaque;
+        match result {
+            Ok(_) => report.set(index, Ok(())),
+            Err((error, message)) => report.fail(index, error, was_never_stored(message)),
+        }
+    }
+}
+
+pub(in crate::kafka) struct Producer(Option<ThreadedProducer<Callbacks>>);
+
+impl Producer {
+    /// `on_error` is called for any error of the client. [`Self::fatal_error`] tells the bad ones.
+    pub(in crate::kafka) fn new(
+        properties: Properties,
+        on_error: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Self, String> {
+        let callbacks = Callbacks { log: Log::default(), on_error: Box::new(on_error) };
+        Ok(Self(Some(config(properties).create_with_context(callbacks).map_err(describe)?)))
+    }
+
+    /// Queues record `index` of a batch. False if the client's queue is full; any other failure
+    /// goes into the report.
+    pub(in crate::kafka) fn try_send(
+        &self,
+        record: &Record,
+        report: &Arc<Report>,
+        index: usize,
+    ) -> bool {
+        if fault::is_wanted("kafka-client", record.value.as_deref().unwrap_or_default()) {
+            self.raise_fatal_error();
+        }
+        let headers = (!record.headers.is_empty()).then(|| {
+            let all = OwnedHeaders::new_with_capacity(record.headers.len());
+            record.headers.iter().fold(all, |all, header| {
+                let key = &String::from_utf8_lossy(&header.name);
+                all.insert(Header { key, value: header.value.as_deref() })
+            })
+        });
+        let sent = self.client().send(BaseRecord {
+            topic: report.partition.topic.as_str(),
+            partition: Some(report.partition.index),
+            payload: record.value.as_deref(),
+            key: record.key.as_deref(),
+            timestamp: None,
+            headers,
+            delivery_opaque: Box::new((Arc::clone(report), index)),
+        });
+        match sent {
+            Ok(()) => {}
+            Err((KafkaError::MessageProduction(Code::QueueFull), _)) => return false,
+            Err((error, _)) => report.fail(index, &error, true),
+        }
+        true
+    }
+
+    /// Blocks. Asking creates the topic, if the cluster is set to do that.
+    pub(in crate::kafka) fn partition_count(
+        &self,
+        topic: &Topic,
+        timeout: Duration,
+    ) -> Result<Option<i32>, QueryError> {
+        super::partition_count(self.client().client(), topic, timeout)
+    }
+
+    /// After such an error the client sends nothing more.
+    pub(in crate::kafka) fn fatal_error(&self) -> Option<String> {
+        self.client().client().fatal_error().map(|(code, reason)| format!("{code}: {reason}"))
+    }
+
+    fn raise_fatal_error(&self) {
+        let code = bindings::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER;
+        let client = self.client().client().native_ptr();
+        // SAFETY: the client outlives the call, and the reason is a C string.
+        unsafe { bindings::rd_kafka_test_fatal_error(client, code, c"a test asked".as_ptr()) };
+    }
+
+    fn client(&self) -> &ThreadedProducer<Callbacks> {
+        self.0.as_ref().expect("the client is taken only when this is dropped")
+    }
+}
+
+/// Dropping the client blocks, and the last user to let go of it is often an actor.
+impl Drop for Producer {
+    fn drop(&mut self) {
+        let client = self.0.take();
+        // If no thread can be had, the client is dropped here after all.
+        drop(std::thread::Builder::new().name("kafka-close".into()).spawn(|| drop(client)));
+    }
+}

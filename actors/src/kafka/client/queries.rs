@@ -1,0 +1,169 @@
+//! The calls of a consumer that block.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use rdkafka::{
+    Offset, TopicPartitionList,
+    consumer::{BaseConsumer, CommitMode, Consumer as _},
+    error::{KafkaError, RDKafkaErrorCode as Code},
+};
+use router_protocol::{CloseReason, Condition};
+use router_routing::{Commit, Offsets, Start, Topic, TopicPartition};
+
+use super::{consumer::Callbacks, describe};
+
+#[derive(Debug)]
+pub(in crate::kafka) enum QueryError {
+    Unanswered,
+    Denied(String),
+    Other(String),
+}
+
+impl From<KafkaError> for QueryError {
+    fn from(error: KafkaError) -> Self {
+        match error.rdkafka_error_code() {
+            Some(Code::OperationTimedOut | Code::BrokerTransportFailure | Code::AllBrokersDown) => {
+                Self::Unanswered
+            }
+            Some(Code::TopicAuthorizationFailed | Code::GroupAuthorizationFailed) => {
+                Self::Denied(describe(error))
+            }
+            _ => Self::Other(describe(error)),
+        }
+    }
+}
+
+impl QueryError {
+    /// The error for a link that could not open because of this. `subject` is what it asked about.
+    pub(in crate::kafka) fn refusal(&self, condition: Condition, subject: &str) -> CloseReason {
+        let timeout = crate::kafka::ATTACH_TIMEOUT;
+        match self {
+            Self::Unanswered => {
+                condition.because(format!("Kafka did not answer about {subject} in {timeout:?}"))
+            }
+            Self::Denied(why) => Condition::UNAUTHORIZED_ACCESS
+                .because(format!("Kafka denies the router {subject}: {why}")),
+            Self::Other(why) => condition.because(format!("Kafka failed on {subject}: {why}")),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(in crate::kafka) enum CommitError {
+    /// The commit is not from a member of the group's present generation.
+    NotAMember(String),
+    Permanent(String),
+    Passing(String),
+}
+
+/// Every method blocks.
+pub(in crate::kafka) struct Queries(pub(super) Arc<BaseConsumer<Callbacks>>);
+
+impl Queries {
+    pub(in crate::kafka) fn partition_count(
+        &self,
+        topic: &Topic,
+        deadline: Instant,
+    ) -> Result<Option<i32>, QueryError> {
+        super::partition_count(self.0.client(), topic, left_until(deadline))
+    }
+
+    /// The offset at which each partition has `start`. A time after its last record is its end.
+    pub(in crate::kafka) fn offsets_at(
+        &self,
+        partitions: &[TopicPartition],
+        start: Start,
+        deadline: Instant,
+    ) -> Result<Offsets, QueryError> {
+        if partitions.is_empty() {
+            return Ok(Offsets::new());
+        }
+        let time = match start {
+            Start::Earliest => Offset::Beginning,
+            Start::Latest => Offset::End,
+            Start::Time(milliseconds) => Offset::Offset(milliseconds),
+        };
+        let asked = list(partitions.iter().map(|partition| (partition, time)));
+        let mut found =
+            offsets(&self.0.offsets_for_times(asked, left_until(deadline))?, partitions)?;
+        if matches!(start, Start::Time(_)) {
+            let rest: Vec<_> =
+                partitions.iter().filter(|it| !found.contains_key(it)).cloned().collect();
+            found.extend(self.offsets_at(&rest, Start::Latest, deadline)?);
+        }
+        Ok(found)
+    }
+
+    /// The group's commits. A partition that has none is left out.
+    pub(in crate::kafka) fn committed(
+        &self,
+        partitions: &[TopicPartition],
+        deadline: Instant,
+    ) -> Result<Offsets, QueryError> {
+        let asked = list(partitions.iter().map(|partition| (partition, Offset::Invalid)));
+        offsets(&self.0.committed_offsets(asked, left_until(deadline))?, partitions)
+    }
+
+    /// It can take 45 s when Kafka is away.
+    pub(in crate::kafka) fn commit(&self, commits: &[Commit]) -> Result<(), CommitError> {
+        // librdkafka reports success if any partition succeeds, and topics can fail one by one.
+        let mut commits: Vec<_> = commits.iter().collect();
+        commits.sort_by_key(|commit| &commit.partition.topic);
+        commits.chunk_by(|a, b| a.partition.topic == b.partition.topic).try_for_each(|of_topic| {
+            let offsets = of_topic.iter().map(|it| (&it.partition, Offset::Offset(it.offset)));
+            self.0.commit(&list(offsets), CommitMode::Sync).map_err(commit_error)
+        })
+    }
+}
+
+fn commit_error(error: KafkaError) -> CommitError {
+    match error.rdkafka_error_code() {
+        Some(
+            Code::UnknownMemberId
+            | Code::IllegalGeneration
+            | Code::RebalanceInProgress
+            | Code::StaleMemberEpoch
+            | Code::FencedMemberEpoch,
+        ) => CommitError::NotAMember(describe(error)),
+        Some(
+            Code::GroupAuthorizationFailed
+            | Code::TopicAuthorizationFailed
+            | Code::InvalidGroupId
+            | Code::Fatal,
+        ) => CommitError::Permanent(describe(error)),
+        _ => CommitError::Passing(describe(error)),
+    }
+}
+
+pub(super) fn list<'a>(
+    entries: impl Iterator<Item = (&'a TopicPartition, Offset)>,
+) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    for (partition, offset) in entries {
+        // Only a negative offset can be refused, and Kafka gives none. The default, which is the
+        // group's commit, would then stand.
+        drop(list.add_partition(partition.topic.as_str(), partition.index).set_offset(offset));
+    }
+    list
+}
+
+fn offsets(answer: &TopicPartitionList, asked: &[TopicPartition]) -> Result<Offsets, QueryError> {
+    let mut offsets = Offsets::new();
+    for partition in asked {
+        let Some(entry) = answer.find_partition(partition.topic.as_str(), partition.index) else {
+            continue;
+        };
+        entry.error()?;
+        if let Offset::Offset(offset) = entry.offset() {
+            offsets.insert(partition.clone(), offset);
+        }
+    }
+    Ok(offsets)
+}
+
+fn left_until(deadline: Instant) -> Duration {
+    deadline.saturating_duration_since(Instant::now())
+}

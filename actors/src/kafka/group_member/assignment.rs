@@ -1,0 +1,234 @@
+//! How a member gains partitions, and how it gives them up.
+
+use std::time::{Duration, Instant};
+
+use actix::Context;
+use router_protocol::CloseReason;
+use router_routing::{Offsets, TopicPartition};
+
+use super::{GroupMember, preflight, preflight::Plan};
+use crate::{
+    kafka::{
+        ATTACH_TIMEOUT,
+        client::{ConsumerEvent, QueryError},
+    },
+    messages::Exit,
+};
+
+/// How long partitions that are taken away wait for settlements. The whole group waits with them.
+const SETTLE_GRACE: Duration = Duration::from_secs(2);
+
+/// After this they are given up with or without a commit. Their next owner repeats some records.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(7);
+const HANDOVER_COMMIT_ATTEMPTS: u8 = 3;
+
+/// How often a link that is in no group looks for new topics and partitions.
+const DISCOVERY_INTERVAL: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(super) struct Assignment {
+    /// Whether the member has its share of the partitions, which may be none.
+    is_settled: bool,
+    starts: Offsets,
+    /// Partitions that we were given, until it is known which of them have a commit.
+    unplaced: Option<Vec<TopicPartition>>,
+    is_asking: bool,
+    next_discovery: Option<Instant>,
+    handover: Option<Handover>,
+}
+
+struct Handover {
+    partitions: Vec<TopicPartition>,
+    began: Instant,
+    commit_attempts: u8,
+}
+
+impl Assignment {
+    pub(super) fn is_settled(&self) -> bool {
+        self.is_settled && self.handover.is_none() && self.unplaced.is_none()
+    }
+
+    pub(super) fn is_handing_over(&self) -> bool {
+        self.handover.is_some()
+    }
+}
+
+impl GroupMember {
+    pub(super) fn begin(&mut self, plan: Plan, ctx: &mut Context<Self>) -> Result<(), CloseReason> {
+        let Some(consumer) = &self.consumer else { return Ok(()) };
+        self.assignment.starts = plan.starts;
+        if let Some(ends) = plan.ends {
+            self.feed.stop_at(ends);
+        }
+        if self.subscription.joins_group() {
+            return consumer.subscribe();
+        }
+        if let (Some(offset), [partition]) = (plan.seek, &plan.partitions[..]) {
+            self.feed.assign(partition.clone(), None);
+            self.assignment.is_settled = true;
+            return consumer.assign(&[(partition.clone(), Some(offset))]);
+        }
+        if self.subscription.seek.is_none() {
+            self.assignment.next_discovery = Some(Instant::now() + DISCOVERY_INTERVAL);
+        }
+        self.gain(plan.partitions, ctx)
+    }
+
+    pub(super) fn poll_events(&mut self, ctx: &mut Context<Self>) {
+        // A member that is closing leaves any further rebalance to its worker.
+        while self.exit.is_none()
+            && let Some(event) = self.consumer.as_mut().and_then(|it| it.poll_event())
+        {
+            let handled = match event {
+                ConsumerEvent::Assigned(partitions) => self.gain(partitions, ctx),
+                ConsumerEvent::Revoked { partitions, lost } => {
+                    self.label.revoked(&partitions, lost);
+                    if lost {
+                        self.feed.release(&partitions);
+                    }
+                    self.hand_over(partitions);
+                    Ok(())
+                }
+                ConsumerEvent::Failed(reason) => Err(reason),
+            };
+            if let Err(reason) = handled {
+                self.close(Exit::Failed(reason), ctx);
+            }
+        }
+    }
+
+    pub(super) fn tick_assignment(&mut self, ctx: &mut Context<Self>) {
+        let now = Instant::now();
+        if self.assignment.unplaced.is_some() {
+            self.ask_for_commits(ctx);
+        } else if self.assignment.next_discovery.take_if(|due| *due <= now).is_some() {
+            let topics = self.subscription.topics.clone();
+            let list =
+                move |kafka: &_| preflight::partitions(kafka, &topics, now + DISCOVERY_INTERVAL);
+            self.ask(ctx, list, Self::discovered);
+        }
+    }
+
+    fn discovered(
+        &mut self,
+        found: Result<Vec<TopicPartition>, QueryError>,
+        ctx: &mut Context<Self>,
+    ) {
+        self.assignment.next_discovery = Some(Instant::now() + DISCOVERY_INTERVAL);
+        let known = self.feed.partitions();
+        let mut new = found.unwrap_or_default();
+        new.retain(|partition| known.binary_search(partition).is_err());
+        if !new.is_empty()
+            && self.exit.is_none()
+            && let Err(reason) = self.gain(new, ctx)
+        {
+            self.close(Exit::Failed(reason), ctx);
+        }
+    }
+
+    fn gain(
+        &mut self,
+        partitions: Vec<TopicPartition>,
+        ctx: &mut Context<Self>,
+    ) -> Result<(), CloseReason> {
+        if partitions.iter().any(|partition| self.assignment.starts.contains_key(partition)) {
+            self.assignment.unplaced = Some(partitions);
+            self.ask_for_commits(ctx);
+            return Ok(());
+        }
+        self.start_reading(partitions.into_iter().map(|partition| (partition, None)).collect())
+    }
+
+    fn ask_for_commits(&mut self, ctx: &mut Context<Self>) {
+        let Some(partitions) = self.assignment.unplaced.clone() else { return };
+        if !std::mem::replace(&mut self.assignment.is_asking, true) {
+            let question = move |kafka: &super::Queries| {
+                kafka
+                    .committed(&partitions, Instant::now() + ATTACH_TIMEOUT)
+                    .map(|it| (partitions, it))
+            };
+            self.ask(ctx, question, Self::place);
+        }
+    }
+
+    /// After an error the next tick asks again.
+    fn place(
+        &mut self,
+        answer: Result<(Vec<TopicPartition>, Offsets), QueryError>,
+        ctx: &mut Context<Self>,
+    ) {
+        self.assignment.is_asking = false;
+        let Ok((asked, committed)) = answer else { return };
+        let Some(partitions) = self.assignment.unplaced.take_if(|it| *it == asked) else { return };
+        let start = |partition: TopicPartition| {
+            let start = self.assignment.starts.get(&partition).copied();
+            let start = start.filter(|_| !committed.contains_key(&partition));
+            (partition, start)
+        };
+        match self.start_reading(partitions.into_iter().map(start).collect()) {
+            Ok(()) => self.commit(ctx),
+            Err(reason) => self.close(Exit::Failed(reason), ctx),
+        }
+    }
+
+    fn start_reading(
+        &mut self,
+        starts: Vec<(TopicPartition, Option<i64>)>,
+    ) -> Result<(), CloseReason> {
+        let Some(consumer) = &self.consumer else { return Ok(()) };
+        consumer.assign(&starts)?;
+        starts.into_iter().for_each(|(partition, start)| self.feed.assign(partition, start));
+        self.assignment.is_settled = true;
+        self.label.assigned(&self.feed.partitions());
+        Ok(())
+    }
+
+    pub(super) fn hand_over_everything(&mut self) {
+        self.hand_over(self.feed.partitions());
+    }
+
+    fn hand_over(&mut self, partitions: Vec<TopicPartition>) {
+        self.feed.revoke(&partitions);
+        self.assignment.unplaced = None;
+        self.assignment.handover =
+            Some(Handover { partitions, began: Instant::now(), commit_attempts: 0 });
+    }
+
+    /// Waits briefly for settlements, commits, and then lets the partitions go.
+    pub(super) fn advance_assignment(
+        &mut self,
+        now: Instant,
+        ctx: &mut Context<Self>,
+    ) -> Result<(), CloseReason> {
+        let Some(handover) = &mut self.assignment.handover else { return Ok(()) };
+        let is_closing = self.exit.is_some();
+        // A link that has gone settles nothing more, but its dead letters may still land.
+        let may_move = if is_closing {
+            self.dead_letters.is_writing()
+        } else {
+            self.feed.awaits_settlements()
+        };
+        if may_move && now < handover.began + SETTLE_GRACE {
+            return Ok(());
+        }
+        if now < handover.began + HANDOVER_TIMEOUT && self.consumer.is_some() {
+            if self.commits.is_in_flight() {
+                return Ok(());
+            }
+            if handover.commit_attempts < HANDOVER_COMMIT_ATTEMPTS
+                && self.feed.has_due_commit(&handover.partitions)
+            {
+                handover.commit_attempts += u8::from(self.commits.may_start());
+                self.commit(ctx);
+                return Ok(());
+            }
+        }
+        let partitions = std::mem::take(&mut handover.partitions);
+        self.assignment.handover = None;
+        self.feed.release(&partitions);
+        self.consumer.take_if(|_| is_closing);
+        let Some(consumer) = &mut self.consumer else { return Ok(()) };
+        self.assignment.is_settled &= !consumer.is_eager();
+        consumer.unassign(&partitions)
+    }
+}

@@ -1,0 +1,197 @@
+//! Offers a member's records to its link as far as credit allows, and takes their outcomes.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use actix::{AsyncContext, Context};
+use router_protocol::CloseReason;
+use router_routing::{Disposal, Offsets, Start};
+
+use super::{GroupMember, Woken};
+use crate::{
+    budget::{Budget, Permit},
+    fault,
+    kafka::client::{Polled, Queries},
+    messages::{Allowance, Demand, Exit, SourceEvent, Totals},
+};
+
+/// A drain is answered within five seconds, and a tick may pass before this is noticed.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(4500);
+
+/// How many records are taken before other actors get their turn.
+const MAX_POLLS_AT_ONCE: usize = 2048;
+
+pub(super) struct Supply {
+    allowance: Allowance,
+    offered: Totals,
+    drain: Option<Drain>,
+    is_asking_for_ends: bool,
+    back_off_timer: Option<Instant>,
+    is_exhausted: bool,
+    budget: Budget,
+    permit: Permit,
+}
+
+struct Drain {
+    id: u64,
+    deadline: Instant,
+    /// Where the partitions ended when the drain began. It delivers up to there.
+    ends: Option<Offsets>,
+}
+
+impl Supply {
+    pub(super) fn new(budget: Budget) -> Self {
+        Self {
+            allowance: Allowance::default(),
+            offered: Totals::default(),
+            drain: None,
+            is_asking_for_ends: false,
+            back_off_timer: None,
+            is_exhausted: false,
+            permit: budget.permit(0),
+            budget,
+        }
+    }
+
+    /// The ends that a drain knows are those of partitions that the member may no longer have.
+    fn forget_ends(&mut self) {
+        self.drain.iter_mut().for_each(|drain| drain.ends = None);
+    }
+}
+
+impl GroupMember {
+    pub(super) fn handle_demand(&mut self, demand: Demand, ctx: &mut Context<Self>) {
+        let now = Instant::now();
+        let unix_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_millis() as i64);
+        for (tag, settlement) in demand.settlements {
+            let Some(verdict) = self.feed.settle(tag, settlement, now, unix_ms) else { continue };
+            self.services.telemetry.record_disposed(&mut self.label, &verdict);
+            match verdict.disposal {
+                Disposal::DeadLetter(letter) => self.dead_letters.add(tag, letter, now),
+                Disposal::Detach(reason) => self.close(Exit::Failed(reason), ctx),
+                Disposal::Skipped | Disposal::Expired => {}
+            }
+        }
+        if demand.allowance.drain != self.supply.allowance.drain {
+            let begin = |id| Drain { id, deadline: now + DRAIN_TIMEOUT, ends: None };
+            self.supply.drain = demand.allowance.drain.map(begin);
+        }
+        self.supply.allowance = demand.allowance;
+    }
+
+    pub(super) fn collect_dead_letters(&mut self, now: Instant) {
+        for written in self.dead_letters.flush(now) {
+            match written {
+                Ok(tag) => self.feed.finish(tag),
+                Err(reason) => self.label.dead_letter_failed(&reason),
+            }
+        }
+    }
+
+    pub(super) fn offer(
+        &mut self,
+        now: Instant,
+        ctx: &mut Context<Self>,
+    ) -> Result<(), CloseReason> {
+        if self.exit.is_some() {
+            return Ok(());
+        }
+        self.take_records(ctx)?;
+        let mut offers = Vec::new();
+        while self.supply.allowance.left(self.supply.offered).has_room()
+            && let Some(offer) = self.feed.poll_offer(now)
+        {
+            self.supply.offered.add(&offer);
+            offers.push(offer);
+        }
+        if self.feed.awaits_commit() {
+            self.commit(ctx);
+        }
+        if let Some(due) = self.feed.next_due().filter(|&due| due > now)
+            && self.supply.back_off_timer.replace(due) != Some(due)
+        {
+            ctx.run_later(due - now, Self::advance);
+        }
+        let drained = self.poll_drain(now, ctx);
+        if !offers.is_empty() || drained.is_some() {
+            self.send_link(SourceEvent::Offered { offers, drained });
+        }
+        if !self.supply.is_exhausted && self.assignment.is_settled() && self.feed.is_exhausted() {
+            self.supply.is_exhausted = true;
+            self.send_link(SourceEvent::Exhausted);
+        }
+        Ok(())
+    }
+
+    /// Takes as many records as the link can send now, and no more than the limits allow.
+    fn take_records(&mut self, ctx: &mut Context<Self>) -> Result<(), CloseReason> {
+        let Supply { allowance, offered, budget, permit, .. } = &mut self.supply;
+        permit.resize(self.feed.held().1);
+        let Some(consumer) = self.consumer.as_mut().filter(|_| !self.assignment.is_handing_over())
+        else {
+            return Ok(());
+        };
+        let wanted = allowance.left(*offered);
+        let max_weight = self.feed.held().1 + budget.room();
+        let max_held = self.services.settings.limits.link_unsettled as usize;
+        for polls in 0.. {
+            let ((held, held_weight), (waiting, waiting_weight)) =
+                (self.feed.held(), self.feed.waiting());
+            let is_wanted =
+                (waiting as u64) < wanted.messages && (waiting_weight as u64) < wanted.bytes;
+            // The link asks again as what it is offered gets written or settled.
+            if !is_wanted || held >= max_held || held_weight >= max_weight {
+                break;
+            }
+            if polls == MAX_POLLS_AT_ONCE {
+                ctx.address().do_send(Woken);
+                break;
+            }
+            match consumer.poll_record()? {
+                Some(Polled::Record(fetched)) => {
+                    fault::panic_if_wanted(
+                        "group-member",
+                        fetched.record.value.as_deref().unwrap_or_default(),
+                    );
+                    self.feed.take(fetched);
+                }
+                Some(Polled::End(partition, offset)) => self.feed.reached_end(&partition, offset),
+                None => break,
+            }
+        }
+        permit.resize(self.feed.held().1);
+        Ok(())
+    }
+
+    /// The drain that can now be answered: all that Kafka had when it began has been offered.
+    fn poll_drain(&mut self, now: Instant, ctx: &mut Context<Self>) -> Option<u64> {
+        if !self.assignment.is_settled() {
+            self.supply.forget_ends();
+        }
+        let drain = self.supply.drain.as_ref()?;
+        let is_complete =
+            drain.ends.as_ref().is_some_and(|it| self.feed.has_offered_all_before(it));
+        if is_complete || now >= drain.deadline {
+            return self.supply.drain.take().map(|drain| drain.id);
+        }
+        if drain.ends.is_none() && self.assignment.is_settled() && !self.supply.is_asking_for_ends {
+            let (id, deadline, partitions) = (drain.id, drain.deadline, self.feed.partitions());
+            self.supply.is_asking_for_ends = true;
+            let question = move |kafka: &Queries| {
+                (id, kafka.offsets_at(&partitions, Start::Latest, deadline).ok())
+            };
+            self.ask(ctx, question, Self::found_ends);
+        }
+        None
+    }
+
+    fn found_ends(&mut self, (id, ends): (u64, Option<Offsets>), ctx: &mut Context<Self>) {
+        if ends.is_none() {
+            ctx.run_later(super::TICK, |member, _| member.supply.is_asking_for_ends = false);
+            return;
+        }
+        self.supply.is_asking_for_ends = false;
+        if let Some(drain) = self.supply.drain.as_mut().filter(|drain| drain.id == id) {
+            drain.ends = ends;
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The group supervisor: starts a group member for each receiving link, and waits for the last.
+//!
+//! A member that fails is not rebuilt, because its link shares state with a peer. The link is
+//! detached, and the group gives its partitions to others.
+
+use std::{collections::HashMap, sync::Arc};
+
+use actix::{Actor, ActorContext, AsyncContext, Context, Handler};
+
+use super::group_member::GroupMember;
+use crate::{
+    fault,
+    messages::{Child, Exit, ExitGuard, Exited, OpenMember, Part, SourceEvent, Stop},
+    services::Services,
+};
+
+pub(crate) struct GroupSupervisor {
+    services: Arc<Services>,
+    members: HashMap<u64, Child>,
+    started: u64,
+    stopping: bool,
+    guard: ExitGuard<Part>,
+}
+
+impl GroupSupervisor {
+    pub(crate) fn new(services: Arc<Services>, guard: ExitGuard<Part>) -> Self {
+        Self { services, members: HashMap::new(), started: 0, stopping: false, guard }
+    }
+
+    fn stop_if_drained(&mut self, ctx: &mut Context<Self>) {
+        if self.stopping && self.members.is_empty() {
+            self.guard.set_exit(Exit::Clean);
+            ctx.stop();
+        }
+    }
+}
+
+impl Actor for GroupSupervisor {
+    type Context = Context<Self>;
+}
+
+impl Handler<OpenMember> for GroupSupervisor {
+    type Result = ();
+
+    fn handle(&mut self, open: OpenMember, ctx: &mut Context<Self>) {
+        fault::panic_if_wanted("group-supervisor", open.subscription.group.as_bytes());
+        self.started += 1;
+        let guard = ExitGuard::of(self.started, ctx.address().recipient());
+        let (services, link) = (Arc::clone(&self.services), open.link.events.clone());
+        let member = GroupMember::start_in_arbiter(&open.arbiter.clone(), move |ctx| {
+            let (demands, child) = (ctx.address().recipient(), Child::new(ctx.address()));
+            link.do_send(SourceEvent::Started { demands, child });
+            GroupMember::new(open, services, guard, ctx)
+        });
+        self.members.insert(self.started, Child::new(member));
+    }
+}
+
+impl Handler<Exited<u64>> for GroupSupervisor {
+    type Result = ();
+
+    fn handle(&mut self, Exited { id, .. }: Exited<u64>, ctx: &mut Context<Self>) {
+        self.members.remove(&id);
+        self.stop_if_drained(ctx);
+    }
+}
+
+impl Handler<Stop> for GroupSupervisor {
+    type Result = ();
+
+    fn handle(&mut self, how: Stop, ctx: &mut Context<Self>) {
+        self.stopping = true;
+        self.members.values().for_each(|member| member.stop(how));
+        self.stop_if_drained(ctx);
+    }
+}

@@ -1,0 +1,21 @@
+//! The actors that talk to Kafka. Only `client` touches rdkafka.
+
+mod client;
+mod group_member;
+mod group_supervisor;
+mod lookup;
+mod outbox;
+mod partition_producer;
+mod producer_supervisor;
+mod properties;
+
+pub use self::{
+    client::EmbeddedKafka,
+    properties::{KafkaClient, KafkaSettings, PropertyProblem},
+};
+pub(crate) use self::{
+    group_supervisor::GroupSupervisor, outbox::Outbox, producer_supervisor::ProducerSupervisor,
+};
+
+/// How long an attach waits for Kafka before it is refused.
+const ATTACH_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);

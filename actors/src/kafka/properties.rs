@@ -1,0 +1,265 @@
+//! The librdkafka properties that users set, the router's defaults, and what is refused.
+
+use std::{collections::BTreeMap, fmt};
+
+use router_routing::Start;
+
+use super::client;
+
+pub(super) type Properties = BTreeMap<String, String>;
+
+/// Which of the router's Kafka clients a property is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum KafkaClient {
+    Both,
+    Producer,
+    Consumer,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum PropertyProblem {
+    Unknown,
+    Refused(String),
+}
+
+const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
+    ("acks", "all"),
+    ("enable.idempotence", "true"),
+    ("allow.auto.create.topics", "true"),
+    // A sender that waits for each outcome, as JMS does, pays this for every message.
+    ("linger.ms", "1"),
+    ("message.timeout.ms", "120000"),
+    // The router's own budgets bound this queue, partition by partition.
+    ("queue.buffering.max.messages", "0"),
+];
+
+const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    ("enable.partition.eof", "true"),
+    ("allow.auto.create.topics", "false"),
+    // There is a consumer for each link, so each may prefetch only a little...
+    ("queued.max.messages.kbytes", "1024"),
+    ("queued.min.messages", "10000"),
+    // ...and must then fetch again soon after its queue has emptied.
+    ("fetch.queue.backoff.ms", "5"),
+    // A drain's question about the end of the log waits behind the fetch that is open.
+    ("fetch.wait.max.ms", "250"),
+    // This is how soon a new topic or partition is noticed.
+    ("topic.metadata.refresh.interval.ms", "2000"),
+    ("metadata.max.age.ms", "900000"),
+];
+
+const SHARED_DEFAULTS: &[(&str, &str)] = &[
+    ("bootstrap.servers", "localhost:9092"),
+    ("client.id", "amqp-kafka-router"),
+    ("socket.keepalive.enable", "true"),
+    ("reconnect.backoff.max.ms", "2000"),
+];
+
+const ALIASES: &[(&str, &str)] = &[
+    ("auto.commit.enable", "enable.auto.commit"),
+    ("compression.codec", "compression.type"),
+    ("delivery.timeout.ms", "message.timeout.ms"),
+    ("fetch.message.max.bytes", "max.partition.fetch.bytes"),
+    ("max.in.flight", MAX_IN_FLIGHT),
+    ("message.send.max.retries", "retries"),
+    ("metadata.broker.list", "bootstrap.servers"),
+    ("queue.buffering.max.ms", "linger.ms"),
+    ("request.required.acks", "acks"),
+    ("sasl.mechanisms", "sasl.mechanism"),
+];
+
+const MAX_IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
+
+const PRODUCER_ONLY: &str = "acks allow.auto.create.topics batch.num.messages batch.size \
+    compression.level compression.type enable.gapless.guarantee enable.idempotence linger.ms \
+    message.timeout.ms queue.buffering.backpressure.threshold queue.buffering.max.kbytes \
+    queue.buffering.max.messages request.timeout.ms retries";
+
+const CONSUMER_ONLY: &str = "auto.offset.reset check.crcs coordinator.query.interval.ms \
+    enable.auto.commit enable.auto.offset.store fetch.error.backoff.ms fetch.max.bytes \
+    fetch.min.bytes fetch.queue.backoff.ms fetch.wait.max.ms group.protocol group.protocol.type \
+    group.remote.assignor heartbeat.interval.ms isolation.level max.partition.fetch.bytes \
+    max.poll.interval.ms partition.assignment.strategy queued.max.messages.kbytes \
+    queued.min.messages session.timeout.ms";
+
+/// Only for suggestions: librdkafka decides what exists.
+const COMMONLY_SHARED: &str = "bootstrap.servers client.id client.rack debug message.max.bytes \
+    max.in.flight.requests.per.connection reconnect.backoff.max.ms reconnect.backoff.ms \
+    retry.backoff.ms sasl.mechanism sasl.password sasl.username security.protocol \
+    socket.timeout.ms ssl.ca.location ssl.certificate.location ssl.key.location ssl.key.password \
+    ssl.endpoint.identification.algorithm topic.metadata.refresh.interval.ms";
+
+#[derive(Clone, Default)]
+pub struct KafkaSettings {
+    both: Properties,
+    producer: Properties,
+    consumer: Properties,
+}
+
+/// Values are left out, because some are secrets.
+impl fmt::Debug for KafkaSettings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let all = [&self.both, &self.producer, &self.consumer];
+        f.debug_set().entries(all.into_iter().flat_map(Properties::keys)).finish()
+    }
+}
+
+impl KafkaSettings {
+    pub fn set(&mut self, to: KafkaClient, name: &str, value: &str) -> Result<(), PropertyProblem> {
+        let name = canonical(name);
+        let refused = |why: &str| Err(PropertyProblem::Refused(why.to_owned()));
+        if let Some(why) = objection(name, &value.to_ascii_lowercase()) {
+            return refused(why);
+        }
+        client::check_property(name, value)?;
+        let properties = match (to, owner(name)) {
+            (KafkaClient::Producer, KafkaClient::Consumer) => {
+                return refused("it applies to consumers only: move it to [kafka.consumer]");
+            }
+            (KafkaClient::Consumer, KafkaClient::Producer) => {
+                return refused("it applies to the producer only: move it to [kafka.producer]");
+            }
+            (KafkaClient::Producer, _) | (_, KafkaClient::Producer) => &mut self.producer,
+            (KafkaClient::Consumer, _) | (_, KafkaClient::Consumer) => &mut self.consumer,
+            _ => &mut self.both,
+        };
+        properties.insert(name.to_owned(), value.to_owned());
+        Ok(())
+    }
+
+    /// Points every client at these brokers.
+    pub fn set_servers(&mut self, servers: &str) {
+        self.producer.remove("bootstrap.servers");
+        self.consumer.remove("bootstrap.servers");
+        self.both.insert("bootstrap.servers".to_owned(), servers.to_owned());
+    }
+
+    pub fn servers(&self) -> String {
+        self.producer().remove("bootstrap.servers").unwrap_or_default()
+    }
+
+    /// Property names to suggest for a misspelt one.
+    pub fn well_known_names() -> impl Iterator<Item = &'static str> {
+        [COMMONLY_SHARED, PRODUCER_ONLY, CONSUMER_ONLY].into_iter().flat_map(str::split_whitespace)
+    }
+
+    /// Finds what is wrong with the properties taken together, without reaching Kafka.
+    pub fn check(&self) -> Result<(), String> {
+        let producer = self.producer();
+        let is = |name: &str, value: &str| producer.get(name).is_some_and(|it| it == value);
+        if is("acks", "1") && !(is("enable.idempotence", "false") && is(MAX_IN_FLIGHT, "1")) {
+            return Err(format!(
+                "acks=1 cannot be idempotent, and keeps order only with one request in flight: \
+                 remove enable.idempotence and {MAX_IN_FLIGHT}"
+            ));
+        }
+        if !is("acks", "1") && is("enable.idempotence", "false") {
+            return Err("enable.idempotence=false lets retries duplicate and reorder".to_owned());
+        }
+        client::check_clients(producer, self.consumer("check"))
+    }
+
+    /// What the user should know about these properties.
+    pub fn warning(&self) -> Option<&'static str> {
+        self.has_single_ack().then_some(
+            "acks=1: accepted messages can be lost when a broker fails; idempotence is off, \
+             and one request is in flight at a time",
+        )
+    }
+
+    /// Asks Kafka for its brokers, and says how many there are. Blocks.
+    pub fn probe(&self) -> Result<usize, String> {
+        client::Admin::new(self.producer())?.count_brokers(super::ATTACH_TIMEOUT)
+    }
+
+    pub(super) fn producer(&self) -> Properties {
+        let single_ack = [("enable.idempotence", "false"), (MAX_IN_FLIGHT, "1")];
+        let single_ack = if self.has_single_ack() { &single_ack[..] } else { &[] };
+        self.layered(&[PRODUCER_DEFAULTS, single_ack], &self.producer)
+    }
+
+    pub(super) fn consumer(&self, group: &str) -> Properties {
+        let mut properties = self.layered(&[CONSUMER_DEFAULTS], &self.consumer);
+        properties.insert("group.id".to_owned(), group.to_owned());
+        // The router itself places a group that has no commit. This is left to apply when
+        // retention has overtaken a commit, and then nothing more may be skipped.
+        properties.insert("auto.offset.reset".to_owned(), "earliest".to_owned());
+        properties
+    }
+
+    /// Where a group with no commit starts, unless its address says otherwise.
+    pub(super) fn start(&self) -> Start {
+        let reset = self.consumer.get("auto.offset.reset").map(|it| it.to_ascii_lowercase());
+        match reset.as_deref() {
+            Some("latest" | "largest" | "end") => Start::Latest,
+            _ => Start::Earliest,
+        }
+    }
+
+    /// Chooses the newer group protocol, unless a property says that the user wants the classic one.
+    pub(super) fn prefer_consumer_protocol(&mut self) {
+        let classic = ["group.protocol", "session.", "heartbeat.", "partition.assignment."];
+        if !self.consumer.keys().any(|name| classic.iter().any(|it| name.starts_with(it))) {
+            self.consumer.insert("group.protocol".to_owned(), "consumer".to_owned());
+        }
+    }
+
+    fn has_single_ack(&self) -> bool {
+        self.producer.get("acks").is_some_and(|acks| acks == "1")
+    }
+
+    fn layered(&self, defaults: &[&[(&str, &str)]], own: &Properties) -> Properties {
+        let defaults = SHARED_DEFAULTS.iter().chain(defaults.iter().copied().flatten());
+        let defaults = defaults.map(|&(name, value)| (name.to_owned(), value.to_owned()));
+        defaults.chain(self.both.clone()).chain(own.clone()).collect()
+    }
+}
+
+/// librdkafka knows some properties by two names, and its topic properties with a prefix too.
+fn canonical(name: &str) -> &str {
+    let is_prefix = |rest: &&str| !rest.starts_with("metadata.") && *rest != "blacklist";
+    let name = name.strip_prefix("topic.").filter(is_prefix).unwrap_or(name);
+    ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, name)| name)
+}
+
+fn owner(name: &str) -> KafkaClient {
+    let lists = [(PRODUCER_ONLY, KafkaClient::Producer), (CONSUMER_ONLY, KafkaClient::Consumer)];
+    let list = lists.into_iter().find(|(list, _)| list.split_whitespace().any(|it| it == name));
+    list.map_or(KafkaClient::Both, |(_, owner)| owner)
+}
+
+/// Why a property would break a guarantee or have no effect.
+fn objection(name: &str, value: &str) -> Option<&'static str> {
+    Some(match (name, value) {
+        ("enable.auto.commit" | "enable.auto.offset.store", "false")
+        | ("enable.idempotence", "true" | "false")
+        | ("acks", "all" | "-1" | "1") => return None,
+        ("enable.idempotence", _) => "it must be true or false",
+        ("acks", "0") => "with acks=0 a message would be accepted before Kafka has it",
+        ("acks", _) => "it must be \"all\" or 1",
+        ("enable.auto.commit" | "enable.auto.offset.store" | "auto.commit.interval.ms", _) => {
+            "automatic commits would pass records that no receiver has settled"
+        }
+        ("auto.offset.reset", "error") => "it must be earliest or latest",
+        ("group.id", _) => "each receiver names its group in its address",
+        ("group.instance.id", _) => "all links would share one id, and push each other out",
+        ("transactional.id" | "transaction.timeout.ms", _) => "the router uses no transactions",
+        ("partitioner" | "sticky.partitioning.linger.ms", _) => {
+            "the router places records itself; see `spread` under [[topic]]"
+        }
+        ("queuing.strategy", _) => "it could change the order of messages",
+        ("test.mock.num.brokers", _) => "for a Kafka in memory, use --embedded",
+        (
+            "delivery.report.only.error"
+            | "enable.partition.eof"
+            | "offset.store.method"
+            | "offset.store.path"
+            | "enabled_events"
+            | "statistics.interval.ms",
+            _,
+        ) => "the router needs to decide this itself",
+        _ => return None,
+    })
+}

@@ -1,0 +1,23 @@
+//! The router's actors and their supervisors. `docs/architecture.md` draws the tree.
+//!
+//! Each actor feeds a state machine from `router_protocol` or `router_routing`, and carries out
+//! what comes back. Ingress is toward Kafka; egress is from it.
+
+mod budget;
+pub mod client;
+mod connection;
+mod fault;
+mod kafka;
+mod link;
+mod listener;
+mod messages;
+mod services;
+mod session;
+mod settings;
+mod supervision;
+mod telemetry;
+
+pub use kafka::{EmbeddedKafka, KafkaClient, KafkaSettings, PropertyProblem};
+pub use settings::{Limits, Settings};
+pub use supervision::Tree;
+pub use telemetry::{Health, Telemetry};

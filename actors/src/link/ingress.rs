@@ -1,0 +1,256 @@
+//! The ingress link actor: receives deliveries, and settles each once its sink has stored it.
+
+use std::time::{Duration, Instant};
+
+use actix::{Actor, AsyncContext, Context, Handler};
+use bytes::Bytes;
+use router_protocol::{
+    CloseReason, Condition, Delivery, LinkInput, Outcome, Receiver, attach,
+    types::performatives::Attach,
+};
+
+use super::{
+    Handshake, Port, Started,
+    window::{InFlight, Window},
+};
+use crate::{
+    fault,
+    messages::{Child, Exit, InputsReceived, LinkAddress, Stop, Ticket},
+    telemetry::Counted,
+};
+
+/// Partitions answer in any order. An outcome waits this long for those before it, so that one
+/// disposition covers them all.
+const MERGE_DELAY: Duration = Duration::from_millis(20);
+
+/// How long the answer to a peer's detach or close waits for messages that are in flight.
+const PARTING_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Where an ingress link puts its messages. A sink's own replies reach the link actor as
+/// messages, whose handlers end with [`IngressLink::advance`].
+pub(crate) trait Sink: Unpin + 'static {
+    /// Takes a message, or the reason why this delivery must fail.
+    fn put(&mut self, ticket: Ticket, message: Result<Bytes, CloseReason>);
+
+    /// Ends a batch of [`Self::put`]s, and says what has happened since the last call.
+    fn flush(&mut self) -> Vec<SinkEvent>;
+
+    /// How many more messages the sink will ever take.
+    fn capacity(&self) -> u32 {
+        u32::MAX
+    }
+
+    /// Whether the messages in flight will never be stored, so that waiting for them is no use.
+    fn is_abandoned(&self) -> bool {
+        false
+    }
+}
+
+pub(crate) enum SinkEvent {
+    /// The link may now send its attach.
+    Ready,
+    Stored(Ticket),
+    /// Certainly not stored.
+    Refused(Ticket, CloseReason),
+    /// The link must end, and what is in flight stays unsettled.
+    Failed(CloseReason),
+}
+
+pub(crate) struct IngressLink<S> {
+    port: Port,
+    pub(crate) sink: S,
+    /// `None` once both attach frames have been exchanged.
+    handshake: Option<Handshake>,
+    receiver: Option<Receiver>,
+    window: Window,
+    merge_timer_runs: bool,
+    /// Set once the link is to end, which it does when nothing is in flight.
+    ending: Option<Exit>,
+    /// Whether to let a delivery that has begun arrive in full.
+    is_draining: bool,
+}
+
+impl<S: Sink> IngressLink<S> {
+    pub(crate) fn start(
+        port: Port,
+        handshake: Handshake,
+        sink: impl FnOnce(&mut Context<Self>) -> S,
+    ) -> Started {
+        let limits = &port.services.settings.limits;
+        let window = Window::new(limits.link_credit, limits.link_memory);
+        let link = Self::create(|ctx| Self {
+            port,
+            sink: sink(ctx),
+            receiver: handshake.theirs.as_ref().map(|it| Receiver::new(&handshake.ours, it)),
+            handshake: Some(handshake),
+            window,
+            merge_timer_runs: false,
+            ending: None,
+            is_draining: false,
+        });
+        (LinkAddress { inputs: link.clone().recipient(), written: None }, Child::new(link))
+    }
+
+    /// Carries out whatever the last message made possible.
+    pub(crate) fn advance(&mut self, ctx: &mut Context<Self>) {
+        let mut failure = None;
+        for event in self.sink.flush() {
+            let handled = self.handle_sink_event(event);
+            failure = failure.or(handled.err());
+        }
+        self.report_accepted(failure.is_some());
+        if let Some(reason) = failure {
+            return self.port.exit(Exit::Failed(reason), ctx);
+        }
+        let is_mid_delivery = self.receiver.as_ref().is_some_and(Receiver::is_mid_delivery);
+        let is_quiet = self.sink.is_abandoned()
+            || (self.window.is_empty() && !(self.is_draining && is_mid_delivery));
+        if is_quiet && (self.ending.is_some() || self.sink.capacity() == 0) {
+            return self.port.exit(self.ending.take().unwrap_or(Exit::Clean), ctx);
+        }
+        self.top_up_credit();
+        if self.window.holds_back() && !std::mem::replace(&mut self.merge_timer_runs, true) {
+            ctx.run_later(MERGE_DELAY, |link, _| {
+                link.merge_timer_runs = false;
+                link.report_accepted(true);
+                link.port.flush();
+            });
+        }
+        self.port.flush();
+    }
+
+    /// Frees the memory that a burst left behind.
+    pub(super) fn shrink(&mut self) {
+        self.window.shrink();
+    }
+
+    fn handle_sink_event(&mut self, event: SinkEvent) -> Result<(), CloseReason> {
+        match event {
+            SinkEvent::Ready => {
+                if let Some(handshake) = &self.handshake {
+                    self.port.attach(&handshake.ours);
+                }
+                self.handshake.take_if(|handshake| handshake.theirs.is_some());
+            }
+            SinkEvent::Stored(ticket) => self.window.accept(ticket),
+            SinkEvent::Refused(ticket, reason) => {
+                self.port.services.telemetry.count(Counted::IngressRejected, 1);
+                match (self.window.remove(ticket), &self.receiver) {
+                    (Some(InFlight { id, settled: false }), Some(receiver)) => {
+                        self.port.outputs.push(receiver.settle(id, Outcome::rejected(reason)));
+                    }
+                    // A detach is the only way to tell the sender of a pre-settled message.
+                    _ => return Err(reason),
+                }
+            }
+            SinkEvent::Failed(reason) => return Err(reason),
+        }
+        Ok(())
+    }
+
+    fn report_accepted(&mut self, all: bool) {
+        let Some(receiver) = &self.receiver else { return };
+        let mut count = 0;
+        self.window.report_accepted(all, |InFlight { id, settled }| {
+            count += 1;
+            self.port.outputs.extend((!settled).then(|| receiver.settle(id, Outcome::Accepted)));
+        });
+        self.port.services.telemetry.count(Counted::IngressAccepted, count);
+    }
+
+    fn top_up_credit(&mut self) {
+        if let (Some(receiver), None, None) = (&mut self.receiver, &self.handshake, &self.ending)
+            && let Some(credit) = self.window.top_up(receiver.credit())
+        {
+            let capacity = self.sink.capacity().saturating_sub(receiver.is_mid_delivery().into());
+            let credit = credit.min(capacity);
+            self.port.outputs.extend((credit > receiver.credit()).then(|| receiver.grant(credit)));
+        }
+    }
+
+    fn handle_input(
+        &mut self,
+        input: LinkInput,
+        ctx: &mut Context<Self>,
+    ) -> Result<(), CloseReason> {
+        match (input, &mut self.receiver) {
+            (LinkInput::Attached(theirs), _) => self.handle_answer(&theirs),
+            (LinkInput::Detached(error), _) => self.end(Stop::Now, Exit::by_peer(error), ctx),
+            // Before our attach there is nothing to echo, and our first flow follows it anyway.
+            (LinkInput::Flow(flow), Some(receiver)) if self.handshake.is_none() => {
+                self.port.outputs.extend(receiver.handle_flow(flow));
+            }
+            (LinkInput::Transfer(transfer), Some(receiver)) => {
+                if let Some(Delivery { id, settled, message }) =
+                    receiver.handle_transfer(transfer)?
+                {
+                    let bytes = message.as_deref().unwrap_or_default();
+                    fault::panic_if_wanted("ingress-link", bytes);
+                    let ticket = self.window.push(InFlight { id, settled }, bytes.len());
+                    self.sink.put(ticket, message);
+                }
+            }
+            (LinkInput::Transfer(_), None) => {
+                return Err(Condition::ILLEGAL_STATE.because("a transfer came on a refused link"));
+            }
+            (LinkInput::Flow(_) | LinkInput::Settled { .. }, _) => {}
+        }
+        Ok(())
+    }
+
+    fn handle_answer(&mut self, theirs: &Attach) {
+        if let Some(handshake) = self.handshake.take_if(|_| !attach::is_refusal(theirs)) {
+            self.receiver = Some(Receiver::new(&handshake.ours, theirs));
+        }
+    }
+
+    fn end(&mut self, how: Stop, exit: Exit, ctx: &mut Context<Self>) {
+        self.ending.get_or_insert(exit);
+        self.is_draining = how != Stop::Now;
+        let patience = match how {
+            Stop::DrainBy(deadline) => deadline.saturating_duration_since(Instant::now()),
+            Stop::Now => PARTING_TIMEOUT,
+        };
+        if let (Some(receiver), None, true) =
+            (&mut self.receiver, &self.handshake, self.is_draining)
+        {
+            self.port.outputs.push(receiver.grant(0));
+        }
+        ctx.run_later(patience, |link, ctx| {
+            link.report_accepted(true);
+            link.port.exit(link.ending.take().unwrap_or(Exit::Clean), ctx);
+        });
+    }
+}
+
+impl<S: Sink> Actor for IngressLink<S> {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.advance(ctx);
+    }
+}
+
+impl<S: Sink> Handler<InputsReceived> for IngressLink<S> {
+    type Result = ();
+
+    fn handle(&mut self, InputsReceived(inputs): InputsReceived, ctx: &mut Context<Self>) {
+        if matches!(self.ending, Some(Exit::Failed(_))) {
+            return;
+        }
+        // What came before a violation is in flight, and is settled before the detach.
+        if let Err(violation) = inputs.into_iter().try_for_each(|it| self.handle_input(it, ctx)) {
+            self.end(Stop::Now, Exit::Failed(violation), ctx);
+        }
+        self.advance(ctx);
+    }
+}
+
+impl<S: Sink> Handler<Stop> for IngressLink<S> {
+    type Result = ();
+
+    fn handle(&mut self, how: Stop, ctx: &mut Context<Self>) {
+        self.end(how, Exit::Clean, ctx);
+        self.advance(ctx);
+    }
+}

@@ -1,0 +1,198 @@
+//! The link supervisor: starts a session's links, and is the one place that detaches them.
+//!
+//! It is off the data path.
+
+use std::{collections::HashMap, sync::Arc};
+
+use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Recipient};
+use actix_rt::Arbiter;
+use router_protocol::{
+    CloseReason, Condition, LinkId, attach,
+    types::{
+        definitions::{Role, SenderSettleMode},
+        messaging::{Target, TargetArchetype},
+        performatives::Attach,
+    },
+};
+use router_routing::{Guarantee, SendAddress, Subscription};
+
+use super::{EgressLink, Handshake, IngressLink, Port, Site, topic_sink::TopicSink};
+use crate::{
+    fault,
+    messages::{
+        Child, Exit, ExitGuard, Exited, LinkAddress, LinkNews, OpenMember, SendOutputs, Stop,
+        messages,
+    },
+    telemetry::{ActorKind, LinkLabel},
+};
+
+/// Session to supervisor.
+pub(crate) struct StartLink(pub(crate) LinkId, pub(crate) Opening);
+
+messages!(StartLink);
+
+pub(crate) enum Opening {
+    /// The peer sent this attach.
+    Answer(Box<Attach>),
+    Request(Box<LinkRequest>),
+}
+
+/// A link that we attach, as a client.
+pub(crate) struct LinkRequest {
+    pub(crate) attach: Box<Attach>,
+    pub(crate) start: Box<dyn FnOnce(Port, Handshake) -> Started + Send>,
+}
+
+pub(crate) type Started = (LinkAddress, Child);
+
+/// What an attach asks for, once it has been found valid.
+enum Plan {
+    Ingress(Option<SendAddress>),
+    Egress(Subscription),
+}
+
+pub(crate) struct LinkSupervisor {
+    site: Site,
+    news: Recipient<LinkNews>,
+    outputs: Recipient<SendOutputs>,
+    links: HashMap<LinkId, (Arc<LinkLabel>, Child)>,
+    stopping: bool,
+    guard: ExitGuard<()>,
+}
+
+impl LinkSupervisor {
+    pub(crate) fn new(
+        site: Site,
+        news: Recipient<LinkNews>,
+        outputs: Recipient<SendOutputs>,
+        guard: ExitGuard<()>,
+    ) -> Self {
+        Self { site, news, outputs, links: HashMap::new(), stopping: false, guard }
+    }
+
+    fn port(&self, id: LinkId, label: &Arc<LinkLabel>, ctx: &mut Context<Self>) -> Port {
+        Port {
+            id,
+            label: Arc::clone(label),
+            services: Arc::clone(&self.site.services),
+            session: self.outputs.clone(),
+            outputs: Vec::new(),
+            guard: ExitGuard::of(id, ctx.address().recipient()),
+            _presence: self.site.services.telemetry.presence(ActorKind::Link),
+        }
+    }
+
+    /// Checks the termini of `ours`, which begins as a copy of the peer's, and trims them to
+    /// what we really do.
+    fn plan(&self, ours: &mut Attach) -> Result<Plan, CloseReason> {
+        let unsupported = |why| Err(Condition::NOT_IMPLEMENTED.because(why));
+        if self.site.dialled {
+            return unsupported("this client serves no links");
+        }
+        if ours.role == Role::Sender {
+            return Subscription::read(ours.source.get_or_insert_default()).map(Plan::Egress);
+        }
+        ours.max_message_size = Some(self.site.services.settings.limits.message_size as u64);
+        let anonymous = || Box::new(TargetArchetype::Target(Target::default()));
+        match &**ours.target.get_or_insert_with(anonymous) {
+            TargetArchetype::Coordinator(_) => {
+                unsupported("transactions are not offered: use a session that is not transacted")
+            }
+            TargetArchetype::Target(Target { dynamic: true, .. }) => {
+                unsupported("temporary queues are not offered: send to a topic")
+            }
+            TargetArchetype::Target(Target { address, .. }) => {
+                let address = address.as_deref().filter(|address| !address.is_empty());
+                address.map(SendAddress::parse).transpose().map(Plan::Ingress)
+            }
+        }
+    }
+
+    fn serve(&self, plan: Plan, port: Port, handshake: Handshake) -> Started {
+        match plan {
+            Plan::Ingress(target) => {
+                let label = Arc::clone(&port.label);
+                IngressLink::start(port, handshake, |ctx| {
+                    TopicSink::open(target, &self.site, label, ctx)
+                })
+            }
+            Plan::Egress(subscription) => {
+                let guarantee = match handshake.ours.snd_settle_mode {
+                    SenderSettleMode::Settled => Guarantee::AtMostOnce,
+                    _ => Guarantee::AtLeastOnce,
+                };
+                EgressLink::start(port, handshake, |link| {
+                    let (subscription, arbiter) = (Arc::new(subscription), Arbiter::current());
+                    let open = OpenMember { subscription, guarantee, link, arbiter };
+                    self.site.services.groups.request(open);
+                })
+            }
+        }
+    }
+
+    fn detach(&self, id: LinkId, label: &LinkLabel, exit: Exit) {
+        self.site.services.telemetry.link_detached(label, &exit);
+        self.news.do_send(LinkNews::Detach(id, exit));
+    }
+
+    fn stop_if_drained(&mut self, ctx: &mut Context<Self>) {
+        if self.stopping && self.links.is_empty() {
+            self.guard.set_exit(Exit::Clean);
+            ctx.stop();
+        }
+    }
+}
+
+impl Actor for LinkSupervisor {
+    type Context = Context<Self>;
+}
+
+impl Handler<StartLink> for LinkSupervisor {
+    type Result = ();
+
+    fn handle(&mut self, StartLink(id, opening): StartLink, ctx: &mut Context<Self>) {
+        let label;
+        let (address, child) = match opening {
+            Opening::Request(request) => {
+                label = LinkLabel::new(self.site.peer, &request.attach);
+                let handshake = Handshake { ours: request.attach, theirs: None };
+                (request.start)(self.port(id, &label, ctx), handshake)
+            }
+            Opening::Answer(theirs) => {
+                fault::panic_if_wanted("link-supervisor", theirs.name.as_bytes());
+                let mut ours = Box::new(attach::answer(&theirs));
+                label = LinkLabel::new(self.site.peer, &ours);
+                match self.plan(&mut ours) {
+                    Ok(plan) => {
+                        let handshake = Handshake { ours, theirs: Some(theirs) };
+                        self.serve(plan, self.port(id, &label, ctx), handshake)
+                    }
+                    Err(reason) => return self.detach(id, &label, Exit::Failed(reason)),
+                }
+            }
+        };
+        self.links.insert(id, (label, child));
+        self.news.do_send(LinkNews::Started(id, address));
+    }
+}
+
+impl Handler<Exited<LinkId>> for LinkSupervisor {
+    type Result = ();
+
+    fn handle(&mut self, Exited { id, exit }: Exited<LinkId>, ctx: &mut Context<Self>) {
+        if let Some((label, _)) = self.links.remove(&id) {
+            self.detach(id, &label, exit);
+        }
+        self.stop_if_drained(ctx);
+    }
+}
+
+impl Handler<Stop> for LinkSupervisor {
+    type Result = ();
+
+    fn handle(&mut self, how: Stop, ctx: &mut Context<Self>) {
+        self.stopping = true;
+        self.links.values().for_each(|(_, link)| link.stop(how));
+        self.stop_if_drained(ctx);
+    }
+}

@@ -1,0 +1,85 @@
+//! Messages between an egress link and the source of what it sends.
+
+use std::sync::Arc;
+
+use actix::Recipient;
+use actix_rt::ArbiterHandle;
+use router_routing::{Guarantee, Offer, Settlement, Subscription};
+
+use super::{Child, ExitGuard, messages};
+
+/// To the group supervisor: start a member for this link.
+pub(crate) struct OpenMember {
+    pub(crate) subscription: Arc<Subscription>,
+    pub(crate) guarantee: Guarantee,
+    pub(crate) link: SourceLink,
+    pub(crate) arbiter: ArbiterHandle,
+}
+
+/// How a source reaches its link.
+pub(crate) struct SourceLink {
+    pub(crate) events: Recipient<SourceEvent>,
+    /// Dropped once the source has written its last commit, or has given up on it.
+    pub(crate) guard: ExitGuard<()>,
+}
+
+pub(crate) enum SourceEvent {
+    Started {
+        demands: Recipient<Demand>,
+        child: Child,
+    },
+    /// The link may now answer its attach.
+    Ready,
+    /// `drained` names the drain for which there is nothing more to send.
+    Offered {
+        offers: Vec<Offer>,
+        drained: Option<u64>,
+    },
+    /// Everything that the source will ever have is finished.
+    Exhausted,
+}
+
+/// Link to source.
+pub(crate) struct Demand {
+    pub(crate) settlements: Vec<(u64, Settlement)>,
+    pub(crate) allowance: Allowance,
+}
+
+/// What a source may offer. The limits are running totals, so they hold however many offers are
+/// on their way to the link.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Allowance {
+    pub(crate) messages: u64,
+    /// The last message may go over this.
+    pub(crate) bytes: u64,
+    pub(crate) drain: Option<u64>,
+}
+
+impl Allowance {
+    /// What is left after the offers that `offered` sums up.
+    pub(crate) fn left(&self, offered: Totals) -> Totals {
+        Totals {
+            messages: self.messages.saturating_sub(offered.messages),
+            bytes: self.bytes.saturating_sub(offered.bytes),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Totals {
+    pub(crate) messages: u64,
+    pub(crate) bytes: u64,
+}
+
+impl Totals {
+    pub(crate) fn add(&mut self, offer: &Offer) {
+        self.messages += 1;
+        self.bytes += offer.message.len() as u64;
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        self.messages > 0 && self.bytes > 0
+    }
+}
+
+messages!(OpenMember, SourceEvent, Demand);

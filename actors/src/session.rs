@@ -1,0 +1,227 @@
+//! The session actor: passes batches between its connection and its links.
+
+use std::collections::HashMap;
+
+use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, Recipient};
+use router_protocol::{
+    self as protocol, Condition, LinkId, LinkInput, SessionEvent, SessionFrame, SessionId,
+    SessionStart,
+};
+
+use crate::{
+    fault,
+    link::{LinkRequest, LinkSupervisor, Opening, Site, StartLink},
+    messages::{
+        Child, Exit, ExitGuard, Exited, FramesReceived, InputsReceived, LinkAddress, LinkNews,
+        Reply, SendOutputs, Stop, WriteFrames, Written,
+    },
+    telemetry::{ActorKind, Presence},
+};
+
+#[derive(Default)]
+struct LinkEntry {
+    /// `None` until the link's actor has started. What arrives before that waits in `inbox`.
+    address: Option<LinkAddress>,
+    inbox: Vec<LinkInput>,
+    framed_bytes: usize,
+    is_touched: bool,
+}
+
+pub(crate) struct Session {
+    id: SessionId,
+    machine: protocol::Session,
+    connection: Recipient<WriteFrames>,
+    supervisor: Addr<LinkSupervisor>,
+    supervisor_child: Child,
+    links: HashMap<LinkId, LinkEntry>,
+    /// Links with something in their inbox, or with bytes in the output.
+    touched: Vec<LinkId>,
+    /// A dialled session ends with its link.
+    dialled: bool,
+    /// Set once the session is to end, which it does when its links have stopped.
+    ending: Option<Exit>,
+    guard: ExitGuard<SessionId>,
+    _presence: Presence,
+}
+
+impl Session {
+    pub(crate) fn start(
+        start: SessionStart,
+        request: Option<Box<LinkRequest>>,
+        site: &Site,
+        connection: Recipient<WriteFrames>,
+        guard: ExitGuard<SessionId>,
+    ) -> Addr<Self> {
+        Self::create(|ctx| {
+            let address = ctx.address();
+            let supervisor = LinkSupervisor::new(
+                site.clone(),
+                address.clone().recipient(),
+                address.clone().recipient(),
+                ExitGuard::of((), address.recipient()),
+            )
+            .start();
+            let mut session = Self {
+                id: start.id,
+                machine: protocol::Session::new(start),
+                connection,
+                supervisor_child: Child::new(supervisor.clone()),
+                supervisor,
+                links: HashMap::new(),
+                touched: Vec::new(),
+                dialled: site.dialled,
+                ending: None,
+                guard,
+                _presence: site.services.telemetry.presence(ActorKind::Session),
+            };
+            if let Some(request) = request {
+                session.request_link(request);
+            }
+            session
+        })
+    }
+
+    fn request_link(&mut self, request: Box<LinkRequest>) {
+        match self.machine.open_link() {
+            Some(id) => self.start_link(id, Opening::Request(request)),
+            None => {
+                let reason = Condition::RESOURCE_LIMIT_EXCEEDED.because("the peer allows no link");
+                self.end(Stop::Now, Exit::Failed(reason));
+            }
+        }
+    }
+
+    fn start_link(&mut self, id: LinkId, opening: Opening) {
+        if self.ending.is_none() {
+            self.links.insert(id, LinkEntry::default());
+            self.supervisor.do_send(StartLink(id, opening));
+        }
+    }
+
+    fn touch(&mut self, id: LinkId) -> Option<&mut LinkEntry> {
+        let link = self.links.get_mut(&id)?;
+        if !std::mem::replace(&mut link.is_touched, true) {
+            self.touched.push(id);
+        }
+        Some(link)
+    }
+
+    /// Sends on what the state machine has found: one message to each link, one to the connection.
+    fn flush(&mut self) {
+        let frames = self.machine.poll_output();
+        let mut failure = None;
+        while let Some(event) = self.machine.poll_event() {
+            match event {
+                SessionEvent::Attached(id, attach) => self.start_link(id, Opening::Answer(attach)),
+                SessionEvent::Input(id, input) => {
+                    if let Some(link) = self.touch(id) {
+                        link.inbox.push(input);
+                    }
+                }
+                SessionEvent::Framed(id, bytes) => {
+                    if let Some(link) = self.touch(id) {
+                        link.framed_bytes += bytes;
+                    }
+                }
+                SessionEvent::Failed(reason) => failure = Some(reason),
+            }
+        }
+        let mut write =
+            WriteFrames { session: self.id, frames, message_bytes: 0, receipts: Vec::new() };
+        for id in self.touched.drain(..) {
+            let Some(link) = self.links.get_mut(&id) else { continue };
+            link.is_touched = false;
+            let Some(address) = &link.address else { continue };
+            if !link.inbox.is_empty() {
+                address.inputs.do_send(InputsReceived(std::mem::take(&mut link.inbox)));
+            }
+            if let Some(written) = address.written.as_ref().filter(|_| link.framed_bytes > 0) {
+                let bytes = std::mem::take(&mut link.framed_bytes);
+                write.message_bytes += bytes;
+                write.receipts.push(Reply::new(written.clone(), Written(bytes)));
+            }
+        }
+        if !write.frames.is_empty() {
+            self.connection.do_send(write);
+        }
+        if let Some(reason) = failure {
+            self.end(Stop::Now, Exit::Failed(reason));
+        }
+    }
+
+    fn end(&mut self, how: Stop, exit: Exit) {
+        self.ending.get_or_insert(exit);
+        self.supervisor_child.stop(how);
+    }
+}
+
+impl Actor for Session {
+    type Context = Context<Self>;
+}
+
+impl Handler<FramesReceived> for Session {
+    type Result = ();
+
+    fn handle(&mut self, FramesReceived(frames): FramesReceived, _: &mut Context<Self>) {
+        for frame in frames {
+            if let SessionFrame::Transfer(transfer) = &frame {
+                fault::panic_if_wanted("session", &transfer.payload);
+            }
+            self.machine.handle_frame(frame);
+        }
+        self.flush();
+    }
+}
+
+impl Handler<SendOutputs> for Session {
+    type Result = ();
+
+    fn handle(&mut self, SendOutputs(id, outputs): SendOutputs, _: &mut Context<Self>) {
+        outputs.into_iter().for_each(|output| self.machine.handle_link_output(id, output));
+        self.flush();
+    }
+}
+
+impl Handler<LinkNews> for Session {
+    type Result = ();
+
+    fn handle(&mut self, news: LinkNews, _: &mut Context<Self>) {
+        match news {
+            LinkNews::Started(id, address) => {
+                if let Some(link) = self.touch(id) {
+                    link.address = Some(address);
+                }
+            }
+            LinkNews::Detach(id, exit) => {
+                self.links.remove(&id);
+                let error = exit.error_for_peer("link");
+                // An end detaches every link. A client that saw a detach first might not reattach.
+                if self.ending.is_none() || error.is_some() || self.machine.has_peer_detached(id) {
+                    self.machine.detach(id, error.as_ref());
+                }
+                if self.dialled {
+                    self.end(Stop::Now, exit);
+                }
+            }
+        }
+        self.flush();
+    }
+}
+
+impl Handler<Stop> for Session {
+    type Result = ();
+
+    fn handle(&mut self, how: Stop, _: &mut Context<Self>) {
+        self.end(how, Exit::Clean);
+    }
+}
+
+/// The link supervisor has stopped, and so have its links.
+impl Handler<Exited<()>> for Session {
+    type Result = ();
+
+    fn handle(&mut self, Exited { exit, .. }: Exited<()>, ctx: &mut Context<Self>) {
+        self.guard.set_exit(self.ending.take().filter(|_| exit == Exit::Clean).unwrap_or(exit));
+        ctx.stop();
+    }
+}

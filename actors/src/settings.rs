@@ -1,0 +1,79 @@
+//! What the actors are configured with.
+
+use std::{sync::Arc, time::Duration};
+
+use router_protocol::{ConnectionSettings, SessionSettings};
+use router_routing::Policies;
+
+use crate::KafkaSettings;
+
+const MIB: usize = 1024 * 1024;
+
+/// Larger frames save little, and each connection may buffer one.
+const MAX_FRAME_SIZE: u32 = 64 * 1024;
+
+/// More frames than one socket read can hold, so the window never slows a sender down.
+const INCOMING_WINDOW: u32 = 32 * 1024;
+
+const CHANNEL_MAX: u16 = 1023;
+const HANDLE_MAX: u32 = 4095;
+
+#[derive(Debug, Clone, Default)]
+pub struct Settings {
+    pub kafka: KafkaSettings,
+    pub policies: Arc<Policies>,
+    pub limits: Limits,
+}
+
+/// `docs/configuration.md` explains each of these.
+#[derive(Debug, Clone)]
+pub struct Limits {
+    pub message_size: usize,
+    pub link_credit: u32,
+    pub link_unsettled: u32,
+    pub link_memory: usize,
+    pub connection_memory: usize,
+    pub memory: usize,
+    pub handshake_timeout: Duration,
+    /// Zero turns it off.
+    pub idle_timeout: Duration,
+    pub write_timeout: Duration,
+    pub producer_idle: Duration,
+    pub shutdown_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            message_size: 4 * MIB,
+            link_credit: 2048,
+            link_unsettled: 10_000,
+            link_memory: 16 * MIB,
+            connection_memory: 16 * MIB,
+            memory: 128 * MIB,
+            handshake_timeout: Duration::from_secs(10),
+            idle_timeout: Duration::from_secs(120),
+            write_timeout: Duration::from_secs(30),
+            producer_idle: Duration::from_secs(60),
+            shutdown_timeout: Duration::from_secs(25),
+        }
+    }
+}
+
+impl Limits {
+    pub(crate) fn connection_settings(&self) -> ConnectionSettings {
+        ConnectionSettings {
+            container_id: format!("amqp-kafka-router-{:016x}", fastrand::u64(..)),
+            max_frame_size: MAX_FRAME_SIZE,
+            channel_max: CHANNEL_MAX,
+            handshake_timeout: self.handshake_timeout,
+            idle_timeout: Some(self.idle_timeout).filter(|limit| !limit.is_zero()),
+            write_timeout: self.write_timeout,
+            session: SessionSettings {
+                handle_max: HANDLE_MAX,
+                incoming_window: INCOMING_WINDOW,
+                first_outgoing_id: 0,
+            },
+        }
+    }
+}

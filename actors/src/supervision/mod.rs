@@ -1,0 +1,11 @@
+//! The top of the tree, and the rules for rebuilding infrastructure actors.
+
+mod restarts;
+mod root;
+mod service;
+
+pub use root::Tree;
+pub(crate) use {
+    restarts::{Restarts, back_off},
+    service::Service,
+};

@@ -1,0 +1,81 @@
+//! The command line.
+
+mod logging;
+mod peer;
+mod receive;
+mod send;
+mod serve;
+mod signals;
+
+use std::{io::Write, path::PathBuf, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+use self::{receive::Receive, send::Send, serve::Serve};
+use crate::Error;
+
+/// Lets anything that speaks AMQP 1.0 use Apache Kafka. With no command, it serves.
+#[derive(Debug, Parser)]
+#[command(version, args_conflicts_with_subcommands = true)]
+struct CommandLine {
+    #[command(flatten)]
+    serve: Serve,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Validate a configuration file
+    Check {
+        /// The TOML file
+        config: PathBuf,
+        /// Also try to reach Kafka
+        #[arg(long)]
+        connect: bool,
+    },
+    /// Send messages over AMQP, and wait until each is accepted
+    Send(Send),
+    /// Receive messages over AMQP, and print them
+    Receive(Receive),
+}
+
+/// The whole program. It is not part of the library's interface.
+pub fn run_command_line() -> ExitCode {
+    let line = CommandLine::parse();
+    let result = match line.command {
+        None => line.serve.run(),
+        Some(Command::Check { config, connect }) => check(config, connect),
+        Some(Command::Send(send)) => actix_rt::System::new().block_on(send.run()),
+        Some(Command::Receive(receive)) => actix_rt::System::new().block_on(receive.run()),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    error.to_string().lines().for_each(logging::report_error);
+    ExitCode::from(if matches!(error, Error::Config(_)) { 2 } else { 1 })
+}
+
+fn check(path: PathBuf, connect: bool) -> Result<(), Error> {
+    let name = path.display().to_string();
+    let kafka = Serve::of_file(path).config()?.settings.kafka;
+    if let Some(warning) = kafka.warning() {
+        eprintln!("warning: {warning}");
+    }
+    say(&format!("{name} is valid"));
+    if connect {
+        let servers = kafka.servers();
+        let brokers = kafka
+            .probe()
+            .map_err(|why| Error::Failed(format!("cannot reach Kafka at {servers}: {why}")))?;
+        say(&format!("Kafka at {servers} answers, with {}", counted(brokers as u64, "broker")));
+    }
+    Ok(())
+}
+
+/// Prints a line of a report. The exit code says the same, so a closed pipe is no failure.
+fn say(line: &str) {
+    drop(writeln!(std::io::stdout(), "{line}"));
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,114 @@
+//! Serving: puts flags, environment and file together, and runs until a signal.
+
+use std::{env, net::SocketAddr, path::PathBuf};
+
+use clap::Args;
+use tracing::Level;
+
+use super::{logging, signals::StopSignals};
+use crate::{
+    Config, Error, Router,
+    config::{LogFormat, brokers, log_format, log_level, socket_address},
+};
+
+#[derive(Debug, Default, Args)]
+pub(super) struct Serve {
+    /// A TOML file [env: ROUTER_CONFIG]
+    config: Option<PathBuf>,
+    /// Kafka brokers, comma-separated [env: ROUTER_KAFKA] [default: localhost:9092]
+    #[arg(long, value_name = "HOSTS", value_parser = brokers)]
+    kafka: Option<String>,
+    /// Where to serve AMQP [env: ROUTER_LISTEN] [default: 127.0.0.1:5672]
+    #[arg(long, value_name = "ADDR", value_parser = socket_address)]
+    listen: Option<SocketAddr>,
+    /// Where to serve health and metrics [env: ROUTER_HTTP] [default: 127.0.0.1:8080]
+    #[arg(long, value_name = "ADDR", value_parser = socket_address)]
+    http: Option<SocketAddr>,
+    /// Use a Kafka in memory, which keeps a few megabytes and nothing across restarts
+    #[arg(long, conflicts_with = "kafka")]
+    embedded: bool,
+    /// text or json [env: ROUTER_LOG_FORMAT] [default: text]
+    #[arg(long, value_name = "FORMAT", value_parser = log_format)]
+    log_format: Option<LogFormat>,
+    /// error, warn, info or debug [env: ROUTER_LOG_LEVEL] [default: info]
+    #[arg(long, value_name = "LEVEL", value_parser = log_level)]
+    log_level: Option<Level>,
+}
+
+impl Serve {
+    pub(super) fn of_file(path: PathBuf) -> Self {
+        Self { config: Some(path), ..Self::default() }
+    }
+
+    /// Flags beat the environment, which beats the file, which beats the defaults.
+    pub(super) fn config(self) -> Result<Config, Error> {
+        let file = self.config.or_else(|| env::var_os("ROUTER_CONFIG").map(PathBuf::from));
+        let file = file.filter(|path| !path.as_os_str().is_empty());
+        let mut problems = Vec::new();
+        let mut config =
+            file.map_or(Ok(Config::default()), Config::from_file).unwrap_or_else(|error| {
+                problems.push(error.to_string());
+                Config::default()
+            });
+        if let Some(servers) = flag_or_variable(self.kafka, "ROUTER_KAFKA", brokers, &mut problems)
+        {
+            config.settings.kafka.set_servers(&servers);
+        }
+        let listen = flag_or_variable(self.listen, "ROUTER_LISTEN", socket_address, &mut problems);
+        let http = flag_or_variable(self.http, "ROUTER_HTTP", socket_address, &mut problems);
+        let format =
+            flag_or_variable(self.log_format, "ROUTER_LOG_FORMAT", log_format, &mut problems);
+        let level = flag_or_variable(self.log_level, "ROUTER_LOG_LEVEL", log_level, &mut problems);
+        if !problems.is_empty() {
+            return Err(Error::Config(problems.join("\n")));
+        }
+        Ok(Config {
+            listeners: listen.map_or(config.listeners, |address| vec![address]),
+            http: http.unwrap_or(config.http),
+            log_format: format.unwrap_or(config.log_format),
+            log_level: level.unwrap_or(config.log_level),
+            embedded_kafka: self.embedded,
+            settings: config.settings,
+        })
+    }
+
+    pub(super) fn run(self) -> Result<(), Error> {
+        let config = self.config()?;
+        logging::install(config.log_format, config.log_level);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|error| Error::Failed(format!("cannot start: {error}")))?;
+        let result = runtime.block_on(serve(config));
+        runtime.shutdown_background();
+        result
+    }
+}
+
+async fn serve(config: Config) -> Result<(), Error> {
+    let mut signals = StopSignals::catch()?;
+    let router = Router::start(config)?;
+    tokio::select! {
+        () = signals.next() => {}
+        () = router.failed() => {}
+    }
+    tokio::select! {
+        stopped = tokio::task::spawn_blocking(|| router.stop()) => {
+            stopped.map_err(|panic| Error::Failed(panic.to_string()))??;
+            tracing::info!("stopped");
+            Ok(())
+        }
+        () = signals.next() => Err(Error::Failed("stopped at once by a second signal".into())),
+    }
+}
+
+/// An empty variable counts as unset.
+fn flag_or_variable<T>(
+    flag: Option<T>,
+    name: &str,
+    parse: fn(&str) -> Result<T, String>,
+    problems: &mut Vec<String>,
+) -> Option<T> {
+    flag.or_else(|| {
+        let text = env::var_os(name).filter(|text| !text.is_empty())?;
+        parse(&text.to_string_lossy()).map_err(|why| problems.push(format!("{name}: {why}"))).ok()
+    })
+}

@@ -1,0 +1,171 @@
+//! Walks a TOML document, and collects every problem with its line and key.
+
+use std::cell::RefCell;
+
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+use super::values::expand;
+use crate::Error;
+
+/// Below this, the nearest known key is too far off to be what was meant.
+const MIN_SIMILARITY: f64 = 0.5;
+
+pub(super) struct Problems<'a> {
+    file: &'a str,
+    text: &'a str,
+    /// By position in the text.
+    found: RefCell<Vec<(usize, String)>>,
+}
+
+impl<'a> Problems<'a> {
+    pub(super) fn new(file: &'a str, text: &'a str) -> Self {
+        Self { file, text, found: RefCell::default() }
+    }
+
+    pub(super) fn add(&self, at: usize, problem: String) {
+        self.found.borrow_mut().push((at, problem));
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.found.borrow().is_empty()
+    }
+
+    /// Lines of the file are never quoted, because they may hold secrets.
+    pub(super) fn finish(self) -> Result<(), Error> {
+        let mut found = self.found.into_inner();
+        found.sort_by_key(|&(at, _)| at);
+        let breaks: Vec<_> = self.text.match_indices('\n').map(|(at, _)| at).collect();
+        let lines = found.iter().map(|(at, problem)| {
+            let line = 1 + breaks.partition_point(|end| end < at);
+            format!("{}:{line}: {}", self.file, problem.replace(char::is_control, " "))
+        });
+        let report = Vec::from_iter(lines).join("\n");
+        if report.is_empty() { Ok(()) } else { Err(Error::Config(report)) }
+    }
+}
+
+/// A key of the document, and its value.
+#[derive(Clone)]
+pub(super) struct Entry<'a> {
+    pub(super) path: String,
+    at: usize,
+    value: &'a DeValue<'a>,
+    problems: &'a Problems<'a>,
+}
+
+impl<'a> Entry<'a> {
+    pub(super) fn root(document: &'a DeValue<'a>, problems: &'a Problems<'a>) -> Self {
+        Self { path: String::new(), at: 0, value: document, problems }
+    }
+
+    pub(super) fn complain(&self, problem: impl std::fmt::Display) {
+        self.problems.add(self.at, format!("{}: {problem}", self.path));
+    }
+
+    pub(super) fn complain_unknown<'k>(&self, name: &str, known: impl Iterator<Item = &'k str>) {
+        let name = name.to_ascii_lowercase();
+        let similarity = |key| (strsim::normalized_damerau_levenshtein(&name, key), key);
+        let known: Vec<_> = known.map(similarity).collect();
+        match known.iter().max_by(|a, b| a.0.total_cmp(&b.0)) {
+            Some((score, key)) if *score >= MIN_SIMILARITY || known.len() > 12 => {
+                self.complain(format!("unknown key; did you mean `{key}`?"));
+            }
+            _ => {
+                let keys: Vec<_> = known.iter().map(|&(_, key)| key).collect();
+                self.complain(format!("unknown key; the keys here are {}", keys.join(", ")));
+            }
+        }
+    }
+
+    /// The entries of a table that have these keys. Any other key is a problem.
+    pub(super) fn table<const N: usize>(&self, keys: [&str; N]) -> [Option<Self>; N] {
+        let mut entries = [const { None }; N];
+        match self.value.as_table() {
+            Some(table) => {
+                for (name, entry) in self.children(table) {
+                    match keys.iter().position(|&key| key == name) {
+                        Some(index) => entries[index] = Some(entry),
+                        None => entry.complain_unknown(name, keys.into_iter()),
+                    }
+                }
+            }
+            None => self.complain(format!("it must be a table, written [{}]", self.path)),
+        }
+        entries
+    }
+
+    /// The tables of `[[name]]`, or the one of `[name]`.
+    pub(super) fn tables(&self) -> Vec<Self> {
+        let element =
+            |at, value| Self { path: self.path.clone(), at, value, problems: self.problems };
+        match self.value.as_array() {
+            Some(all) => all.iter().map(|it| element(it.span().start, it.get_ref())).collect(),
+            None => vec![element(self.at, self.value)],
+        }
+    }
+
+    /// Every value under a table, however its dotted keys were quoted.
+    pub(super) fn leaves(self) -> Vec<Self> {
+        match self.value.as_table() {
+            Some(table) => self.children(table).flat_map(|(_, child)| child.leaves()).collect(),
+            None => vec![self],
+        }
+    }
+
+    /// Parses the value's text, so that `10` and `"10"` mean the same.
+    pub(super) fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+        text_of(self.value).and_then(|text| parse(&text)).map_err(|it| self.complain(it)).ok()
+    }
+
+    /// Like [`Self::parse`], but an array stands for its elements joined by commas.
+    pub(super) fn parse_list<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+        let Some(all) = self.value.as_array() else { return self.parse(parse) };
+        let texts: Result<Vec<_>, _> = all.iter().map(Spanned::get_ref).map(text_of).collect();
+        texts.and_then(|texts| parse(&texts.join(","))).map_err(|it| self.complain(it)).ok()
+    }
+
+    fn children(&self, table: &'a DeTable<'a>) -> impl Iterator<Item = (&'a str, Self)> {
+        table.iter().map(|(key, value)| {
+            let name: &str = key.get_ref();
+            let path =
+                if self.path.is_empty() { name.into() } else { format!("{}.{name}", self.path) };
+            (
+                name,
+                Self {
+                    path,
+                    at: key.span().start,
+                    value: value.get_ref(),
+                    problems: self.problems,
+                },
+            )
+        })
+    }
+}
+
+/// Overwrites `setting` if there is an entry and it is good.
+pub(super) fn set<T>(
+    setting: &mut T,
+    entry: Option<Entry<'_>>,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) {
+    if let Some(value) = entry.and_then(|entry| entry.parse(parse)) {
+        *setting = value;
+    }
+}
+
+fn text_of(value: &DeValue<'_>) -> Result<String, String> {
+    match value {
+        DeValue::String(text) => expand(text),
+        DeValue::Boolean(flag) => Ok(flag.to_string()),
+        DeValue::Float(number) => Ok(number.as_str().to_owned()),
+        DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix())
+            .map(|number| number.to_string())
+            .map_err(|_| "the number is too large".to_owned()),
+        other => {
+            Err(format!("it must be a single value, and this is of type {}", other.type_str()))
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! The keys of the configuration file.
+
+use std::{collections::HashSet, net::SocketAddr, sync::Arc, time::Duration};
+
+use bytesize::ByteSize;
+use globset::Glob;
+use router_actors::{KafkaClient, KafkaSettings, Limits, PropertyProblem};
+use router_routing::{OnReject, Policies, Spread, TopicPolicy};
+use toml::de::{DeTable, DeValue};
+
+use super::{
+    Config,
+    reader::{Entry, Problems, set},
+    values::{self, count, duration, one_of, size, socket_address},
+};
+use crate::Error;
+
+pub(super) fn read(file: &str, text: &str) -> Result<Config, Error> {
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    let problems = Problems::new(file, text);
+    let (document, errors) = DeTable::parse_recoverable(text);
+    let mut lines_in_error = HashSet::new();
+    for error in errors {
+        let at = error.span().map_or(0, |span| span.start);
+        // One slip gives several errors on its line, and the first says the most.
+        if lines_in_error.insert(text[..text.floor_char_boundary(at)].rfind('\n')) {
+            problems.add(at, format!("this is not TOML: {}", error.message()));
+        }
+    }
+    let document = DeValue::Table(document.into_inner());
+    let mut config = Config::default();
+    // What was recovered from broken syntax is a guess, and might put a secret in a message.
+    if problems.is_empty() {
+        read_document(&Entry::root(&document, &problems), &mut config);
+    }
+    problems.finish().map(|()| config)
+}
+
+fn read_document(root: &Entry<'_>, config: &mut Config) {
+    let [listeners, http, kafka, topics, limits, log] =
+        root.table(["listener", "http", "kafka", "topic", "limits", "log"]);
+    if let Some(listeners) = listeners {
+        config.listeners = read_listeners(&listeners);
+    }
+    if let Some(http) = http {
+        let [address] = http.table(["address"]);
+        set(&mut config.http, address, socket_address);
+    }
+    if let Some(kafka) = kafka {
+        config.settings.kafka = read_kafka(kafka);
+    }
+    if let Some(topics) = topics {
+        config.settings.policies = Arc::new(read_topics(&topics));
+    }
+    if let Some(limits) = limits {
+        read_limits(&limits, &mut config.settings.limits);
+    }
+    if let Some(log) = log {
+        let [format, level] = log.table(["format", "level"]);
+        set(&mut config.log_format, format, values::log_format);
+        set(&mut config.log_level, level, values::log_level);
+    }
+}
+
+fn read_listeners(entry: &Entry<'_>) -> Vec<SocketAddr> {
+    let tables = entry.tables();
+    if tables.is_empty() {
+        entry.complain("there must be at least one");
+    }
+    let mut addresses = Vec::new();
+    for listener in tables {
+        let [Some(address)] = listener.table(["address"]) else {
+            listener.complain("it needs an `address`");
+            continue;
+        };
+        match address.parse(socket_address) {
+            Some(twice) if twice.port() != 0 && addresses.contains(&twice) => {
+                address.complain(format!("another listener has {twice}"));
+            }
+            parsed => addresses.extend(parsed),
+        }
+    }
+    addresses
+}
+
+fn read_kafka(table: Entry<'_>) -> KafkaSettings {
+    let mut kafka = KafkaSettings::default();
+    let whole = table.clone();
+    for entry in table.leaves() {
+        let Some(path) = entry.path.strip_prefix("kafka.") else {
+            entry.complain("it must be a table, written [kafka]");
+            continue;
+        };
+        let (client, name) = match path.split_once('.') {
+            Some(("producer", name)) => (KafkaClient::Producer, name),
+            Some(("consumer", name)) => (KafkaClient::Consumer, name),
+            _ => (KafkaClient::Both, path),
+        };
+        let value = entry.parse_list(|text| match name {
+            "bootstrap.servers" | "metadata.broker.list" => values::brokers(text),
+            _ => Ok(text.to_owned()),
+        });
+        match value.map(|value| kafka.set(client, name, &value)) {
+            Some(Err(PropertyProblem::Unknown)) => {
+                entry.complain_unknown(name, KafkaSettings::well_known_names());
+            }
+            Some(Err(PropertyProblem::Refused(why))) => entry.complain(why),
+            Some(Ok(())) | None => {}
+        }
+    }
+    if let Err(why) = kafka.check() {
+        whole.complain(why);
+    }
+    kafka
+}
+
+fn read_topics(entry: &Entry<'_>) -> Policies {
+    let mut policies = Policies::default();
+    for topic in entry.tables() {
+        let [pattern, format, key, spread, on_reject, dead_letter, max_deliveries] = topic.table([
+            "match",
+            "format",
+            "key",
+            "spread",
+            "on_reject",
+            "dead_letter",
+            "max_deliveries",
+        ]);
+        let mut policy = TopicPolicy::default();
+        set(&mut (), format, |text| one_of(text, &[("headers", ())]));
+        set(&mut policy.key, key, |text| text.parse().map(Some));
+        set(&mut policy.spread, spread, |text| {
+            one_of(text, &[("round-robin", Spread::RoundRobin), ("sticky", Spread::Sticky)])
+        });
+        set(&mut policy.on_reject, on_reject, |text| {
+            use OnReject::{DeadLetter, Detach, Skip};
+            one_of(text, &[("dead-letter", DeadLetter), ("skip", Skip), ("detach", Detach)])
+        });
+        set(&mut policy.dead_letter, dead_letter, str::parse);
+        set(&mut policy.max_deliveries, max_deliveries, |text| count(text, 1..=u32::MAX));
+
+        // Topics are matched after their slashes have become dots.
+        let glob =
+            |text: &str| Glob::new(&text.trim().replace('/', ".")).map_err(|it| it.to_string());
+        match pattern.map(|pattern| pattern.parse(glob)) {
+            Some(Some(pattern)) => policies.push(&pattern, policy),
+            Some(None) => {}
+            None => topic.complain("it needs a `match`, such as \"orders*\""),
+        }
+    }
+    policies
+}
+
+fn read_limits(table: &Entry<'_>, limits: &mut Limits) {
+    let [
+        message_size,
+        link_credit,
+        link_unsettled,
+        link_memory,
+        connection_memory,
+        memory,
+        handshake_timeout,
+        idle_timeout,
+        write_timeout,
+        producer_idle,
+        shutdown_timeout,
+    ] = table.table([
+        "message_size",
+        "link_credit",
+        "link_unsettled",
+        "link_memory",
+        "connection_memory",
+        "memory",
+        "handshake_timeout",
+        "idle_timeout",
+        "write_timeout",
+        "producer_idle",
+        "shutdown_timeout",
+    ]);
+    let budget = |text: &str| size(text, ByteSize::kib(64)..=ByteSize::tib(1));
+    let deliveries = |text: &str| count(text, 1..=1_000_000);
+    let timeout = |text: &str| duration(text, Duration::from_millis(100));
+    set(&mut limits.message_size, message_size, |it| size(it, ByteSize::kib(1)..=ByteSize::gib(1)));
+    set(&mut limits.link_credit, link_credit, deliveries);
+    set(&mut limits.link_unsettled, link_unsettled, deliveries);
+    set(&mut limits.link_memory, link_memory, budget);
+    set(&mut limits.connection_memory, connection_memory, budget);
+    set(&mut limits.memory, memory, budget);
+    set(&mut limits.handshake_timeout, handshake_timeout, timeout);
+    set(&mut limits.idle_timeout, idle_timeout, |text| match text.trim() {
+        "off" => Ok(Duration::ZERO),
+        _ => timeout(text).map_err(|problem| problem + ", or \"off\""),
+    });
+    set(&mut limits.write_timeout, write_timeout, timeout);
+    set(&mut limits.producer_idle, producer_idle, timeout);
+    set(&mut limits.shutdown_timeout, shutdown_timeout, timeout);
+}

@@ -1,0 +1,136 @@
+//! Parses the text of single settings. An error is a sentence for the user.
+
+use std::{
+    net::{SocketAddr, ToSocketAddrs},
+    ops::RangeInclusive,
+    time::Duration,
+};
+
+use bytesize::ByteSize;
+use router_protocol::quoted;
+use tracing::Level;
+
+/// Longer than anyone waits, and short enough to add to a clock.
+const MAX_DURATION: Duration = Duration::from_secs(30 * 24 * 3600);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+/// The text of a file in UTF-8, or in UTF-16 with a byte-order mark as Windows tools write it.
+pub(super) fn file_text(bytes: &[u8]) -> Result<String, String> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, rest) = bytes.as_chunks();
+        let text = String::from_utf16(&Vec::from_iter(pairs.iter().copied().map(unit))).ok();
+        text.filter(|_| rest.is_empty()).ok_or_else(|| "it is not valid UTF-16".to_owned())
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
+            let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+            format!("line {line} is not UTF-8; save the file as UTF-8")
+        }),
+    }
+}
+
+/// Replaces each `${NAME}` with that environment variable, and `$${` with `${`.
+pub(super) fn expand(mut text: &str) -> Result<String, String> {
+    let mut expanded = String::new();
+    while let Some((before, after)) = text.split_once("${") {
+        if let Some(before) = before.strip_suffix('$') {
+            expanded.extend([before, "${"]);
+            text = after;
+            continue;
+        }
+        // The text may be a password, so it is not repeated unless it looks like a name.
+        let is_name = |name: &str| {
+            !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        };
+        let (name, rest) = after
+            .split_once('}')
+            .filter(|(name, _)| is_name(name))
+            .ok_or("`${` must begin `${NAME}`; write `$${` for the characters themselves")?;
+        let value = std::env::var(name).map_err(|error| match error {
+            std::env::VarError::NotPresent => format!("the environment variable {name} is not set"),
+            _ => format!("the environment variable {name} is not UTF-8"),
+        })?;
+        expanded.extend([before, &value]);
+        text = rest;
+    }
+    Ok(expanded + text)
+}
+
+pub(crate) fn socket_address(text: &str) -> Result<SocketAddr, String> {
+    let found = text.trim().to_socket_addrs().map_err(|error| {
+        format!("{} is not an address such as \"127.0.0.1:5672\": {error}", quoted(text))
+    })?;
+    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| format!("{} has no address", quoted(text)))
+}
+
+/// A list of Kafka brokers. librdkafka would take any text, and then wait for ever.
+pub(crate) fn brokers(text: &str) -> Result<String, String> {
+    let all: Vec<_> = text.split([',', ' ']).map(str::trim).filter(|it| !it.is_empty()).collect();
+    let is_broker = |broker: &str| {
+        let address = broker.split_once("://").map_or(broker, |(_, address)| address);
+        let (host, port) = match address.rsplit_once(':') {
+            Some(parts) if !address.ends_with(']') => parts,
+            _ => (address, "9092"),
+        };
+        let is_host = |c: char| c.is_ascii_alphanumeric() || ".-_:[]%".contains(c);
+        !host.is_empty() && host.chars().all(is_host) && port.parse::<u16>().is_ok_and(|it| it > 0)
+    };
+    match all.iter().find(|broker| !is_broker(broker)) {
+        Some(wrong) => Err(format!("{} is not a broker such as \"kafka:9092\"", quoted(wrong))),
+        None if all.is_empty() => Err("it names no broker".to_owned()),
+        None => Ok(all.join(",")),
+    }
+}
+
+pub(crate) fn log_format(text: &str) -> Result<LogFormat, String> {
+    one_of(text, &[("text", LogFormat::Text), ("json", LogFormat::Json)])
+}
+
+pub(crate) fn log_level(text: &str) -> Result<Level, String> {
+    let levels = [
+        ("error", Level::ERROR),
+        ("warn", Level::WARN),
+        ("info", Level::INFO),
+        ("debug", Level::DEBUG),
+    ];
+    one_of(text, &levels)
+}
+
+pub(super) fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    chosen.map(|&(_, value)| value).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
+        format!("{} is not one of: {}", quoted(text), names.join(", "))
+    })
+}
+
+pub(super) fn count(text: &str, range: RangeInclusive<u32>) -> Result<u32, String> {
+    text.trim().parse().ok().filter(|count| range.contains(count)).ok_or_else(|| {
+        format!("{} is not a whole number from {} to {}", quoted(text), range.start(), range.end())
+    })
+}
+
+pub(super) fn size(text: &str, range: RangeInclusive<ByteSize>) -> Result<usize, String> {
+    let size = text.trim().parse().ok().filter(|size| range.contains(size));
+    size.and_then(|size| usize::try_from(size.as_u64()).ok()).ok_or_else(|| {
+        let (text, least, most) = (quoted(text), range.start(), range.end());
+        format!("{text} is not a size from {least} to {most}, written like \"4MiB\"")
+    })
+}
+
+pub(super) fn duration(text: &str, least: Duration) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text.trim()).ok();
+    duration.filter(|duration| (least..=MAX_DURATION).contains(duration)).ok_or_else(|| {
+        format!(
+            "{} is not a duration from {least:?} to 30 days, written like \"30s\"",
+            quoted(text)
+        )
+    })
+}
