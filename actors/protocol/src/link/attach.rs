@@ -4,7 +4,7 @@ use crate::{
     Outcome,
     types::{
         definitions::{ReceiverSettleMode, Role, SenderSettleMode},
-        messaging::{DeliveryState, Source, Target, TargetArchetype},
+        messaging::{self, DeliveryState, Source, Target, TargetArchetype},
         performatives::Attach,
     },
 };
@@ -30,13 +30,29 @@ pub fn request(name: &str, role: Role, source: Source, target: Target) -> Attach
 }
 
 /// The answer that grants `theirs`, with its termini and its settle modes.
+///
+/// Parts of a terminus that may hold any value are not repeated: serde_amqp's encoder panics on
+/// some maps. The filters of a source at our end are left for the caller to trim.
 pub fn answer(theirs: &Attach) -> Attach {
     let role = if theirs.role == Role::Sender { Role::Receiver } else { Role::Sender };
+    let (mut source, mut target) = (theirs.source.clone(), theirs.target.clone());
+    if let Some(source) = &mut source {
+        source.dynamic_node_properties = None;
+        source.filter.take_if(|_| role == Role::Receiver);
+        match &mut source.default_outcome {
+            Some(messaging::Outcome::Modified(modified)) => modified.message_annotations = None,
+            Some(messaging::Outcome::Rejected(rejected)) => rejected.error = None,
+            _ => {}
+        }
+    }
+    if let Some(TargetArchetype::Target(target)) = target.as_deref_mut() {
+        target.dynamic_node_properties = None;
+    }
     Attach {
         snd_settle_mode: theirs.snd_settle_mode.clone(),
         rcv_settle_mode: theirs.rcv_settle_mode.clone(),
-        source: theirs.source.clone(),
-        target: theirs.target.clone(),
+        source,
+        target,
         ..request(&theirs.name, role, Source::default(), Target::default())
     }
 }

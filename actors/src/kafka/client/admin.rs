@@ -6,18 +6,18 @@ use rdkafka::{
     admin::{AdminClient, AdminOptions, NewTopic, TopicReplication},
     bindings,
     error::RDKafkaErrorCode,
-    producer::{BaseProducer, DeliveryResult, Producer, ProducerContext},
+    producer::{DeliveryResult, Producer, ProducerContext, ThreadedProducer},
 };
 use router_routing::Topic;
 
-use super::{Log, Properties, config, describe};
+use super::{DropsAside, Log, Properties, config, describe};
 
 /// Leaves the number of partitions or replicas to the broker's settings.
 const BROKER_DEFAULT: i32 = -1;
 
 pub(in crate::kafka) struct Admin {
     /// It never produces, so it knows no topic, and asking for metadata fetches only brokers.
-    probe: BaseProducer<Log>,
+    probe: DropsAside<ThreadedProducer<Log>>,
     properties: Properties,
 }
 
@@ -33,7 +33,7 @@ impl Admin {
         properties.remove("enable.idempotence");
         properties.remove("enable.gapless.guarantee");
         let probe = config(properties.clone()).create_with_context(Log::default());
-        Ok(Self { probe: probe.map_err(describe)?, properties })
+        Ok(Self { probe: DropsAside::new(probe.map_err(describe)?), properties })
     }
 
     /// Blocks.
@@ -54,9 +54,10 @@ impl Admin {
                 code => Err(code),
             }
         };
-        self.probe.poll(Duration::from_millis(5));
-        let cause = self.probe.context().last_failure();
-        answer.map_err(|code| cause.unwrap_or_else(|| code.to_string()))
+        // librdkafka does not repeat itself, so the cause is kept for as long as the outage lasts.
+        let mut cause = self.probe.context().last_failure();
+        cause.take_if(|_| answer.is_ok());
+        answer.map_err(|code| cause.clone().unwrap_or_else(|| code.to_string()))
     }
 
     /// Blocks. It is rare enough to use a client of its own.

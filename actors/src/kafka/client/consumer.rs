@@ -16,7 +16,7 @@ use rdkafka::{
     types::RDKafkaRespErr,
 };
 use router_protocol::{CloseReason, Condition};
-use router_routing::{Topic, TopicPartition, names::KAFKA_SUBSCRIBE};
+use router_routing::{Offsets, Topic, TopicPartition, names::KAFKA_SUBSCRIBE};
 
 use super::{
     Log, Polled, Properties, Queries, config, describe,
@@ -174,16 +174,12 @@ impl Consumer {
         self.client.subscribe(&topics).map_err(failure)
     }
 
-    /// Starts reading these partitions, each at its offset or else at the group's commit.
-    pub(in crate::kafka) fn assign(
-        &self,
-        starts: &[(TopicPartition, Option<i64>)],
-    ) -> Result<(), CloseReason> {
+    /// Starts reading these partitions, each at its offset.
+    pub(in crate::kafka) fn assign(&self, starts: &Offsets) -> Result<(), CloseReason> {
         self.client.context().state().unanswered = None;
-        let offset = |start: Option<i64>| start.map_or(Offset::Stored, Offset::Offset);
-        let list = list(starts.iter().map(|(partition, start)| (partition, offset(*start))));
-        let partitions: Vec<_> = starts.iter().map(|(partition, _)| partition).collect();
-        self.records.gather(&partitions, || answer(&self.client, true, &list)).map_err(failure)
+        let list =
+            list(starts.iter().map(|(partition, &start)| (partition, Offset::Offset(start))));
+        self.records.gather(starts.keys(), || answer(&self.client, true, &list)).map_err(failure)
     }
 
     pub(in crate::kafka) fn unassign(

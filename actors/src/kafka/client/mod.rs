@@ -11,7 +11,10 @@ mod producer;
 mod queries;
 mod record_queue;
 
-use std::sync::{Mutex, PoisonError};
+use std::{
+    ops::Deref,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
 use rdkafka::{
     ClientConfig, ClientContext,
@@ -73,6 +76,32 @@ fn describe(error: KafkaError) -> String {
     }
 }
 
+/// Drops its value on a thread of its own. Dropping a client blocks, and the last user to let go
+/// of one is often an actor.
+struct DropsAside<T: Send + 'static>(Option<T>);
+
+impl<T: Send + 'static> DropsAside<T> {
+    fn new(value: T) -> Self {
+        Self(Some(value))
+    }
+}
+
+impl<T: Send + 'static> Deref for DropsAside<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect("the value is taken only when this is dropped")
+    }
+}
+
+impl<T: Send + 'static> Drop for DropsAside<T> {
+    fn drop(&mut self) {
+        let value = self.0.take();
+        // If no thread can be had, the value is dropped here after all.
+        drop(std::thread::Builder::new().name("kafka-close".into()).spawn(|| drop(value)));
+    }
+}
+
 /// Blocks. `None` if the topic does not exist, or has no partitions yet.
 fn partition_count(
     client: &Client<impl ClientContext>,
@@ -97,8 +126,8 @@ struct Log {
 }
 
 impl Log {
-    fn last_failure(&self) -> Option<String> {
-        self.last_failure.lock().unwrap_or_else(PoisonError::into_inner).take()
+    fn last_failure(&self) -> MutexGuard<'_, Option<String>> {
+        self.last_failure.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -125,7 +154,7 @@ impl ClientContext for Log {
         // "All brokers are down" follows the failure that explains it.
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
             let reason = reason.replace(char::is_control, " ");
-            *self.last_failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(reason);
+            *self.last_failure() = Some(reason);
         }
     }
 }

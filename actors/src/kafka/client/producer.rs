@@ -14,7 +14,7 @@ use rdkafka::{
 };
 use router_routing::{Record, Topic, TopicPartition, names::ERROR_TO_KAFKA};
 
-use super::{Log, Properties, QueryError, config, describe};
+use super::{DropsAside, Log, Properties, QueryError, config, describe};
 use crate::{
     fault,
     messages::{Fate, WriteError, WriteResult},
@@ -129,7 +129,7 @@ impl ProducerContext for Callbacks {
     }
 }
 
-pub(in crate::kafka) struct Producer(Option<ThreadedProducer<Callbacks>>);
+pub(in crate::kafka) struct Producer(DropsAside<ThreadedProducer<Callbacks>>);
 
 impl Producer {
     /// `on_error` is called for any error of the client. [`Self::fatal_error`] tells the bad ones.
@@ -138,7 +138,9 @@ impl Producer {
         on_error: impl Fn() + Send + Sync + 'static,
     ) -> Result<Self, String> {
         let callbacks = Callbacks { log: Log::default(), on_error: Box::new(on_error) };
-        Ok(Self(Some(config(properties).create_with_context(callbacks).map_err(describe)?)))
+        Ok(Self(DropsAside::new(
+            config(properties).create_with_context(callbacks).map_err(describe)?,
+        )))
     }
 
     /// Queues record `index` of a batch. False if the client's queue is full; any other failure
@@ -159,7 +161,7 @@ impl Producer {
                 all.insert(Header { key, value: header.value.as_deref() })
             })
         });
-        let sent = self.client().send(BaseRecord {
+        let sent = self.0.send(BaseRecord {
             topic: report.partition.topic.as_str(),
             partition: Some(report.partition.index),
             payload: record.value.as_deref(),
@@ -182,31 +184,18 @@ impl Producer {
         topic: &Topic,
         timeout: Duration,
     ) -> Result<Option<i32>, QueryError> {
-        super::partition_count(self.client().client(), topic, timeout)
+        super::partition_count(self.0.client(), topic, timeout)
     }
 
     /// After such an error the client sends nothing more.
     pub(in crate::kafka) fn fatal_error(&self) -> Option<String> {
-        self.client().client().fatal_error().map(|(code, reason)| format!("{code}: {reason}"))
+        self.0.client().fatal_error().map(|(code, reason)| format!("{code}: {reason}"))
     }
 
     fn raise_fatal_error(&self) {
         let code = bindings::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER;
-        let client = self.client().client().native_ptr();
+        let client = self.0.client().native_ptr();
         // SAFETY: the client outlives the call, and the reason is a C string.
         unsafe { bindings::rd_kafka_test_fatal_error(client, code, c"a test asked".as_ptr()) };
-    }
-
-    fn client(&self) -> &ThreadedProducer<Callbacks> {
-        self.0.as_ref().expect("the client is taken only when this is dropped")
-    }
-}
-
-/// Dropping the client blocks, and the last user to let go of it is often an actor.
-impl Drop for Producer {
-    fn drop(&mut self) {
-        let client = self.0.take();
-        // If no thread can be had, the client is dropped here after all.
-        drop(std::thread::Builder::new().name("kafka-close".into()).spawn(|| drop(client)));
     }
 }

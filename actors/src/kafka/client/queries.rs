@@ -103,6 +103,9 @@ impl Queries {
         partitions: &[TopicPartition],
         deadline: Instant,
     ) -> Result<Offsets, QueryError> {
+        if partitions.is_empty() {
+            return Ok(Offsets::new());
+        }
         let asked = list(partitions.iter().map(|partition| (partition, Offset::Invalid)));
         offsets(&self.0.committed_offsets(asked, left_until(deadline))?, partitions)
     }
@@ -143,8 +146,7 @@ pub(super) fn list<'a>(
 ) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();
     for (partition, offset) in entries {
-        // Only a negative offset can be refused, and Kafka gives none. The default, which is the
-        // group's commit, would then stand.
+        // Only a negative offset can be refused, and Kafka gives none.
         drop(list.add_partition(partition.topic.as_str(), partition.index).set_offset(offset));
     }
     list

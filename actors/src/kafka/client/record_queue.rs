@@ -53,12 +53,12 @@ impl RecordQueue {
     }
 
     /// Sends the records of `partitions` here, then calls `assign`, which starts their fetching.
-    pub(super) fn gather<T>(
+    pub(super) fn gather<'a, T>(
         &self,
-        partitions: &[&TopicPartition],
+        partitions: impl Iterator<Item = &'a TopicPartition>,
         assign: impl FnOnce() -> T,
     ) -> T {
-        let forward = |partition: &&TopicPartition| {
+        let forward = |partition: &TopicPartition| {
             let topic = CString::new(partition.topic.as_str()).ok()?;
             // SAFETY: the client and our queue are alive, and `own` is checked before it is used.
             unsafe {
@@ -69,7 +69,7 @@ impl RecordQueue {
                 Some(own)
             }
         };
-        let handles: Vec<_> = partitions.iter().filter_map(forward).collect();
+        let handles: Vec<_> = partitions.filter_map(forward).collect();
         let result = assign();
         for handle in handles {
             // SAFETY: each handle is ours and is let go once. The forwarding outlasts it.

@@ -3,15 +3,15 @@
 use std::time::{Duration, Instant};
 
 use actix::Context;
-use router_protocol::CloseReason;
-use router_routing::{Offsets, TopicPartition};
+use router_protocol::{CloseReason, quoted};
+use router_routing::{Offsets, TopicPartition, names::KAFKA_SUBSCRIBE};
 
-use super::{GroupMember, preflight, preflight::Plan};
+use super::{
+    GroupMember,
+    preflight::{self, Place, Plan},
+};
 use crate::{
-    kafka::{
-        ATTACH_TIMEOUT,
-        client::{ConsumerEvent, QueryError},
-    },
+    kafka::client::{ConsumerEvent, QueryError},
     messages::Exit,
 };
 
@@ -30,7 +30,7 @@ pub(super) struct Assignment {
     /// Whether the member has its share of the partitions, which may be none.
     is_settled: bool,
     starts: Offsets,
-    /// Partitions that we were given, until it is known which of them have a commit.
+    /// Partitions that we were given, until it is known where to start in them.
     unplaced: Option<Vec<TopicPartition>>,
     is_asking: bool,
     next_discovery: Option<Instant>,
@@ -64,14 +64,14 @@ impl GroupMember {
             return consumer.subscribe();
         }
         if let (Some(offset), [partition]) = (plan.seek, &plan.partitions[..]) {
-            self.feed.assign(partition.clone(), None);
-            self.assignment.is_settled = true;
-            return consumer.assign(&[(partition.clone(), Some(offset))]);
+            let place = Place { partition: partition.clone(), offset, is_chosen: false };
+            return self.start_reading(vec![place]);
         }
         if self.subscription.seek.is_none() {
             self.assignment.next_discovery = Some(Instant::now() + DISCOVERY_INTERVAL);
         }
-        self.gain(plan.partitions, ctx)
+        self.gain(plan.partitions, ctx);
+        Ok(())
     }
 
     pub(super) fn poll_events(&mut self, ctx: &mut Context<Self>) {
@@ -79,7 +79,7 @@ impl GroupMember {
         while self.exit.is_none()
             && let Some(event) = self.consumer.as_mut().and_then(|it| it.poll_event())
         {
-            let handled = match event {
+            match event {
                 ConsumerEvent::Assigned(partitions) => self.gain(partitions, ctx),
                 ConsumerEvent::Revoked { partitions, lost } => {
                     self.label.revoked(&partitions, lost);
@@ -87,12 +87,8 @@ impl GroupMember {
                         self.feed.release(&partitions);
                     }
                     self.hand_over(partitions);
-                    Ok(())
                 }
-                ConsumerEvent::Failed(reason) => Err(reason),
-            };
-            if let Err(reason) = handled {
-                self.close(Exit::Failed(reason), ctx);
+                ConsumerEvent::Failed(reason) => self.close(Exit::Failed(reason), ctx),
             }
         }
     }
@@ -100,7 +96,7 @@ impl GroupMember {
     pub(super) fn tick_assignment(&mut self, ctx: &mut Context<Self>) {
         let now = Instant::now();
         if self.assignment.unplaced.is_some() {
-            self.ask_for_commits(ctx);
+            self.ask_for_places(ctx);
         } else if self.assignment.next_discovery.take_if(|due| *due <= now).is_some() {
             let topics = self.subscription.topics.clone();
             let list =
@@ -118,66 +114,53 @@ impl GroupMember {
         let known = self.feed.partitions();
         let mut new = found.unwrap_or_default();
         new.retain(|partition| known.binary_search(partition).is_err());
-        if !new.is_empty()
-            && self.exit.is_none()
-            && let Err(reason) = self.gain(new, ctx)
-        {
-            self.close(Exit::Failed(reason), ctx);
+        if !new.is_empty() && self.exit.is_none() {
+            self.gain(new, ctx);
         }
     }
 
-    fn gain(
-        &mut self,
-        partitions: Vec<TopicPartition>,
-        ctx: &mut Context<Self>,
-    ) -> Result<(), CloseReason> {
-        if partitions.iter().any(|partition| self.assignment.starts.contains_key(partition)) {
-            self.assignment.unplaced = Some(partitions);
-            self.ask_for_commits(ctx);
-            return Ok(());
-        }
-        self.start_reading(partitions.into_iter().map(|partition| (partition, None)).collect())
+    fn gain(&mut self, partitions: Vec<TopicPartition>, ctx: &mut Context<Self>) {
+        self.assignment.unplaced = Some(partitions);
+        self.ask_for_places(ctx);
     }
 
-    fn ask_for_commits(&mut self, ctx: &mut Context<Self>) {
+    fn ask_for_places(&mut self, ctx: &mut Context<Self>) {
         let Some(partitions) = self.assignment.unplaced.clone() else { return };
         if !std::mem::replace(&mut self.assignment.is_asking, true) {
-            let question = move |kafka: &super::Queries| {
-                kafka
-                    .committed(&partitions, Instant::now() + ATTACH_TIMEOUT)
-                    .map(|it| (partitions, it))
-            };
-            self.ask(ctx, question, Self::place);
+            let starts = self.assignment.starts.clone();
+            self.ask(ctx, move |kafka| preflight::places(kafka, partitions, &starts), Self::place);
         }
     }
 
-    /// After an error the next tick asks again.
-    fn place(
-        &mut self,
-        answer: Result<(Vec<TopicPartition>, Offsets), QueryError>,
-        ctx: &mut Context<Self>,
-    ) {
+    /// After an error that may pass, the next tick asks again.
+    fn place(&mut self, answer: Result<Vec<Place>, QueryError>, ctx: &mut Context<Self>) {
         self.assignment.is_asking = false;
-        let Ok((asked, committed)) = answer else { return };
-        let Some(partitions) = self.assignment.unplaced.take_if(|it| *it == asked) else { return };
-        let start = |partition: TopicPartition| {
-            let start = self.assignment.starts.get(&partition).copied();
-            let start = start.filter(|_| !committed.contains_key(&partition));
-            (partition, start)
+        let started = match answer {
+            Ok(places) => {
+                let answered = || places.iter().map(|place| &place.partition);
+                match self.assignment.unplaced.take_if(|asked| asked.iter().eq(answered())) {
+                    Some(_) => self.start_reading(places),
+                    None => Ok(()),
+                }
+            }
+            Err(denied @ QueryError::Denied(_)) => {
+                let group = format!("group {}", quoted(&self.subscription.group));
+                Err(denied.refusal(KAFKA_SUBSCRIBE, &group))
+            }
+            Err(_) => Ok(()),
         };
-        match self.start_reading(partitions.into_iter().map(start).collect()) {
+        match started {
             Ok(()) => self.commit(ctx),
             Err(reason) => self.close(Exit::Failed(reason), ctx),
         }
     }
 
-    fn start_reading(
-        &mut self,
-        starts: Vec<(TopicPartition, Option<i64>)>,
-    ) -> Result<(), CloseReason> {
+    fn start_reading(&mut self, places: Vec<Place>) -> Result<(), CloseReason> {
         let Some(consumer) = &self.consumer else { return Ok(()) };
-        consumer.assign(&starts)?;
-        starts.into_iter().for_each(|(partition, start)| self.feed.assign(partition, start));
+        consumer.assign(&places.iter().map(|it| (it.partition.clone(), it.offset)).collect())?;
+        for Place { partition, offset, is_chosen } in places {
+            self.feed.assign(partition, is_chosen.then_some(offset));
+        }
         self.assignment.is_settled = true;
         self.label.assigned(&self.feed.partitions());
         Ok(())

@@ -1,4 +1,4 @@
-//! Asks Kafka what must be known before a receiver's attach is answered. All of it blocks.
+//! Asks Kafka what must be known before reading can start. All of it blocks.
 
 use std::time::{Duration, Instant};
 
@@ -8,10 +8,15 @@ use router_routing::{
     names::{KAFKA_SUBSCRIBE, WRONG_FILTER},
 };
 
-use crate::kafka::client::{Queries, QueryError};
+use crate::kafka::{
+    ATTACH_TIMEOUT,
+    client::{Queries, QueryError},
+};
 
 /// A new topic or a new leader makes a query fail for a moment.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+const EARLIEST_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
 pub(super) struct Plan {
@@ -25,6 +30,15 @@ pub(super) struct Plan {
     pub(super) ends: Option<Offsets>,
 }
 
+#[derive(Debug)]
+pub(super) struct Place {
+    pub(super) partition: TopicPartition,
+    pub(super) offset: i64,
+    /// Whether the offset is one of [`Plan::starts`], which a successor could not find again.
+    pub(super) is_chosen: bool,
+}
+
+/// What must be known before the attach is answered.
 pub(super) fn plan(
     kafka: &Queries,
     subscription: &Subscription,
@@ -62,6 +76,29 @@ pub(super) fn plan(
         plan.ends = Some(offsets_at(Start::Latest)?);
     }
     Ok(plan)
+}
+
+/// Where to start in each partition.
+///
+/// librdkafka is never left to find this out. If a rebalance interrupts its search for the start
+/// or end of a log, it searches again after it has begun to fetch, and jumps to what it finds.
+pub(super) fn places(
+    kafka: &Queries,
+    partitions: Vec<TopicPartition>,
+    starts: &Offsets,
+) -> Result<Vec<Place>, QueryError> {
+    let committed = kafka.committed(&partitions, Instant::now() + ATTACH_TIMEOUT)?;
+    let is_fresh = |it: &&TopicPartition| !committed.contains_key(it) && !starts.contains_key(it);
+    let fresh: Vec<_> = partitions.iter().filter(is_fresh).cloned().collect();
+    // A partition without a leader must not hold up the rest. Offset 0 leads to its start too.
+    let earliest = kafka.offsets_at(&fresh, Start::Earliest, Instant::now() + EARLIEST_TIMEOUT);
+    let earliest = earliest.unwrap_or_default();
+    let place = |partition| {
+        let (commit, chosen) = (committed.get(&partition), starts.get(&partition));
+        let offset = commit.or(chosen).or(earliest.get(&partition)).copied().unwrap_or(0);
+        Place { partition, offset, is_chosen: commit.is_none() && chosen.is_some() }
+    };
+    Ok(partitions.into_iter().map(place).collect())
 }
 
 /// The partitions of those `topics` that exist.
