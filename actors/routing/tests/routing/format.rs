@@ -1,0 +1,283 @@
+//! The stored format, judged by fe2o3-amqp's own message codec.
+
+use bytes::Bytes;
+use proptest::{collection::vec, option, prelude::*};
+use router_protocol::{
+    encoding::Sections,
+    types::{
+        messaging::{
+            AmqpSequence, AmqpValue, ApplicationProperties, Body, Data, Footer,
+            Header as AmqpHeader, Message, MessageAnnotations, MessageId, Properties,
+            message::__private::{Deserializable, Serializable},
+        },
+        primitives::{Dec32, Dec64, SimpleValue, Symbol, Timestamp, Uuid, Value},
+    },
+};
+use router_routing::{Addresser, Header, Record, SendAddress, format::load};
+
+use crate::{fetched, subscription};
+
+type Whole = Message<Body<Value>>;
+
+fn stored(message: Whole) -> Record {
+    let bytes = Bytes::from(serde_amqp::to_vec(&Serializable(message)).unwrap());
+    let mut addresser = Addresser::new(SendAddress::parse("t").ok(), Default::default());
+    addresser.address(&bytes).unwrap().record
+}
+
+fn encoded(record: Record) -> Bytes {
+    load(&fetched(0, 0, record), &subscription("t/group.id/g").unwrap(), 0)
+}
+
+/// The message for a record, without what the router sets.
+fn loaded(record: Record) -> Whole {
+    #[expect(clippy::disallowed_methods, reason = "the router wrote these bytes")]
+    let Deserializable::<Whole>(mut message) = serde_amqp::from_slice(&encoded(record)).unwrap();
+    let annotations = message.message_annotations.take().unwrap().0;
+    let own =
+        annotations.into_iter().filter(|(key, _)| !format!("{key:?}").contains("x-opt-bridge."));
+    message.message_annotations =
+        Some(MessageAnnotations(own.collect())).filter(|it| !it.is_empty());
+    assert_eq!(message.properties.as_mut().unwrap().to.take().unwrap(), "t/group.id/g");
+    message
+}
+
+fn message(body: Body<Value>) -> Whole {
+    Message::builder().properties(Properties::default()).body(body).build()
+}
+
+fn data(bytes: &[u8]) -> Body<Value> {
+    Body::Data(vec![Data(bytes.to_vec().into())].into())
+}
+
+fn properties<const N: usize>(pairs: [(&str, SimpleValue); N]) -> Option<ApplicationProperties> {
+    Some(ApplicationProperties(
+        pairs.into_iter().map(|(name, value)| (name.into(), value)).collect(),
+    ))
+}
+
+fn record(value: &'static str, headers: &[(&'static str, &'static str)]) -> Record {
+    let headers = headers.iter().map(|&(name, value)| Header::new(name, value)).collect();
+    Record { key: None, value: Some(value.into()), headers }
+}
+
+fn simple() -> impl Strategy<Value = SimpleValue> {
+    prop_oneof![
+        Just(SimpleValue::Null),
+        any::<bool>().prop_map(SimpleValue::Bool),
+        any::<u8>().prop_map(SimpleValue::Ubyte),
+        any::<u16>().prop_map(SimpleValue::Ushort),
+        any::<u32>().prop_map(SimpleValue::Uint),
+        any::<u64>().prop_map(SimpleValue::Ulong),
+        any::<i8>().prop_map(SimpleValue::Byte),
+        any::<i16>().prop_map(SimpleValue::Short),
+        any::<i32>().prop_map(SimpleValue::Int),
+        any::<i64>().prop_map(SimpleValue::Long),
+        prop::num::f32::ANY.prop_map(|it| SimpleValue::Float(it.into())),
+        prop::num::f64::ANY.prop_map(|it| SimpleValue::Double(it.into())),
+        any::<[u8; 4]>().prop_map(|it| SimpleValue::Decimal32(it.into())),
+        any::<[u8; 16]>().prop_map(|it| SimpleValue::Decimal128(it.into())),
+        any::<char>().prop_map(SimpleValue::Char),
+        time().prop_map(SimpleValue::Timestamp),
+        any::<[u8; 16]>().prop_map(|it| SimpleValue::Uuid(it.into())),
+        vec(any::<u8>(), 0..4).prop_map(|it| SimpleValue::Binary(it.into())),
+        ".{0,5}".prop_map(SimpleValue::String),
+        "[a-z]{0,5}".prop_map(|it| SimpleValue::Symbol(Symbol(it))),
+    ]
+}
+
+fn time() -> impl Strategy<Value = Timestamp> {
+    prop_oneof![any::<i64>(), -1_i64 << 48..1 << 48].prop_map(Timestamp::from)
+}
+
+fn value() -> impl Strategy<Value = Value> {
+    // serde_amqp, which encodes the test's messages, cannot write a timestamp as a key.
+    let is_no_time = |key: &Value| !matches!(key, Value::Timestamp(_));
+    simple().prop_map(Value::from).prop_recursive(3, 12, 3, move |inner| {
+        prop_oneof![
+            vec(inner.clone(), 0..3).prop_map(Value::List),
+            vec((inner.clone().prop_filter("a timestamp", is_no_time), inner), 0..3)
+                .prop_map(|it| Value::Map(it.into_iter().collect())),
+        ]
+    })
+}
+
+fn body() -> impl Strategy<Value = Body<Value>> {
+    prop_oneof![
+        value().prop_map(|value| Body::Value(AmqpValue(value))),
+        vec(vec(any::<u8>(), 0..9).prop_map(|it| Data(it.into())), 1..4)
+            .prop_map(|it| Body::Data(it.into())),
+        vec(vec(value(), 0..3).prop_map(AmqpSequence), 1..3)
+            .prop_map(|it| Body::Sequence(it.into())),
+    ]
+}
+
+fn id() -> impl Strategy<Value = Option<MessageId>> {
+    option::of(prop_oneof![
+        any::<u64>().prop_map(MessageId::Ulong),
+        any::<[u8; 16]>().prop_map(|it| MessageId::Uuid(it.into())),
+        vec(any::<u8>(), 0..4).prop_map(|it| MessageId::Binary(it.into())),
+        "[0-9a]{0,3}".prop_map(MessageId::String),
+    ])
+}
+
+/// Names that try to pose as the router's headers, or to collide with each other.
+const AWKWARD_NAME: &str = "(amqp\\.|amqp\\.property\\.|ce_|cloudEvents[_:])?\
+    (meta|subject|content-type|[a;=%.\\x00é]{0,2}|%00)";
+
+prop_compose! {
+    fn whole()(
+        body in body(),
+        header in option::of((any::<u8>(), any::<u32>(), any::<(bool, bool)>())),
+        ids in (id(), id()),
+        texts in [option::of(".{0,3}"), option::of(".{0,3}"), option::of(".{0,3}"), option::of(".{0,3}")],
+        symbols in [option::of("[a-z/]{0,5}"), option::of("[a-z]{0,5}")],
+        times in (option::of(time()), option::of(time())),
+        (user_id, group_sequence) in (option::of(vec(any::<u8>(), 0..4)), any::<Option<u32>>()),
+        application in vec((AWKWARD_NAME, simple()), 0..8),
+        annotations in [vec(("x-[a-z]{1,3}", value()), 0..3), vec(("x-[a-z]{1,3}", value()), 0..2)],
+    ) -> Whole {
+        let [subject, reply_to, group_id, reply_to_group_id] = texts;
+        let [content_type, content_encoding] = symbols.map(|it| it.map(Symbol));
+        let [annotations, footer] = annotations.map(|pairs| {
+            (!pairs.is_empty()).then(|| pairs.into_iter().map(|(key, value)| (key.into(), value)).collect())
+        });
+        Message {
+            header: header.map(|(priority, ttl, (durable, first_acquirer))| AmqpHeader {
+                durable, priority: priority.into(), ttl: Some(ttl), first_acquirer, delivery_count: 0,
+            }),
+            delivery_annotations: None,
+            message_annotations: annotations.map(MessageAnnotations),
+            properties: Some(Properties {
+                message_id: ids.0, user_id: user_id.map(Into::into), to: None, subject, reply_to,
+                correlation_id: ids.1, content_type, content_encoding, absolute_expiry_time: times.0,
+                creation_time: times.1, group_id, group_sequence, reply_to_group_id,
+            }),
+            application_properties: (!application.is_empty())
+                .then(|| ApplicationProperties(application.into_iter().collect())),
+            body,
+            footer: footer.map(Footer),
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(1000))]
+
+    #[test]
+    fn any_message_comes_back_equal(message in whole()) {
+        prop_assert_eq!(loaded(stored(message.clone())), message);
+    }
+
+    #[test]
+    fn a_compound_body_is_stored_as_json_that_any_parser_reads(items in vec(value(), 0..4)) {
+        let text = stored(message(Body::Value(AmqpValue(Value::List(items))))).value.unwrap();
+        prop_assert!(serde_json::from_slice::<serde::de::IgnoredAny>(&text).is_ok());
+    }
+
+    #[test]
+    fn a_record_with_damaged_headers_still_makes_a_well_formed_message(
+        message in whole(),
+        damage in vec(any::<(prop::sample::Index, prop::sample::Index, u8)>(), 1..4),
+    ) {
+        let mut record = stored(message);
+        prop_assume!(!record.headers.is_empty());
+        for (header, place, byte) in damage {
+            let header = header.get_mut(&mut record.headers);
+            let mut bytes = header.value.take().map_or(vec![], Vec::from);
+            bytes.insert(place.index(bytes.len() + 1), byte);
+            header.value = Some(bytes.into());
+        }
+        prop_assert!(Sections::scan(&encoded(record)).is_ok());
+    }
+}
+
+/// Records like these are in users' topics. Whatever else changes, they must load as they do here.
+#[test]
+fn version_one_records_keep_their_meaning() {
+    let mut typical = message(Body::Value(AmqpValue("hi".into())));
+    typical.header = Some(AmqpHeader { durable: true, ttl: Some(9), ..AmqpHeader::default() });
+    typical.properties = Some(Properties {
+        message_id: Some(MessageId::Uuid(Uuid::from([0xab; 16]))),
+        content_type: Some("text/plain".into()),
+        creation_time: Some(Timestamp::from(1500)),
+        ..Properties::default()
+    });
+    typical.application_properties = properties([
+        ("count", SimpleValue::Int(42)),
+        ("price", SimpleValue::Decimal32(Dec32::from([0x31, 0x80, 0x04, 0xd2]))),
+        ("cloudEvents:id", "7".into()),
+        ("amqp.subject", "mine".into()),
+    ]);
+    let meta =
+        "1;b=string;t.amqp.message-id=uuid;t.count=int;x.price=dDGABNI;n.ce_id=cloudEvents:id";
+    let typical_record = record(
+        "hi",
+        &[
+            ("amqp.durable", "true"),
+            ("amqp.ttl", "9"),
+            ("amqp.message-id", "abababab-abab-abab-abab-abababababab"),
+            ("content-type", "text/plain"),
+            ("amqp.creation-time", "1970-01-01T00:00:01.500Z"),
+            ("count", "42"),
+            ("price", "1234e-2"),
+            ("ce_id", "7"),
+            ("amqp.property.amqp.subject", "mine"),
+            ("amqp.meta", meta),
+        ],
+    );
+    let list = Body::Value(AmqpValue(Value::List(vec![Value::Ubyte(1), "a".into()])));
+    let parts = Body::Data(vec![Data(b"a".to_vec().into()), Data(b"bc".to_vec().into())].into());
+    for (message, record) in [
+        (typical, typical_record),
+        (message(data(b"bare")), record("bare", &[])),
+        (message(data(b"")), record("", &[])),
+        (message(Body::Value(AmqpValue(Value::Null))), Record::default()),
+        (message(parts), record("abc", &[("amqp.meta", "1;d=1,2")])),
+        (message(list), record("[1,\"a\"]", &[("amqp.meta", "1;x=AFN3wAYCUAGhAWE")])),
+    ] {
+        assert_eq!(stored(message.clone()), record);
+        assert_eq!(loaded(record), message);
+    }
+}
+
+#[test]
+fn decimals_are_readable_in_both_of_their_layouts() {
+    let text = |value| {
+        let mut message = message(data(b""));
+        message.application_properties = properties([("d", value)]);
+        String::from_utf8(stored(message).header("d").unwrap().to_vec()).unwrap()
+    };
+    assert_eq!(
+        text(SimpleValue::Decimal32(Dec32::from(0x77f8_967f_u32.to_be_bytes()))),
+        "9999999e90"
+    );
+    assert_eq!(
+        text(SimpleValue::Decimal64(Dec64::from(0xb1a0_0000_0000_000f_u64.to_be_bytes()))),
+        "-15e-1"
+    );
+    assert_eq!(text(SimpleValue::Decimal32(Dec32::from([0xf8, 0, 0, 0]))), "-inf");
+}
+
+#[test]
+fn a_value_that_was_changed_after_it_was_stored_wins_over_its_old_types() {
+    let meta = ("amqp.meta", "1;x=AFN3wAYCUAGhAWE;t.count=int");
+    let loaded = loaded(record("[2]", &[("count", "many"), meta]));
+    assert_eq!(loaded.body, data(b"[2]"));
+    assert_eq!(loaded.application_properties, properties([("count", "many".into())]));
+}
+
+#[test]
+fn headers_that_fit_no_field_become_properties_and_the_last_of_a_name_counts() {
+    let headers = [("a", "1"), ("amqp.ttl", "soon"), ("amqp.meta", "2;b=string"), ("a", "2")];
+    let loaded = loaded(record("x", &headers));
+    assert_eq!(loaded.body, data(b"x"));
+    assert_eq!(
+        loaded.application_properties,
+        properties([
+            ("amqp.ttl", "soon".into()),
+            ("amqp.meta", "2;b=string".into()),
+            ("a", "2".into())
+        ])
+    );
+}

@@ -1,0 +1,28 @@
+//! Tests of addresses, the stored format, placement and offset tracking.
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod address;
+mod feed;
+mod format;
+mod partitioner;
+
+use proptest::test_runner::{Config, RngSeed};
+use router_protocol::{CloseReason, types::messaging::Source};
+use router_routing::{Fetched, Record, Subscription, Topic};
+
+fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+fn subscription(address: &str) -> Result<Subscription, CloseReason> {
+    Subscription::read(&mut Source::builder().address(address).build())
+}
+
+fn fetched(partition: i32, offset: i64, record: Record) -> Fetched {
+    Fetched {
+        partition: Topic::new("t").unwrap().at(partition),
+        offset,
+        timestamp: Some(1000),
+        record,
+    }
+}

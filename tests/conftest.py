@@ -1,0 +1,71 @@
+"""Fixtures: one real Kafka for the whole run, and routers and clients for each test."""
+
+import contextlib
+import os
+import uuid
+
+import pytest
+
+from support.amqp import Clients
+from support.broker import Broker
+from support.native import Native
+from support.router import Router
+
+SERVERS = "ROUTER_TEST_KAFKA"
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        broker = Broker()
+        config.add_cleanup(broker.remove)
+        broker.start()
+        Native(broker.servers).wait_for_groups()
+        os.environ[SERVERS] = broker.servers
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    """Kafka as a native client sees it. It creates no topic unasked."""
+    return Native(os.environ[SERVERS])
+
+
+@pytest.fixture
+def own_broker():
+    """A broker that the test may stop. It creates topics when asked about them."""
+    broker = Broker({"auto.create.topics.enable": "true", "num.partitions": "3"})
+    yield broker
+    broker.remove()
+
+
+@pytest.fixture
+def start_router(kafka, tmp_path):
+    """Starts a router, and fails the test if it logs a panic that the test did not ask for."""
+    with contextlib.ExitStack() as routers:
+
+        def start(config="", servers=kafka.servers, **options):
+            return routers.enter_context(Router(tmp_path, config, servers, **options))
+
+        yield start
+
+
+@pytest.fixture
+def router(start_router):
+    return start_router()
+
+
+@pytest.fixture
+def clients():
+    """Qpid Proton. All of a test's connections are served while it waits for anything."""
+    clients = Clients()
+    yield clients
+    clients.drop_all()
+
+
+@pytest.fixture
+def amqp(router, clients):
+    return clients.connect(router)
+
+
+@pytest.fixture
+def group():
+    return f"group-{uuid.uuid4().hex[:10]}"

@@ -1,0 +1,93 @@
+"""An outage of Kafka is not a crash."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from proton import Link
+
+from support import until
+from support.amqp import message, texts
+from support.broker import free_port
+from support.native import Native
+
+
+def test_a_router_without_kafka_says_what_it_waits_for_and_refuses_links(start_router, clients):
+    servers = f"127.0.0.1:{free_port()}"
+    router = start_router(servers=servers, ready=False)
+    router.logged(f"waiting for Kafka at {servers}: .*Connection refused")
+    assert router.get("/ready")[0] == 503 and servers in router.get("/ready")[1]
+    assert router.get("/healthy")[0] == router.get("/health")[0] == 200
+
+    amqp = clients.connect(router)
+    sender, receiver = amqp.sender("t", wait=False), amqp.receiver("t/group.id/g", wait=False)
+    assert amqp.sender().send(message("x", address="t"))[0][0] == "enmasse:error-to-kafka"
+    assert sender.refusal()[0] == "enmasse:error-to-kafka"
+    assert receiver.refusal()[0] == "enmasse:kafka-subscribe"
+    amqp.until(lambda: router.actors("group_member") == 0)
+
+
+@pytest.mark.timeout(400)
+def test_traffic_waits_out_a_late_start_a_stall_and_a_restart(
+    own_broker, start_router, clients, group
+):
+    router = start_router("limits.link_credit = 50", servers=own_broker.servers, ready=False)
+    own_broker.start()
+    until(router.is_ready)
+    kafka, amqp = Native(own_broker.servers), clients.connect(router, idle_timeout=4)
+    sender = amqp.sender("created?partition=0")
+    hasty = amqp.sender("created?partition=1", snd_settle_mode=Link.SND_SETTLED)
+    assert kafka.partition_count("created") == 3
+    receiver, sent = amqp.receiver(f"created/group.id/{group}?partition=0"), ["first"]
+    sender.store("first")
+    received = texts(receiver.accept(1))
+
+    for begin, end in [(own_broker.freeze, own_broker.thaw), (own_broker.kill, own_broker.start)]:
+        begin()
+        bodies = [str(len(sent) + n) for n in range(200)]
+        deliveries = [sender.post(body) for body in bodies]
+        for body in bodies:
+            hasty.post(body)
+        amqp.until(lambda: router.get("/ready")[0] == 503)
+        amqp.idle(5)
+        assert amqp.is_open() and not any(it.remote_state for it in deliveries)
+        assert sender.link.queued >= 150 and hasty.link.queued >= 150
+
+        with ThreadPoolExecutor() as background:
+            amqp.until(background.submit(end).done, timeout=150)
+        assert not any(sender.outcome(it) for it in deliveries)
+        sent += bodies
+        received += texts(receiver.accept(200))
+        amqp.until(lambda: router.is_ready() and hasty.link.queued == 0)
+
+    hasty.close()
+    assert received == sent and kafka.values("created") == sent + sent[1:]
+    amqp.until(lambda: kafka.committed(group) == {0: len(sent)})
+    assert router.metric("router_restarts_total") == 0
+
+
+def test_a_write_that_times_out_is_unknown_and_a_flood_meanwhile_is_bounded(
+    own_broker, start_router, clients, group
+):
+    own_broker.start()
+    servers = own_broker.servers
+    impatient = start_router("kafka.producer.message.timeout.ms = 2000", servers=servers)
+    patient = start_router('limits.shutdown_timeout = "3s"', servers=servers)
+    timed, flood = (clients.connect(it).sender("t") for it in (impatient, patient))
+    for sender in (timed, flood):
+        sender.store("x", "x", "x")
+    receiver = flood.connection.receiver(f"t/group.id/{group}")
+    taken, before = receiver.one(), patient.peak_memory_mib()
+
+    own_broker.freeze()
+    taken.settle()
+    delivery = timed.post("perhaps")
+    flooded = [flood.post("x" * 500_000) for _ in range(300)]
+    name, description = timed.detached()
+    assert name == "enmasse:error-to-kafka" and "not known" in description
+    assert not delivery.remote_state and not delivery.settled
+    clients.idle(2)
+    assert patient.peak_memory_mib() - before < 48
+
+    patient.terminate()
+    clients.until(lambda: patient.exit_code() is not None, timeout=10)
+    assert patient.exit_code() == 0 and not any(it.remote_state for it in flooded)

@@ -1,0 +1,135 @@
+"""Links as members of consumer groups, beside each other and beside native consumers."""
+
+import pytest
+from proton import Link
+
+from support.amqp import offsets
+
+EAGER = {"heartbeat.interval.ms": 200}
+PROTOCOLS = {
+    "eager": EAGER,
+    "cooperative": EAGER | {"partition.assignment.strategy": "cooperative-sticky"},
+    "consumer": {"group.protocol": "consumer"},
+}
+every_protocol = pytest.mark.parametrize("settings", PROTOCOLS.values(), ids=PROTOCOLS)
+
+
+def consumer_config(settings):
+    return "[kafka.consumer]\n" + "".join(f"{name} = {it!r}\n" for name, it in settings.items())
+
+
+@every_protocol
+def test_a_link_shares_a_group_with_a_native_consumer_and_takes_over_from_it(
+    kafka, start_router, clients, group, settings
+):
+    topic, amqp = (
+        kafka.topic(4, values=range(3)),
+        clients.connect(start_router(consumer_config(settings))),
+    )
+    receiver = amqp.receiver(f"{topic}/group.id/{group}", credit=100)
+    receiver.accept(12)
+    native, natives = kafka.consumer(group, settings), []
+    native.subscribe([topic])
+
+    def polled(condition):
+        natives.extend(native.consume(10, 0))
+        return condition()
+
+    amqp.until(lambda: polled(lambda: kafka.shares(group) == [2, 2]))
+    for partition in range(4):
+        kafka.produce(topic, ["new"], partition=partition)
+    amqp.until(lambda: polled(lambda: len(natives) >= 2))
+    theirs = {(it.partition(), it.offset()) for it in natives}
+    ours = {(it.partition, it.offset) for it in receiver.accept(2)}
+    assert ours | theirs == {(partition, 3) for partition in range(4)}
+
+    native.close()
+    assert {(it.partition, it.offset) for it in receiver.accept(2)} == theirs
+    amqp.until(lambda: kafka.committed(group) == dict.fromkeys(range(4), 4))
+    assert receiver.arrived == []
+
+
+@every_protocol
+def test_a_member_without_partitions_stands_by(kafka, start_router, clients, group, settings):
+    topic, amqp = kafka.topic(), clients.connect(start_router(consumer_config(settings)))
+    links = [amqp.receiver(f"{topic}/group.id/{group}", credit=1) for _ in range(2)]
+    amqp.until(lambda: kafka.shares(group) == [0, 1])
+    kafka.produce(topic, ["x"])
+    [active] = amqp.until(lambda: [link for link in links if link.arrived])
+    [standby] = [link for link in links if link is not active]
+    assert standby.is_attached() and standby.arrived == []
+    active.close()
+    assert standby.one().text == "x"
+
+
+@every_protocol
+def test_revoked_partitions_wait_briefly_for_settlements_and_ignore_later_ones(
+    kafka, start_router, clients, group, settings
+):
+    router = start_router(consumer_config(settings))
+    address = f"{kafka.topic(2, values=range(3))}/group.id/{group}"
+    first = clients.connect(router).receiver(address)
+    taken = first.take(6)
+    second = clients.connect(router).receiver(address)
+    clients.until(lambda: "handing over" in router.log())
+    for received in taken:
+        if received.offset == 0:
+            received.settle()
+    again = second.take(2)
+    assert offsets(again) == [1, 2]
+    for received in taken:
+        if received.offset > 0:
+            received.settle()
+    clients.idle(1)
+    assert kafka.committed(group)[again[0].partition] == 1
+
+
+@every_protocol
+@pytest.mark.parametrize("mode", [Link.SND_UNSETTLED, Link.SND_SETTLED])
+def test_members_that_come_and_go_under_load_lose_and_repeat_nothing(
+    kafka, start_router, clients, group, settings, mode
+):
+    topic, router = kafka.topic(4, values=range(1500)), start_router(consumer_config(settings))
+    amqp, links, seen = clients.connect(router), [], []
+
+    def serve(condition):
+        for link in links:
+            seen.extend((it.partition, it.offset) for it in link.accept(len(link.arrived)))
+            link.link.flow(0 if link.link.credit else 3)
+        return condition()
+
+    for shares in ([4], [2, 2], [1, 1, 2]):
+        links.append(amqp.receiver(f"{topic}/group.id/{group}", snd_settle_mode=mode))
+        amqp.until(lambda shares=shares: serve(lambda: kafka.shares(group) == shares))
+    leaver = links.pop(0)
+    seen.extend((it.partition, it.settle().offset) for it in leaver.drain(0))
+    leaver.close()
+    for link in links:
+        link.link.flow(6000)
+    amqp.until(lambda: serve(lambda: kafka.committed(group) == dict.fromkeys(range(4), 1500)))
+    amqp.until(lambda: serve(lambda: len(seen) >= 6000))
+    assert sorted(seen) == [(partition, n) for partition in range(4) for n in range(1500)]
+
+
+def test_a_receiver_that_gives_no_credit_keeps_its_partitions_in_bounded_memory(
+    kafka, start_router, clients, group
+):
+    topic = kafka.topic(16, values=["x" * 10_000] * 500)
+    settings = EAGER | {"max.poll.interval.ms": 3000, "session.timeout.ms": 3000}
+    router = start_router(consumer_config(settings))
+    before = router.peak_memory_mib()
+    receiver = clients.connect(router).receiver(f"{topic}/group.id/{group}")
+    clients.idle(8)
+    assert kafka.shares(group) == [16] and router.log().count("reading ") == 1
+    assert router.peak_memory_mib() - before < 16
+    assert receiver.one().offset == 0
+
+
+def test_two_routers_share_a_group(kafka, start_router, clients, group):
+    topic, config = kafka.topic(2), consumer_config(EAGER)
+    address = f"{topic}/group.id/{group}"
+    links = [clients.connect(start_router(config)).receiver(address) for _ in range(2)]
+    clients.until(lambda: kafka.shares(group) == [1, 1])
+    for partition in range(2):
+        kafka.produce(topic, ["x"], partition=partition)
+    assert {link.one().partition for link in links} == {0, 1}

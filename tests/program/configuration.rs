@@ -1,0 +1,126 @@
+//! What a configuration file may hold, and what its errors say.
+
+use amqp_kafka_router::Config;
+
+fn problems(text: &str) -> Vec<String> {
+    let error = Config::from_toml(text).unwrap_err().to_string();
+    error.lines().map(|line| line.trim_start_matches("configuration:").to_owned()).collect()
+}
+
+/// Kafka's values are hidden from this, and are covered by the tests against real Kafka.
+fn meaning(config: Result<Config, amqp_kafka_router::Error>) -> String {
+    format!("{:?}", config.unwrap())
+}
+
+#[test]
+fn every_example_file_is_valid() {
+    let files = std::fs::read_dir("config").unwrap().map(|entry| entry.unwrap().path());
+    let files: Vec<_> =
+        files.filter(|path| path.extension().is_some_and(|it| it == "toml")).collect();
+    assert!(files.len() >= 2);
+    files.into_iter().for_each(|path| drop(Config::from_file(path).unwrap()));
+}
+
+#[test]
+fn the_limits_in_the_reference_file_are_the_defaults() {
+    let limits = |config: String| config[config.find("limits:").unwrap()..].to_owned();
+    assert_eq!(
+        limits(meaning(Config::from_file("config/router.toml"))),
+        limits(meaning(Ok(Config::default())))
+    );
+}
+
+#[test]
+fn every_problem_is_reported_in_one_run_with_its_line_and_key() {
+    let text = r#"[[listener]]
+        adress = "127.0.0.1:1"
+        [kafka]
+        bootstrap.server = "k:9092"
+        [[topic]]
+        match = "a["
+        on_reject = "drop"
+        max_deliveries = 0
+        [limits]
+        memory = "lots"
+        idle_timeout = 30
+        [htpp]"#;
+    let wanted = [
+        "1: listener: it needs an `address`",
+        "2: listener.adress: unknown key; did you mean `address`?",
+        "4: kafka.bootstrap.server: unknown key; did you mean `bootstrap.servers`?",
+        "6: topic.match: error parsing glob 'a['",
+        "7: topic.on_reject: \"drop\" is not one of: dead-letter, skip, detach",
+        "8: topic.max_deliveries: \"0\" is not a whole number from 1",
+        "10: limits.memory: \"lots\" is not a size",
+        "11: limits.idle_timeout: \"30\" is not a duration",
+        "12: htpp: unknown key; did you mean `http`?",
+    ];
+    let found = problems(text);
+    assert_eq!(found.len(), wanted.len(), "{found:#?}");
+    for (found, wanted) in found.iter().zip(wanted) {
+        assert!(found.starts_with(wanted), "{found}");
+    }
+}
+
+#[test]
+fn kafka_properties_that_would_break_a_guarantee_are_refused_under_every_name() {
+    for (property, words) in [
+        ("acks = 0", "accepted before Kafka has it"),
+        ("producer.request.required.acks = '0'", "accepted before Kafka has it"),
+        ("'topic.acks' = 0", "accepted before Kafka has it"),
+        ("consumer.enable.auto.commit = true", "automatic commits"),
+        ("auto.commit.enable = 'TRUE'", "automatic commits"),
+        ("enable.auto.offset.store = 1", "automatic commits"),
+        ("enable.idempotence = false", "duplicate and reorder"),
+        ("producer = { acks = 1, max.in.flight = 5 }", "one request in flight"),
+        ("max.in.flight = 6", "max.in.flight"),
+        ("group.id = 'g'", "names its group"),
+        ("partitioner = 'random'", "places records itself"),
+        ("test.mock.num.brokers = 1", "--embedded"),
+        ("consumer.linger.ms = 5", "[kafka.producer]"),
+        ("linger.ms = 'soon'", "Invalid value"),
+        ("bootstrap.servers = 'k:90922'", "\"k:90922\" is not a broker"),
+    ] {
+        let found = problems(&format!("[kafka]\n{property}"));
+        assert!(found.len() == 1 && found[0].contains(words), "{property}: {found:?}");
+    }
+}
+
+#[test]
+fn no_error_and_no_debug_text_repeats_a_password() {
+    for line in [
+        "sasl.pasword = 's3cret'",
+        "sasl.password = s3cret",
+        "sasl.password = 's3cret",
+        "sasl.password = 'x${s3cret'",
+    ] {
+        let found = problems(&format!("[kafka]\n{line}")).concat();
+        assert!(found.starts_with("2: ") && !found.contains("s3cret"), "{found}");
+    }
+    assert!(!meaning(Config::from_toml("kafka.sasl.password = 's3cret'")).contains("s3cret"));
+}
+
+#[test]
+fn a_variable_is_read_from_the_environment_and_a_missing_one_is_named() {
+    let from_variable = Config::from_toml("topic = { match = 'a${CARGO_PKG_NAME}' }");
+    assert_eq!(
+        meaning(from_variable),
+        meaning(Config::from_toml("topic = { match = 'aamqp-kafka-router' }"))
+    );
+    assert_eq!(
+        problems("kafka.client.id = '${NO_SUCH_VARIABLE}'"),
+        ["1: kafka.client.id: the environment variable NO_SUCH_VARIABLE is not set"]
+    );
+}
+
+#[test]
+fn a_file_as_windows_saves_it_means_the_same() {
+    let clean = std::fs::read_to_string("config/payments.toml").unwrap();
+    let windows = format!("\u{feff}{}", clean.replace('\n', " \r\n").replace("= 3", "= \"3\""));
+    let utf16: Vec<_> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let path = concat!(env!("CARGO_TARGET_TMPDIR"), "/windows.toml");
+    for bytes in [windows.as_bytes(), &utf16] {
+        std::fs::write(path, bytes).unwrap();
+        assert_eq!(meaning(Config::from_file(path)), meaning(Config::from_toml(&clean)));
+    }
+}

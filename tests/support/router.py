@@ -1,0 +1,96 @@
+"""The router, as a process."""
+
+import os
+import re
+import signal
+import subprocess
+import urllib.error
+import urllib.request
+import uuid
+from pathlib import Path
+
+from support import PATIENCE, PROJECT, TARGET, until
+
+# tests/run builds it with the `faults` feature.
+PROGRAM = TARGET / "debug" / "amqp-kafka-router"
+FREE_PORTS = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def release_program():
+    subprocess.run(["cargo", "build", "--release", "--locked"], check=True, cwd=PROJECT)
+    return TARGET / "release" / "amqp-kafka-router"
+
+
+class Router:
+    def __init__(self, folder, config, servers, program=PROGRAM, flags=None, env=None, ready=True):
+        self.file = folder / f"{uuid.uuid4().hex}.toml"
+        self.file.write_text(config)
+        self.log_file = self.file.with_suffix(".log")
+        flags = [self.file, "--kafka", servers, *FREE_PORTS] if flags is None else flags
+        self.command = [program, *flags]
+        self.env = os.environ | {"ROUTER_CONFIG": str(self.file)} | (env or {})
+        self.waits_for_kafka = ready
+
+    def __enter__(self):
+        with self.log_file.open("w") as log:
+            folder = self.file.parent
+            self.process = subprocess.Popen(self.command, stderr=log, env=self.env, cwd=folder)
+        try:
+            self.http_address = self.logged(r"listening for HTTP on ([\d.:]+)")[1]
+            self.address = self.logged(r"listening for AMQP on ([\d.:]+)")[1]
+            self.url = f"amqp://{self.address}"
+            until(lambda: not self.waits_for_kafka or self.is_ready())
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        print(self.log()[-10_000:])
+        panics = [line for line in self.log().splitlines() if "panic: " in line]
+        assert all("a test asked" in line for line in panics), panics
+
+    def log(self):
+        return self.log_file.read_text()
+
+    def logged(self, pattern):
+        """Waits for a line of the log."""
+        return until(lambda: re.search(pattern, self.log()))
+
+    def get(self, path):
+        try:
+            with HTTP.open(f"http://{self.http_address}{path}", timeout=PATIENCE) as response:
+                return response.status, response.read().decode()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read().decode()
+
+    def is_ready(self):
+        return self.get("/ready")[0] == 200
+
+    def metric(self, name, **labels):
+        """The sum of the series that have these labels."""
+        wanted = [f'{label}="{value}"' for label, value in labels.items()]
+        lines = [it for it in self.get("/metrics")[1].splitlines() if re.match(rf"{name}\b", it)]
+        return sum(float(it.split()[-1]) for it in lines if all(part in it for part in wanted))
+
+    def actors(self, kind):
+        return self.metric("router_actors", kind=kind)
+
+    def peak_memory_mib(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
+
+    def threads(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/task"))
+
+    def terminate(self):
+        self.process.send_signal(signal.SIGTERM)
+
+    def exit_code(self):
+        return self.process.poll()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()

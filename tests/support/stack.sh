@@ -1,0 +1,72 @@
+# shellcheck shell=bash
+# Brings everything that the tests need into target/stack. Source it from the project's root.
+
+stack=$PWD/target/stack
+
+# need DEBIAN_PACKAGE COMMAND...: installs the package unless the command succeeds.
+need() {
+  local package=$1
+  shift
+  "$@" >/dev/null 2>&1 && return
+  local sudo=()
+  [ "$(id -u)" -eq 0 ] || sudo=(sudo -n)
+  if command -v apt-get >/dev/null && "${sudo[@]}" apt-get update -qq; then
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$package" >/dev/null || true
+  fi
+  "$@" >/dev/null 2>&1 && return
+  echo "The tests need '$*' to work. On Debian and Ubuntu, install $package." >&2
+  exit 1
+}
+
+# fetch FOLDER PINS COMMAND...: fills a fresh folder by the command, whenever the pins have changed.
+fetch() {
+  local folder=$stack/$1 pins=$2
+  shift 2
+  cmp -s "$pins" "$folder/pins" && return
+  echo "Fetching what $pins names"
+  rm -rf "$folder"
+  mkdir -p "$folder"
+  "$@"
+  cp "$pins" "$folder/pins"
+}
+
+fetch_kafka() {
+  mvn -q -B -f tests/support/kafka/pom.xml -DincludeScope=runtime -DoutputDirectory="$stack/kafka" \
+    org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies
+}
+
+fetch_python() {
+  python3 -m venv "$stack/venv"
+  "$stack/venv/bin/pip" install -q --disable-pip-version-check -r tests/requirements.txt
+}
+
+fetch_node() {
+  cp tests/package.json "$stack/node"
+  npm install --silent --no-audit --no-fund --prefix "$stack/node"
+}
+
+has_java_17() {
+  [ "$(java --version | sed -nE '1s/^[a-z]+ ([0-9]+).*/\1/p')" -ge 17 ]
+}
+
+command -v cargo >/dev/null || {
+  echo "The tests need Rust: see https://rustup.rs" >&2
+  exit 1
+}
+need build-essential c++ --version
+need make make --version
+need perl perl -MFindBin -MIPC::Cmd -e 1
+need git git --version
+need default-jre-headless has_java_17
+need maven mvn --version
+need python3-venv python3 -c 'import ensurepip, sys; assert sys.version_info >= (3, 11)'
+need python3-dev python3 -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
+need npm npm --version
+need kcat kcat -V
+
+fetch kafka tests/support/kafka/pom.xml fetch_kafka
+fetch venv tests/requirements.txt fetch_python
+fetch node tests/package.json fetch_node
+export PATH=$stack/venv/bin:$stack/node/node_modules/.bin:$PATH
+export NODE_PATH=$stack/node/node_modules
+export CARGO_TARGET_DIR=$PWD/target

@@ -1,0 +1,159 @@
+"""A peer whose every frame the test writes, for what no real client would send."""
+
+import socket
+import struct
+
+from proton import Data, Described, Message, symbol, uint, ulong
+
+from support import PATIENCE
+
+AMQP_HEADER, SASL_HEADER = b"AMQP\0\1\0\0", b"AMQP\3\1\0\0"
+
+FIELDS = {
+    0x10: "open container_id hostname max_frame_size channel_max idle_time_out _ _ offered",
+    0x11: "begin remote_channel next_outgoing_id incoming_window outgoing_window handle_max",
+    0x12: "attach name handle role snd_mode rcv_mode source target _ _ delivery_count max_size",
+    0x13: "flow next_incoming_id incoming_window next_outgoing_id outgoing_window handle"
+    " delivery_count link_credit available drain echo",
+    0x14: "transfer handle delivery_id tag format settled more _ state resume aborted",
+    0x15: "disposition role first last settled state",
+    0x16: "detach handle closed error",
+    0x17: "end error",
+    0x18: "close error",
+    0x28: "source address durable _ _ dynamic properties distribution_mode filter default_outcome",
+    0x29: "target address durable _ _ dynamic properties",
+    0x40: "mechanisms offered",
+    0x41: "init mechanism response",
+    0x44: "outcome code",
+}
+CODES = {names.split()[0]: code for code, names in FIELDS.items()}
+ACCEPTED, REJECTED, RELEASED = (Described(ulong(code), []) for code in (0x24, 0x25, 0x26))
+WIDE = 2**31 - 1
+
+
+def encode(value):
+    data = Data()
+    data.put_object(value)
+    return data.encode()
+
+
+def composite(kind, /, **fields):
+    """Plain integers become uints."""
+    names = FIELDS[CODES[kind]].split()[1:]
+    assert set(fields) <= set(names)
+    values = [fields.get(name) for name in names]
+    return Described(ulong(CODES[kind]), [uint(it) if type(it) is int else it for it in values])
+
+
+def framed(body, channel=0, layer=0):
+    return struct.pack(">IBBH", len(body) + 8, 2, layer, channel) + body
+
+
+def frame(kind, /, channel=0, payload=b"", **fields):
+    return framed(encode(composite(kind, **fields)) + payload, channel, CODES[kind] >= 0x40)
+
+
+def begin(channel=0, **fields):
+    defaults = {"next_outgoing_id": 0, "incoming_window": WIDE, "outgoing_window": WIDE}
+    return frame("begin", channel, **defaults | fields)
+
+
+def flow(channel=0, **fields):
+    defaults = {"incoming_window": WIDE, "next_outgoing_id": 0, "outgoing_window": WIDE}
+    return frame("flow", channel, **defaults | fields)
+
+
+def attach_sender(address, handle=0, **fields):
+    defaults = {"target": composite("target", address=address), "delivery_count": 0}
+    return frame("attach", name=f"l{handle}", handle=handle, role=False, **defaults | fields)
+
+
+def attach_receiver(address, handle=0, **source):
+    source = composite("source", address=address, **source)
+    return frame("attach", name=f"l{handle}", handle=handle, role=True, source=source)
+
+
+def transfer(delivery_id, payload, handle=0, **fields):
+    payload = Message(body=payload).encode() if isinstance(payload, str) else payload
+    first = {"handle": handle, "delivery_id": delivery_id, "tag": b"t", "format": 0}
+    return frame("transfer", payload=payload, **first | fields)
+
+
+def sasl_init(mechanism="ANONYMOUS"):
+    return frame("init", mechanism=symbol(mechanism))
+
+
+def opening(**fields):
+    return AMQP_HEADER + frame("open", container_id="wire", **fields)
+
+
+class Frame:
+    def __init__(self, channel, body):
+        self.kind, self.channel, self.size = "heartbeat", channel, len(body) + 8
+        if body:
+            data = Data()
+            self.payload = body[data.decode(body) :]
+            performative = data.get_object()
+            self.kind, *names = FIELDS[performative.descriptor].split()
+            vars(self).update(
+                dict.fromkeys(names), **dict(zip(names, performative.value, strict=False))
+            )
+
+    @property
+    def condition(self):
+        """Of a detach, end or close, or of a disposition that rejects."""
+        error = self.state.value[0] if self.kind == "disposition" else self.error
+        return tuple(error.value[:2])
+
+    def __repr__(self):
+        return repr(vars(self))
+
+
+class Wire:
+    def __init__(self, address, *first_bytes, receive_buffer=None):
+        host, port = address.split(":")
+        self.socket = socket.socket()
+        if receive_buffer:
+            self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
+        self.socket.settimeout(PATIENCE)
+        self.socket.connect((host, int(port)))
+        self.input = self.socket.makefile("rb")
+        self.send(*first_bytes)
+
+    def send(self, *parts):
+        self.socket.sendall(b"".join(parts))
+
+    def next(self):
+        """The next protocol header, as bytes, or frame. None at the end of the stream."""
+        header = self.input.read(8)
+        if len(header) < 8 or header.startswith(b"AMQP"):
+            return header or None
+        size, _, _, channel = struct.unpack(">IBBH", header)
+        return Frame(channel, self.input.read(size - 8))
+
+    def expect(self, kind):
+        """The next frame of this kind. Passes over others, unless they end something."""
+        while True:
+            found = self.next()
+            if isinstance(found, Frame) and found.kind == kind:
+                return found
+            assert found and getattr(found, "kind", "") not in ("detach", "end", "close"), found
+
+    def until_echo(self, **fields):
+        """Asks for an echo, and returns the frames that came before it."""
+        self.send(flow(echo=True, **fields))
+        frames = []
+        while getattr(found := self.next(), "kind", "") != "flow":
+            frames.append(found)
+        return frames
+
+
+def session(router, *frames, **options):
+    return Wire(router.address, opening(), begin(), *frames, **options)
+
+
+def sending(router, topic, **fields):
+    """A peer with one sender link that has credit."""
+    wire = session(router, attach_sender(topic, **fields))
+    assert wire.expect("flow").link_credit > 0
+    return wire
