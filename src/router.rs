@@ -7,8 +7,8 @@ use std::{
 };
 
 use actix_rt::System;
-use metrics_exporter_prometheus::PrometheusBuilder;
-use router_actors::{EmbeddedKafka, Settings, Telemetry, Tree};
+
+use router_actors::{EmbeddedKafka, Monitoring, Settings, Telemetry, Tree};
 use tokio::sync::watch;
 
 use crate::{Config, Error, http};
@@ -29,7 +29,8 @@ pub struct Router {
 impl Router {
     /// Binds the ports and starts serving. It does not wait for Kafka, which may be down.
     pub fn start(config: Config) -> Result<Self, Error> {
-        let Config { listeners, http, mut settings, embedded_kafka, .. } = config;
+        let (listeners, http) = (config.listeners(), config.http());
+        let Config { mut settings, monitoring, embedded_kafka, .. } = config;
         let (sockets, amqp_addresses): (Vec<_>, Vec<_>) =
             listeners.into_iter().map(|address| bind("AMQP", address)).collect::<Result<_, _>>()?;
         let (http_socket, http_address) = bind("HTTP", http)?;
@@ -57,7 +58,13 @@ impl Router {
         let run = move || {
             let system = System::new();
             // With the handle gone, there is nobody to tell.
-            drop(report.send(system.block_on(serve(settings, sockets, http_socket, stop))));
+            drop(report.send(system.block_on(serve(
+                settings,
+                monitoring,
+                sockets,
+                http_socket,
+                stop,
+            ))));
             System::current().stop();
             drop((system.run(), embedded));
         };
@@ -71,7 +78,7 @@ impl Router {
         &self.amqp_addresses
     }
 
-    /// Where `/metrics` and `/ready` are served.
+    /// Where the live page, `/metrics` and `/ready` are served.
     pub fn http_address(&self) -> SocketAddr {
         self.http_address
     }
@@ -108,13 +115,14 @@ fn bind(protocol: &str, address: SocketAddr) -> Result<(TcpListener, SocketAddr)
 
 async fn serve(
     settings: Settings,
+    monitoring: Monitoring,
     sockets: Vec<TcpListener>,
     http_socket: TcpListener,
     mut stop: watch::Receiver<()>,
 ) -> Result<(), Error> {
-    let recorder = PrometheusBuilder::new().build_recorder();
+    let recorder = http::recorder();
     let metrics = recorder.handle();
-    let telemetry = Arc::new(Telemetry::new(recorder));
+    let telemetry = Arc::new(Telemetry::new(recorder, monitoring));
     let http = http::serve(http_socket, Arc::clone(&telemetry), metrics)
         .map_err(|error| Error::Failed(format!("cannot serve HTTP: {error}")))?;
     let result = Tree::start(settings, sockets, telemetry).run_until(stop.changed()).await;

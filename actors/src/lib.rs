@@ -18,6 +18,9 @@ mod supervision;
 mod telemetry;
 
 pub use kafka::{EmbeddedKafka, KafkaClient, KafkaSettings, PropertyProblem};
-pub use settings::{Limits, Settings};
+pub use settings::{Limits, Monitoring, Settings};
 pub use supervision::Tree;
-pub use telemetry::{Health, Telemetry};
+pub use telemetry::{
+    ConnectionStatus, Detach, GroupView, Health, LinkState, LinkView, Role, SessionStatus,
+    Snapshot, Telemetry,
+};

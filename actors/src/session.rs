@@ -15,7 +15,7 @@ use crate::{
         Child, Exit, ExitGuard, Exited, FramesReceived, InputsReceived, LinkAddress, LinkNews,
         Reply, SendOutputs, Stop, WriteFrames, Written,
     },
-    telemetry::{ActorKind, Presence},
+    telemetry::{ActorKind, Listed, Presence, SessionStatus},
 };
 
 #[derive(Default)]
@@ -49,6 +49,7 @@ impl Session {
         start: SessionStart,
         request: Option<Box<LinkRequest>>,
         site: &Site,
+        status: Listed<SessionStatus>,
         connection: Recipient<WriteFrames>,
         guard: ExitGuard<SessionId>,
     ) -> Addr<Self> {
@@ -56,6 +57,7 @@ impl Session {
             let address = ctx.address();
             let supervisor = LinkSupervisor::new(
                 site.clone(),
+                status,
                 address.clone().recipient(),
                 address.clone().recipient(),
                 ExitGuard::of((), address.recipient()),
@@ -72,7 +74,7 @@ impl Session {
                 dialled: site.dialled,
                 ending: None,
                 guard,
-                _presence: site.services.telemetry.presence(ActorKind::Session),
+                _presence: site.services.telemetry.series.presence(ActorKind::Session),
             };
             if let Some(request) = request {
                 session.request_link(request);

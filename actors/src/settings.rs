@@ -60,6 +60,26 @@ impl Default for Limits {
     }
 }
 
+/// What the metrics cover. `docs/operations.md` explains each of these.
+#[derive(Debug, Clone)]
+pub struct Monitoring {
+    pub stall_after: Duration,
+    pub max_links: usize,
+    pub max_groups: usize,
+    pub group_retention: Duration,
+}
+
+impl Default for Monitoring {
+    fn default() -> Self {
+        Self {
+            stall_after: Duration::from_secs(10),
+            max_links: 10_000,
+            max_groups: 1000,
+            group_retention: Duration::from_secs(3600),
+        }
+    }
+}
+
 impl Limits {
     pub(crate) fn connection_settings(&self) -> ConnectionSettings {
         ConnectionSettings {

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod health;
 mod logging;
 mod peer;
 mod receive;
@@ -34,6 +35,11 @@ enum Command {
         #[arg(long)]
         connect: bool,
     },
+    /// Exit with 0 if the router with this configuration and environment is running
+    Health {
+        /// The TOML file [env: ROUTER_CONFIG]
+        config: Option<PathBuf>,
+    },
     /// Send messages over AMQP, and wait until each is accepted
     Send(Send),
     /// Receive messages over AMQP, and print them
@@ -46,6 +52,9 @@ pub fn run_command_line() -> ExitCode {
     let result = match line.command {
         None => line.serve.run(),
         Some(Command::Check { config, connect }) => check(config, connect),
+        Some(Command::Health { config }) => {
+            Serve::of_file(config).config().and_then(|config| health::check(config.http()))
+        }
         Some(Command::Send(send)) => actix_rt::System::new().block_on(send.run()),
         Some(Command::Receive(receive)) => actix_rt::System::new().block_on(receive.run()),
     };
@@ -56,7 +65,7 @@ pub fn run_command_line() -> ExitCode {
 
 fn check(path: PathBuf, connect: bool) -> Result<(), Error> {
     let name = path.display().to_string();
-    let kafka = Serve::of_file(path).config()?.settings.kafka;
+    let kafka = Serve::of_file(Some(path)).config()?.settings.kafka;
     if let Some(warning) = kafka.warning() {
         eprintln!("warning: {warning}");
     }

@@ -6,9 +6,7 @@ use router_actors::client::{ClientError, Peer};
 use router_protocol::Credentials;
 use url::{Host, Url};
 
-use crate::Error;
-
-const AMQP_PORT: u16 = 5672;
+use crate::{Error, config::AMQP_PORT};
 
 #[derive(Debug, Args)]
 pub(super) struct PeerOption {

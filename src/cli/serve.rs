@@ -21,7 +21,7 @@ pub(super) struct Serve {
     /// Where to serve AMQP [env: ROUTER_LISTEN] [default: 127.0.0.1:5672]
     #[arg(long, value_name = "ADDR", value_parser = socket_address)]
     listen: Option<SocketAddr>,
-    /// Where to serve health and metrics [env: ROUTER_HTTP] [default: 127.0.0.1:8080]
+    /// Where to serve the live page, metrics and health [env: ROUTER_HTTP] [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR", value_parser = socket_address)]
     http: Option<SocketAddr>,
     /// Use a Kafka in memory, which keeps a few megabytes and nothing across restarts
@@ -36,8 +36,8 @@ pub(super) struct Serve {
 }
 
 impl Serve {
-    pub(super) fn of_file(path: PathBuf) -> Self {
-        Self { config: Some(path), ..Self::default() }
+    pub(super) fn of_file(config: Option<PathBuf>) -> Self {
+        Self { config, ..Self::default() }
     }
 
     /// Flags beat the environment, which beats the file, which beats the defaults.
@@ -59,16 +59,20 @@ impl Serve {
         let format =
             flag_or_variable(self.log_format, "ROUTER_LOG_FORMAT", log_format, &mut problems);
         let level = flag_or_variable(self.log_level, "ROUTER_LOG_LEVEL", log_level, &mut problems);
+        let ip =
+            |text: &str| text.trim().parse().map_err(|_| format!("{text:?} is not an IP address"));
+        let host = flag_or_variable(None, "ROUTER_DEFAULT_HOST", ip, &mut problems);
         if !problems.is_empty() {
             return Err(Error::Config(problems.join("\n")));
         }
         Ok(Config {
-            listeners: listen.map_or(config.listeners, |address| vec![address]),
-            http: http.unwrap_or(config.http),
+            listeners: listen.map(|address| vec![address]).or(config.listeners),
+            http: http.or(config.http),
+            default_host: host.unwrap_or(config.default_host),
             log_format: format.unwrap_or(config.log_format),
             log_level: level.unwrap_or(config.log_level),
             embedded_kafka: self.embedded,
-            settings: config.settings,
+            ..config
         })
     }
 

@@ -7,15 +7,18 @@ mod values;
 use std::{
     fs::File,
     io::Read,
-    net::{Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     path::Path,
 };
 
-use router_actors::Settings;
+use router_actors::{Monitoring, Settings};
 use tracing::Level;
 
 pub(crate) use self::values::{LogFormat, brokers, log_format, log_level, socket_address};
 use crate::Error;
+
+pub(crate) const AMQP_PORT: u16 = 5672;
+const HTTP_PORT: u16 = 8080;
 
 /// Far above any real file, and it keeps a mistaken path from filling the memory.
 const MAX_FILE_BYTES: u64 = 4 * 1024 * 1024;
@@ -23,8 +26,11 @@ const MAX_FILE_BYTES: u64 = 4 * 1024 * 1024;
 /// A checked configuration. The default is that of the program when it is given no argument.
 #[derive(Debug, Clone)]
 pub struct Config {
-    pub(crate) listeners: Vec<SocketAddr>,
-    pub(crate) http: SocketAddr,
+    pub(crate) listeners: Option<Vec<SocketAddr>>,
+    pub(crate) http: Option<SocketAddr>,
+    /// Where to listen if no address is given.
+    pub(crate) default_host: IpAddr,
+    pub(crate) monitoring: Monitoring,
     pub(crate) settings: Settings,
     pub(crate) embedded_kafka: bool,
     pub(crate) log_format: LogFormat,
@@ -34,8 +40,10 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            listeners: vec![(Ipv4Addr::LOCALHOST, 5672).into()],
-            http: (Ipv4Addr::LOCALHOST, 8080).into(),
+            listeners: None,
+            http: None,
+            default_host: Ipv4Addr::LOCALHOST.into(),
+            monitoring: Monitoring::default(),
             settings: Settings::default(),
             embedded_kafka: false,
             log_format: LogFormat::Text,
@@ -69,5 +77,13 @@ impl Config {
     #[must_use]
     pub fn with_embedded_kafka(self) -> Self {
         Self { embedded_kafka: true, ..self }
+    }
+
+    pub(crate) fn listeners(&self) -> Vec<SocketAddr> {
+        self.listeners.clone().unwrap_or_else(|| vec![(self.default_host, AMQP_PORT).into()])
+    }
+
+    pub(crate) fn http(&self) -> SocketAddr {
+        self.http.unwrap_or((self.default_host, HTTP_PORT).into())
     }
 }

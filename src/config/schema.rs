@@ -4,7 +4,7 @@ use std::{collections::HashSet, net::SocketAddr, sync::Arc, time::Duration};
 
 use bytesize::ByteSize;
 use globset::Glob;
-use router_actors::{KafkaClient, KafkaSettings, Limits, PropertyProblem};
+use router_actors::{KafkaClient, KafkaSettings, Limits, Monitoring, PropertyProblem};
 use router_routing::{OnReject, Policies, Spread, TopicPolicy};
 use toml::de::{DeTable, DeValue};
 
@@ -37,14 +37,14 @@ pub(super) fn read(file: &str, text: &str) -> Result<Config, Error> {
 }
 
 fn read_document(root: &Entry<'_>, config: &mut Config) {
-    let [listeners, http, kafka, topics, limits, log] =
-        root.table(["listener", "http", "kafka", "topic", "limits", "log"]);
+    let [listeners, http, kafka, topics, limits, metrics, log] =
+        root.table(["listener", "http", "kafka", "topic", "limits", "metrics", "log"]);
     if let Some(listeners) = listeners {
-        config.listeners = read_listeners(&listeners);
+        config.listeners = Some(read_listeners(&listeners));
     }
     if let Some(http) = http {
         let [address] = http.table(["address"]);
-        set(&mut config.http, address, socket_address);
+        set(&mut config.http, address, |text| socket_address(text).map(Some));
     }
     if let Some(kafka) = kafka {
         config.settings.kafka = read_kafka(kafka);
@@ -54,6 +54,9 @@ fn read_document(root: &Entry<'_>, config: &mut Config) {
     }
     if let Some(limits) = limits {
         read_limits(&limits, &mut config.settings.limits);
+    }
+    if let Some(metrics) = metrics {
+        read_metrics(&metrics, &mut config.monitoring);
     }
     if let Some(log) = log {
         let [format, level] = log.table(["format", "level"]);
@@ -149,6 +152,18 @@ fn read_topics(entry: &Entry<'_>) -> Policies {
         }
     }
     policies
+}
+
+fn read_metrics(table: &Entry<'_>, monitoring: &mut Monitoring) {
+    let [stall_after, max_links, max_groups, group_retention] =
+        table.table(["stall_after", "max_links", "max_groups", "group_retention"]);
+    let cap = |text: &str| count(text, 0..=1_000_000).map(|count| count as usize);
+    set(&mut monitoring.stall_after, stall_after, |it| duration(it, Duration::from_secs(1)));
+    set(&mut monitoring.max_links, max_links, cap);
+    set(&mut monitoring.max_groups, max_groups, cap);
+    set(&mut monitoring.group_retention, group_retention, |it| {
+        duration(it, Duration::from_secs(5))
+    });
 }
 
 fn read_limits(table: &Entry<'_>, limits: &mut Limits) {

@@ -1,33 +1,60 @@
-//! The HTTP routes: health, readiness and metrics.
+//! The HTTP routes: health, metrics, the actors as JSON, and the live page.
+
+mod actors;
+mod metrics;
 
 use std::{io, net::TcpListener, sync::Arc};
 
-use actix_web::{App, HttpResponse, HttpServer, dev::ServerHandle, web};
+use actix_web::{
+    App, HttpResponse, HttpServer, Resource, dev::ServerHandle, middleware::DefaultHeaders, web,
+};
 use metrics_exporter_prometheus::PrometheusHandle;
 use router_actors::Telemetry;
 
-const TEXT: &str = "text/plain; charset=utf-8";
-const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
+pub(crate) use self::metrics::recorder;
 
-/// Serves on a thread of its own, so that a scrape never holds up an arbiter.
+const TEXT: &str = "text/plain; charset=utf-8";
+
+/// The page shows names that clients chose. Even if one were taken for markup, it could not run.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+                      connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'";
+
+/// Serves on threads of its own, so that a scrape never holds up an arbiter.
 pub(crate) fn serve(
     socket: TcpListener,
     telemetry: Arc<Telemetry>,
-    metrics: PrometheusHandle,
+    recorded: PrometheusHandle,
 ) -> io::Result<ServerHandle> {
-    let (telemetry, metrics) = (web::Data::from(telemetry), web::Data::new(metrics));
+    actix_rt::spawn(metrics::keep_up(recorded.clone()));
+    let (telemetry, recorded) = (web::Data::from(telemetry), web::Data::new(recorded));
     let app = move || {
+        let headers = DefaultHeaders::new()
+            .add(("content-security-policy", POLICY))
+            .add(("x-content-type-options", "nosniff"))
+            .add(("cache-control", "no-cache"));
         App::new()
             .app_data(telemetry.clone())
-            .app_data(metrics.clone())
+            .app_data(recorded.clone())
+            .wrap(headers)
             .service(web::resource(["/healthy", "/health"]).to(healthy))
             .service(web::resource("/ready").to(ready))
-            .service(web::resource("/metrics").to(scrape))
+            .service(web::resource("/metrics").to(metrics::scrape))
+            .service(web::resource("/api/actors").to(actors::list))
+            .service(file("/", "text/html; charset=utf-8", include_str!("page/index.html")))
+            .service(file("/page.css", "text/css", include_str!("page/page.css")))
+            .service(file("/page.js", "text/javascript", include_str!("page/page.js")))
     };
-    let server = HttpServer::new(app).workers(1).disable_signals().listen(socket)?.run();
+    // Snapshots are made on the blocking threads, so that probes are answered meanwhile.
+    let server = HttpServer::new(app).workers(1).worker_max_blocking_threads(1);
+    let server = server.disable_signals().listen(socket)?.run();
     let handle = server.handle();
     actix_rt::spawn(server);
     Ok(handle)
+}
+
+fn file(path: &str, content_type: &'static str, body: &'static str) -> Resource {
+    web::resource(path)
+        .to(move || async move { HttpResponse::Ok().content_type(content_type).body(body) })
 }
 
 async fn healthy() -> HttpResponse {
@@ -39,8 +66,4 @@ async fn ready(telemetry: web::Data<Telemetry>) -> HttpResponse {
         Ok(()) => HttpResponse::Ok().content_type(TEXT).body("ready\n"),
         Err(why) => HttpResponse::ServiceUnavailable().content_type(TEXT).body(why + "\n"),
     }
-}
-
-async fn scrape(metrics: web::Data<PrometheusHandle>) -> HttpResponse {
-    HttpResponse::Ok().content_type(PROMETHEUS_TEXT).body(metrics.render())
 }

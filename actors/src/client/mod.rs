@@ -17,7 +17,7 @@ pub use self::{
     send::send,
 };
 use crate::{
-    Settings, Telemetry,
+    Monitoring, Settings, Telemetry,
     connection::{Connection, Purpose},
     link::LinkRequest,
     messages::{Child, Exit, ExitGuard, Exited},
@@ -59,7 +59,10 @@ impl Dialled {
         let failed = |cause| ClientError::Connect { peer: format!("{host}:{port}"), cause };
         let (address, socket) = connect.await.map_err(failed)?;
 
-        let services = Services::new(Settings::default(), Arc::new(Telemetry::new(NoopRecorder)));
+        let services = Services::new(
+            Settings::default(),
+            Arc::new(Telemetry::new(NoopRecorder, Monitoring::default())),
+        );
         let purpose =
             Purpose::Dial(Side::Client { hostname: host, credentials }, Box::new(request));
         let (parent, exits) = mailbox();

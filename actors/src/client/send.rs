@@ -91,7 +91,7 @@ async fn feed(
             && let Some(tag) = unsent.pop_first()
         {
             let offer = Offer { tag, message: unsettled[&tag].clone() };
-            offered.add(&offer);
+            offered.add(offer.message.len());
             offers.push(offer);
         }
         let drained = allowance.drain.take_if(|_| unsent.is_empty());

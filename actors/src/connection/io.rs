@@ -118,6 +118,7 @@ impl Connection {
         self.poll_read(cx, now);
         self.dispatch(ctx);
         self.poll_write(cx, now);
+        self.status.set_blocked(self.machine.blocked_since());
         self.poll_timer(cx, now);
         self.dispatch(ctx);
         if self.machine.is_finished() {

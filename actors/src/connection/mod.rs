@@ -17,7 +17,7 @@ use crate::{
     messages::{Child, Exit, ExitGuard, Exited, FramesReceived, Stop, WriteFrames},
     services::Services,
     session::Session,
-    telemetry::{ActorKind, Presence},
+    telemetry::{ActorKind, ConnectionStatus, Listed, Presence},
 };
 
 pub(crate) enum Purpose {
@@ -37,6 +37,7 @@ pub(crate) struct Connection {
     machine: protocol::Connection,
     transport: Transport,
     site: Site,
+    status: Listed<ConnectionStatus>,
     /// The link to attach, until there is a session for it.
     request: Option<Box<LinkRequest>>,
     sessions: HashMap<SessionId, SessionEntry>,
@@ -70,8 +71,9 @@ impl Connection {
             transport: Transport::new(socket.ok()),
             sessions: HashMap::new(),
             closing: None,
-            _presence: services.telemetry.presence(ActorKind::Connection),
-            site: Site { peer, dialled: request.is_some(), budget, services },
+            _presence: services.telemetry.series.presence(ActorKind::Connection),
+            status: services.telemetry.list_connection(peer),
+            site: Site { dialled: request.is_some(), budget, services },
             request,
             guard,
         }
@@ -106,7 +108,7 @@ impl Connection {
     fn handle_event(&mut self, event: ConnectionEvent, ctx: &mut Context<Self>) {
         match event {
             ConnectionEvent::Opened { container_id } => {
-                self.site.services.telemetry.connection_opened(self.site.peer, &container_id);
+                self.site.services.telemetry.connection_opened(&self.status, &container_id);
                 if self.site.dialled {
                     self.machine.begin();
                 }
@@ -134,14 +136,18 @@ impl Connection {
         let id = start.id;
         let guard = ExitGuard::of(id, ctx.address().recipient());
         let connection = ctx.address().recipient();
-        let address = Session::start(start, self.request.take(), &self.site, connection, guard);
+        let status = self.site.services.telemetry.list_session(&self.status);
+        let request = self.request.take();
+        let address = Session::start(start, request, &self.site, status, connection, guard);
         let child = Child::new(address.clone());
         self.sessions.insert(id, SessionEntry { address, child, inbox: Vec::new() });
     }
 
     /// The first cause counts, but a peer that leaves cuts a drain short.
     fn close(&mut self, how: Stop, exit: Exit) {
-        self.closing.get_or_insert(exit);
+        if let Exit::Failed(reason) = self.closing.get_or_insert(exit) {
+            self.status.failure.get_or_init(|| reason.clone());
+        }
         self.sessions.values().for_each(|session| session.child.stop(how));
         self.close_if_quiet();
     }
@@ -194,7 +200,7 @@ impl Handler<Exited<SessionId>> for Connection {
         self.sessions.remove(&id);
         let error = exit.error_for_peer("session");
         if let Some(error) = &error {
-            self.site.services.telemetry.session_failed(self.site.peer, error);
+            self.site.services.telemetry.session_failed(self.status.peer, error);
         }
         // A close ends every session. A client that saw an end first might not reconnect.
         if self.closing.is_none() || error.is_some() || self.machine.has_peer_ended(id) {

@@ -14,7 +14,8 @@ pub use self::{
     properties::{KafkaClient, KafkaSettings, PropertyProblem},
 };
 pub(crate) use self::{
-    group_supervisor::GroupSupervisor, outbox::Outbox, producer_supervisor::ProducerSupervisor,
+    client::Surveyor, group_supervisor::GroupSupervisor, outbox::Outbox,
+    producer_supervisor::ProducerSupervisor,
 };
 
 /// How long an attach waits for Kafka before it is refused.

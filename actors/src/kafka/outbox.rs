@@ -174,6 +174,11 @@ impl Outbox {
         std::mem::take(&mut self.results)
     }
 
+    /// The partitions that have been written to lately.
+    pub(crate) fn partitions(&self) -> Vec<TopicPartition> {
+        self.lanes.keys().cloned().collect()
+    }
+
     pub(crate) fn sweep_interval(&self) -> Duration {
         self.services.settings.limits.producer_idle / 2
     }

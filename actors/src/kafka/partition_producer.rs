@@ -1,8 +1,13 @@
 //! The partition producer actor: owns the order and the in-flight budget of one partition.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler};
+use metrics::Histogram;
 use router_routing::{Record, TopicPartition};
 
 use super::{client::Report, lookup::Clients};
@@ -10,7 +15,7 @@ use crate::{
     budget::Permit,
     fault,
     messages::{Exit, ExitGuard, Produce, ProducerEvent, Reply, Stop, WriteResult, messages},
-    telemetry::Presence,
+    telemetry::{ActorKind, Listed, Presence, ProducerStatus, Telemetry},
 };
 
 /// The client's queue is shared. This keeps a stuck partition from filling it, and is still more
@@ -24,6 +29,7 @@ const FULL_QUEUE_PAUSE: Duration = Duration::from_millis(5);
 struct Acknowledged {
     results: Vec<WriteResult>,
     weight: usize,
+    queued: Instant,
     permit: Permit,
     reply: Reply<ProducerEvent>,
 }
@@ -40,12 +46,15 @@ struct Submission {
 pub(super) struct PartitionProducer {
     partition: TopicPartition,
     clients: Arc<Clients>,
-    queue: VecDeque<Produce>,
+    /// Each with the time at which it came.
+    queue: VecDeque<(Produce, Instant)>,
     /// Waits for room in the client's queue.
     interrupted: Option<Submission>,
     in_flight_bytes: usize,
     stopping: bool,
     guard: ExitGuard<TopicPartition>,
+    status: Listed<ProducerStatus>,
+    ack_seconds: Histogram,
     _presence: Presence,
 }
 
@@ -53,10 +62,12 @@ impl PartitionProducer {
     pub(super) fn new(
         partition: TopicPartition,
         clients: Arc<Clients>,
+        telemetry: &Telemetry,
         guard: ExitGuard<TopicPartition>,
-        presence: Presence,
     ) -> Self {
         Self {
+            status: telemetry.list_producer(partition.clone()),
+            ack_seconds: telemetry.series.kafka_ack.clone(),
             partition,
             clients,
             queue: VecDeque::new(),
@@ -64,19 +75,20 @@ impl PartitionProducer {
             in_flight_bytes: 0,
             stopping: false,
             guard,
-            _presence: presence,
+            _presence: telemetry.series.presence(ActorKind::PartitionProducer),
         }
     }
 
     fn advance(&mut self, ctx: &mut Context<Self>) {
         while self.interrupted.is_none()
             && self.in_flight_bytes < MAX_IN_FLIGHT_BYTES
-            && let Some(Produce { records, weight, permit, reply }) = self.queue.pop_front()
+            && let Some((Produce { records, weight, permit, reply }, queued)) =
+                self.queue.pop_front()
         {
             self.in_flight_bytes += weight;
             let me = ctx.address();
             let deliver =
-                move |results| me.do_send(Acknowledged { results, weight, permit, reply });
+                move |results| me.do_send(Acknowledged { results, weight, queued, permit, reply });
             let report = Report::new(self.partition.clone(), records.len(), Box::new(deliver));
             self.submit(Submission { records, next: 0, report }, ctx);
         }
@@ -112,7 +124,9 @@ impl Handler<Produce> for PartitionProducer {
     type Result = ();
 
     fn handle(&mut self, batch: Produce, ctx: &mut Context<Self>) {
-        self.queue.push_back(batch);
+        let now = Instant::now();
+        self.status.queued(batch.records.len(), batch.weight, now);
+        self.queue.push_back((batch, now));
         self.advance(ctx);
     }
 }
@@ -121,7 +135,10 @@ impl Handler<Acknowledged> for PartitionProducer {
     type Result = ();
 
     fn handle(&mut self, batch: Acknowledged, ctx: &mut Context<Self>) {
-        let Acknowledged { results: found, weight, permit, mut reply } = batch;
+        let Acknowledged { results: found, weight, queued, permit, mut reply } = batch;
+        let now = Instant::now();
+        self.status.answered(found.len(), weight, now);
+        self.ack_seconds.record_many(now - queued, found.len());
         self.in_flight_bytes -= weight;
         drop(permit);
         reply.amend(|event| {

@@ -23,7 +23,6 @@ use crate::{
     },
     services::Services,
     supervision::Restarts,
-    telemetry::ActorKind,
 };
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
@@ -123,10 +122,8 @@ impl ProducerSupervisor {
         let answer = spawn_blocking(move || clients.admin.count_brokers(PROBE_TIMEOUT));
         ctx.spawn(answer.into_actor(self).map(|answer, supervisor, ctx| {
             let Services { settings, telemetry, .. } = &*supervisor.services;
-            match answer.map_err(|panic| panic.to_string()).flatten() {
-                Ok(_) => telemetry.health.kafka_answered(&settings.kafka.servers()),
-                Err(cause) => telemetry.health.kafka_is_away(&settings.kafka.servers(), &cause),
-            }
+            let brokers = answer.map_err(|panic| panic.to_string()).flatten();
+            telemetry.kafka_probed(&settings.kafka.servers(), brokers);
             ctx.run_later(PROBE_INTERVAL, Self::probe);
         }));
     }
@@ -143,8 +140,8 @@ impl ProducerSupervisor {
             return handle;
         }
         let guard = ExitGuard::of(partition.clone(), ctx.address().recipient());
-        let presence = self.services.telemetry.presence(ActorKind::PartitionProducer);
-        let producer = PartitionProducer::new(partition.clone(), clients, guard, presence);
+        let telemetry = &self.services.telemetry;
+        let producer = PartitionProducer::new(partition.clone(), clients, telemetry, guard);
         let address = PartitionProducer::start_in_arbiter(arbiter, |_| producer);
         let child = Child::new(address.clone());
         let handle = Arc::new(ProducerHandle { produce: address.recipient(), child });

@@ -189,6 +189,13 @@ impl KafkaSettings {
         properties
     }
 
+    /// For a client that sees what consumers see, and is in no group.
+    pub(super) fn surveyor(&self) -> Properties {
+        let mut properties = self.layered(&[], &self.consumer);
+        properties.retain(|name, _| owner(name) == KafkaClient::Both || name == "isolation.level");
+        properties
+    }
+
     /// Where a group with no commit starts, unless its address says otherwise.
     pub(super) fn start(&self) -> Start {
         let reset = self.consumer.get("auto.offset.reset").map(|it| it.to_ascii_lowercase());

@@ -1,6 +1,10 @@
 //! The egress link actor: sends what its source offers, and reports how each delivery ended.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use actix::{Actor, AsyncContext, Context, Handler, Recipient};
 use router_protocol::{Condition, LinkInput, Outcome, Sender, attach};
@@ -42,7 +46,9 @@ pub(crate) struct EgressLink {
     source: Option<(Recipient<Demand>, Child)>,
     offered: Totals,
     written_bytes: u64,
-    unsettled: usize,
+    sent: Totals,
+    /// When each was sent, and its size, by tag.
+    unsettled: BTreeMap<u64, (Instant, u64)>,
     /// Counts the receiver's drains, so that an answer to an earlier one is not taken for this.
     drains: u64,
     settlements: Vec<(u64, Settlement)>,
@@ -56,6 +62,7 @@ impl EgressLink {
         handshake: Handshake,
         open_source: impl FnOnce(SourceLink),
     ) -> Started {
+        let status = Arc::clone(&port.status);
         let link = Self {
             port,
             sender: Sender::new(&handshake.ours),
@@ -65,7 +72,8 @@ impl EgressLink {
             source: None,
             offered: Totals::default(),
             written_bytes: 0,
-            unsettled: 0,
+            sent: Totals::default(),
+            unsettled: BTreeMap::new(),
             drains: 0,
             settlements: Vec::new(),
             last_allowance: Allowance::default(),
@@ -73,7 +81,7 @@ impl EgressLink {
         }
         .start();
         let guard = ExitGuard::of((), link.clone().recipient());
-        open_source(SourceLink { events: link.clone().recipient(), guard });
+        open_source(SourceLink { events: link.clone().recipient(), status, guard });
         let (inputs, written) = (link.clone().recipient(), Some(link.clone().recipient()));
         (LinkAddress { inputs, written }, Child::new(link))
     }
@@ -89,8 +97,9 @@ impl EgressLink {
             }
         }
         self.port.flush();
+        self.publish_status();
         if self.phase == Phase::Draining
-            && self.unsettled == 0
+            && self.unsettled.is_empty()
             && self.written_bytes >= self.offered.bytes
         {
             self.phase = Phase::Closing;
@@ -114,29 +123,34 @@ impl EgressLink {
         }
     }
 
-    fn send(&mut self, offer: Offer) {
+    fn publish_status(&self) {
+        let (Totals { messages, bytes }, now) = (self.sent, Instant::now());
+        let mut activity = self.port.status.activity();
+        activity.update(messages, bytes, self.sender.credit(), self.unsettled.len(), now);
+        let has_unwritten = self.written_bytes < self.offered.bytes;
+        activity.unwritten_since = has_unwritten.then(|| activity.unwritten_since.unwrap_or(now));
+    }
+
+    fn send(&mut self, offer: Offer, now: Instant) {
         fault::panic_if_wanted("egress-link", &offer.message);
-        self.offered.add(&offer);
-        let (tag, size) = (offer.tag, offer.message.len() as u64);
+        let (tag, length) = (offer.tag, offer.message.len());
+        self.offered.add(length);
         let is_open = self.phase == Phase::Open;
-        match is_open.then(|| self.sender.send(tag, offer.message)).flatten() {
-            Some(delivery) if self.sender.is_presettled() => {
-                self.port.outputs.push(delivery);
-                self.port.services.telemetry.count(Counted::EgressPresettled, 1);
-                self.settlements.push((tag, Settlement::Outcome(Outcome::Accepted)));
-            }
-            Some(delivery) => {
-                self.port.outputs.push(delivery);
-                self.unsettled += 1;
-            }
-            None => {
-                self.written_bytes += size;
-                self.settlements.push((tag, Settlement::Unsent));
-            }
+        let Some(delivery) = is_open.then(|| self.sender.send(tag, offer.message)).flatten() else {
+            self.written_bytes += length as u64;
+            return self.settlements.push((tag, Settlement::Unsent));
+        };
+        self.port.outputs.push(delivery);
+        self.sent.add(length);
+        if self.sender.is_presettled() {
+            self.port.services.telemetry.series.count(Counted::EgressPresettled, 1, length as u64);
+            self.settlements.push((tag, Settlement::Outcome(Outcome::Accepted)));
+        } else {
+            self.unsettled.insert(tag, (now, length as u64));
         }
     }
 
-    fn handle_input(&mut self, input: LinkInput) {
+    fn handle_input(&mut self, input: LinkInput, now: Instant) {
         match input {
             LinkInput::Attached(theirs) if attach::is_refusal(&theirs) => {}
             LinkInput::Attached(_) => self.open(),
@@ -147,8 +161,11 @@ impl EgressLink {
             }
             LinkInput::Settled { tag, outcome } => {
                 let outcome = self.sender.outcome(outcome);
-                self.port.services.telemetry.count(Counted::egress(&outcome), 1);
-                self.unsettled -= 1;
+                if let Some((sent, bytes)) = self.unsettled.remove(&tag) {
+                    let series = &self.port.services.telemetry.series;
+                    series.count(Counted::egress(&outcome), 1, bytes);
+                    series.settlement.record(now - sent);
+                }
                 self.settlements.push((tag, Settlement::Outcome(outcome)));
             }
             LinkInput::Detached(error) => self.close(Exit::by_peer(error)),
@@ -178,6 +195,14 @@ impl EgressLink {
     }
 }
 
+impl Drop for EgressLink {
+    fn drop(&mut self) {
+        let bytes = self.unsettled.values().map(|&(_, bytes)| bytes).sum();
+        let series = &self.port.services.telemetry.series;
+        series.count(Counted::EgressUnsettled, self.unsettled.len() as u64, bytes);
+    }
+}
+
 impl Actor for EgressLink {
     type Context = Context<Self>;
 }
@@ -186,7 +211,8 @@ impl Handler<InputsReceived> for EgressLink {
     type Result = ();
 
     fn handle(&mut self, InputsReceived(inputs): InputsReceived, _: &mut Context<Self>) {
-        inputs.into_iter().for_each(|input| self.handle_input(input));
+        let now = Instant::now();
+        inputs.into_iter().for_each(|input| self.handle_input(input, now));
         self.advance();
     }
 }
@@ -196,6 +222,7 @@ impl Handler<Written> for EgressLink {
 
     fn handle(&mut self, Written(bytes): Written, _: &mut Context<Self>) {
         self.written_bytes += bytes as u64;
+        self.port.status.activity().unwritten_since = None;
         self.advance();
     }
 }
@@ -215,7 +242,8 @@ impl Handler<SourceEvent> for EgressLink {
                 }
             }
             SourceEvent::Offered { offers, drained } => {
-                offers.into_iter().for_each(|offer| self.send(offer));
+                let now = Instant::now();
+                offers.into_iter().for_each(|offer| self.send(offer, now));
                 if drained == Some(self.drains) {
                     self.port.outputs.extend(self.sender.finish_drain());
                 }

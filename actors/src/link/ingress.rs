@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     fault,
-    messages::{Child, Exit, InputsReceived, LinkAddress, Stop, Ticket},
+    messages::{Child, Exit, InputsReceived, LinkAddress, Stop, Ticket, Totals},
     telemetry::Counted,
 };
 
@@ -63,6 +63,7 @@ pub(crate) struct IngressLink<S> {
     handshake: Option<Handshake>,
     receiver: Option<Receiver>,
     window: Window,
+    received: Totals,
     merge_timer_runs: bool,
     /// Set once the link is to end, which it does when nothing is in flight.
     ending: Option<Exit>,
@@ -84,6 +85,7 @@ impl<S: Sink> IngressLink<S> {
             receiver: handshake.theirs.as_ref().map(|it| Receiver::new(&handshake.ours, it)),
             handshake: Some(handshake),
             window,
+            received: Totals::default(),
             merge_timer_runs: false,
             ending: None,
             is_draining: false,
@@ -113,10 +115,19 @@ impl<S: Sink> IngressLink<S> {
             ctx.run_later(MERGE_DELAY, |link, _| {
                 link.merge_timer_runs = false;
                 link.report_accepted(true);
-                link.port.flush();
+                link.flush();
             });
         }
+        self.flush();
+    }
+
+    fn flush(&mut self) {
         self.port.flush();
+        let Totals { messages, bytes } = self.received;
+        let credit = self.receiver.as_ref().map_or(0, Receiver::credit);
+        let mut activity = self.port.status.activity();
+        activity.update(messages, bytes, credit, self.window.unsettled(), Instant::now());
+        activity.in_flight_since = self.window.waiting().next().map(|oldest| oldest.arrived);
     }
 
     /// Frees the memory that a burst left behind.
@@ -134,9 +145,11 @@ impl<S: Sink> IngressLink<S> {
             }
             SinkEvent::Stored(ticket) => self.window.accept(ticket),
             SinkEvent::Refused(ticket, reason) => {
-                self.port.services.telemetry.count(Counted::IngressRejected, 1);
-                match (self.window.remove(ticket), &self.receiver) {
-                    (Some(InFlight { id, settled: false }), Some(receiver)) => {
+                let delivery = self.window.remove(ticket);
+                let size = delivery.map_or(0, |delivery| delivery.size as u64);
+                self.port.services.telemetry.series.count(Counted::IngressRejected, 1, size);
+                match (delivery, &self.receiver) {
+                    (Some(InFlight { id, settled: false, .. }), Some(receiver)) => {
                         self.port.outputs.push(receiver.settle(id, Outcome::rejected(reason)));
                     }
                     // A detach is the only way to tell the sender of a pre-settled message.
@@ -150,12 +163,16 @@ impl<S: Sink> IngressLink<S> {
 
     fn report_accepted(&mut self, all: bool) {
         let Some(receiver) = &self.receiver else { return };
-        let mut count = 0;
-        self.window.report_accepted(all, |InFlight { id, settled }| {
-            count += 1;
+        let mut accepted = Totals::default();
+        self.window.report_accepted(all, |InFlight { id, settled, size, .. }| {
+            accepted.add(size);
             self.port.outputs.extend((!settled).then(|| receiver.settle(id, Outcome::Accepted)));
         });
-        self.port.services.telemetry.count(Counted::IngressAccepted, count);
+        self.port.services.telemetry.series.count(
+            Counted::IngressAccepted,
+            accepted.messages,
+            accepted.bytes,
+        );
     }
 
     fn top_up_credit(&mut self) {
@@ -171,6 +188,7 @@ impl<S: Sink> IngressLink<S> {
     fn handle_input(
         &mut self,
         input: LinkInput,
+        arrived: Instant,
         ctx: &mut Context<Self>,
     ) -> Result<(), CloseReason> {
         match (input, &mut self.receiver) {
@@ -186,7 +204,9 @@ impl<S: Sink> IngressLink<S> {
                 {
                     let bytes = message.as_deref().unwrap_or_default();
                     fault::panic_if_wanted("ingress-link", bytes);
-                    let ticket = self.window.push(InFlight { id, settled }, bytes.len());
+                    self.received.add(bytes.len());
+                    let ticket =
+                        self.window.push(InFlight { id, settled, size: bytes.len(), arrived });
                     self.sink.put(ticket, message);
                 }
             }
@@ -223,6 +243,18 @@ impl<S: Sink> IngressLink<S> {
     }
 }
 
+impl<S> Drop for IngressLink<S> {
+    fn drop(&mut self) {
+        let mut left = Totals::default();
+        self.window.waiting().for_each(|delivery| left.add(delivery.size));
+        self.port.services.telemetry.series.count(
+            Counted::IngressUnsettled,
+            left.messages,
+            left.bytes,
+        );
+    }
+}
+
 impl<S: Sink> Actor for IngressLink<S> {
     type Context = Context<Self>;
 
@@ -238,8 +270,11 @@ impl<S: Sink> Handler<InputsReceived> for IngressLink<S> {
         if matches!(self.ending, Some(Exit::Failed(_))) {
             return;
         }
+        let now = Instant::now();
         // What came before a violation is in flight, and is settled before the detach.
-        if let Err(violation) = inputs.into_iter().try_for_each(|it| self.handle_input(it, ctx)) {
+        if let Err(violation) =
+            inputs.into_iter().try_for_each(|it| self.handle_input(it, now, ctx))
+        {
             self.end(Stop::Now, Exit::Failed(violation), ctx);
         }
         self.advance(ctx);

@@ -6,7 +6,7 @@ mod supervisor;
 mod topic_sink;
 mod window;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::sync::Arc;
 
 use actix::{ActorContext, Recipient};
 use router_protocol::{LinkId, LinkOutput, types::performatives::Attach};
@@ -20,13 +20,12 @@ use crate::{
     budget::Budget,
     messages::{Exit, ExitGuard, SendOutputs},
     services::Services,
-    telemetry::{LinkLabel, Presence},
+    telemetry::{LinkStatus, Listed, Presence},
 };
 
 /// What a link needs to know of the connection that it is on.
 #[derive(Clone)]
 pub(crate) struct Site {
-    pub(crate) peer: SocketAddr,
     pub(crate) dialled: bool,
     /// For the messages that this connection has on their way into Kafka.
     pub(crate) budget: Budget,
@@ -43,7 +42,7 @@ pub(crate) struct Handshake {
 /// A link actor's way to its session and its supervisor.
 pub(crate) struct Port {
     id: LinkId,
-    label: Arc<LinkLabel>,
+    status: Listed<LinkStatus>,
     services: Arc<Services>,
     session: Recipient<SendOutputs>,
     outputs: Vec<LinkOutput>,
@@ -53,7 +52,7 @@ pub(crate) struct Port {
 
 impl Port {
     fn attach(&mut self, ours: &Attach) {
-        self.services.telemetry.link_attached(&self.label);
+        self.status.attached();
         self.outputs.push(LinkOutput::Attach(Box::new(ours.clone())));
     }
 

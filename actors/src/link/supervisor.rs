@@ -23,7 +23,7 @@ use crate::{
         Child, Exit, ExitGuard, Exited, LinkAddress, LinkNews, OpenMember, SendOutputs, Stop,
         messages,
     },
-    telemetry::{ActorKind, LinkLabel},
+    telemetry::{ActorKind, LinkStatus, Listed, SessionStatus},
 };
 
 /// Session to supervisor.
@@ -53,9 +53,10 @@ enum Plan {
 
 pub(crate) struct LinkSupervisor {
     site: Site,
+    session: Listed<SessionStatus>,
     news: Recipient<LinkNews>,
     outputs: Recipient<SendOutputs>,
-    links: HashMap<LinkId, (Arc<LinkLabel>, Child)>,
+    links: HashMap<LinkId, (Arc<LinkStatus>, Child)>,
     stopping: bool,
     guard: ExitGuard<()>,
 }
@@ -63,22 +64,23 @@ pub(crate) struct LinkSupervisor {
 impl LinkSupervisor {
     pub(crate) fn new(
         site: Site,
+        session: Listed<SessionStatus>,
         news: Recipient<LinkNews>,
         outputs: Recipient<SendOutputs>,
         guard: ExitGuard<()>,
     ) -> Self {
-        Self { site, news, outputs, links: HashMap::new(), stopping: false, guard }
+        Self { site, session, news, outputs, links: HashMap::new(), stopping: false, guard }
     }
 
-    fn port(&self, id: LinkId, label: &Arc<LinkLabel>, ctx: &mut Context<Self>) -> Port {
+    fn port(&self, id: LinkId, status: Listed<LinkStatus>, ctx: &mut Context<Self>) -> Port {
         Port {
             id,
-            label: Arc::clone(label),
+            status,
             services: Arc::clone(&self.site.services),
             session: self.outputs.clone(),
             outputs: Vec::new(),
             guard: ExitGuard::of(id, ctx.address().recipient()),
-            _presence: self.site.services.telemetry.presence(ActorKind::Link),
+            _presence: self.site.services.telemetry.series.presence(ActorKind::Link),
         }
     }
 
@@ -111,9 +113,9 @@ impl LinkSupervisor {
     fn serve(&self, plan: Plan, port: Port, handshake: Handshake) -> Started {
         match plan {
             Plan::Ingress(target) => {
-                let label = Arc::clone(&port.label);
+                let status = Arc::clone(&port.status);
                 IngressLink::start(port, handshake, |ctx| {
-                    TopicSink::open(target, &self.site, label, ctx)
+                    TopicSink::open(target, &self.site, status, ctx)
                 })
             }
             Plan::Egress(subscription) => {
@@ -130,8 +132,8 @@ impl LinkSupervisor {
         }
     }
 
-    fn detach(&self, id: LinkId, label: &LinkLabel, exit: Exit) {
-        self.site.services.telemetry.link_detached(label, &exit);
+    fn detach(&self, id: LinkId, status: &LinkStatus, exit: Exit) {
+        self.site.services.telemetry.link_detached(status, &exit);
         self.news.do_send(LinkNews::Detach(id, exit));
     }
 
@@ -151,27 +153,23 @@ impl Handler<StartLink> for LinkSupervisor {
     type Result = ();
 
     fn handle(&mut self, StartLink(id, opening): StartLink, ctx: &mut Context<Self>) {
-        let label;
-        let (address, child) = match opening {
-            Opening::Request(request) => {
-                label = LinkLabel::new(self.site.peer, &request.attach);
-                let handshake = Handshake { ours: request.attach, theirs: None };
-                (request.start)(self.port(id, &label, ctx), handshake)
-            }
+        let mut handshake = match &opening {
+            Opening::Request(request) => Handshake { ours: request.attach.clone(), theirs: None },
             Opening::Answer(theirs) => {
-                fault::panic_if_wanted("link-supervisor", theirs.name.as_bytes());
-                let mut ours = Box::new(attach::answer(&theirs));
-                label = LinkLabel::new(self.site.peer, &ours);
-                match self.plan(&mut ours) {
-                    Ok(plan) => {
-                        let handshake = Handshake { ours, theirs: Some(theirs) };
-                        self.serve(plan, self.port(id, &label, ctx), handshake)
-                    }
-                    Err(reason) => return self.detach(id, &label, Exit::Failed(reason)),
-                }
+                Handshake { ours: Box::new(attach::answer(theirs)), theirs: Some(theirs.clone()) }
             }
         };
-        self.links.insert(id, (label, child));
+        fault::panic_if_wanted("link-supervisor", handshake.ours.name.as_bytes());
+        let listed = self.site.services.telemetry.list_link(&self.session, &handshake.ours);
+        let status = Arc::clone(&listed);
+        let (address, child) = match opening {
+            Opening::Request(request) => (request.start)(self.port(id, listed, ctx), handshake),
+            Opening::Answer(_) => match self.plan(&mut handshake.ours) {
+                Ok(plan) => self.serve(plan, self.port(id, listed, ctx), handshake),
+                Err(reason) => return self.detach(id, &status, Exit::Failed(reason)),
+            },
+        };
+        self.links.insert(id, (status, child));
         self.news.do_send(LinkNews::Started(id, address));
     }
 }
@@ -180,8 +178,8 @@ impl Handler<Exited<LinkId>> for LinkSupervisor {
     type Result = ();
 
     fn handle(&mut self, Exited { id, exit }: Exited<LinkId>, ctx: &mut Context<Self>) {
-        if let Some((label, _)) = self.links.remove(&id) {
-            self.detach(id, &label, exit);
+        if let Some((status, _)) = self.links.remove(&id) {
+            self.detach(id, &status, exit);
         }
         self.stop_if_drained(ctx);
     }

@@ -11,7 +11,7 @@ use super::{IngressLink, Sink, SinkEvent, Site};
 use crate::{
     kafka::Outbox,
     messages::{Fate, ProducerEvent, Ticket},
-    telemetry::{LinkLabel, Throttle},
+    telemetry::{LinkStatus, Throttle},
 };
 
 pub(super) struct TopicSink {
@@ -20,7 +20,7 @@ pub(super) struct TopicSink {
     /// The link's target, until Kafka has said that it exists.
     unverified: Option<SendAddress>,
     events: Vec<SinkEvent>,
-    label: Arc<LinkLabel>,
+    status: Arc<LinkStatus>,
     log: Throttle,
 }
 
@@ -28,7 +28,7 @@ impl TopicSink {
     pub(super) fn open(
         target: Option<SendAddress>,
         site: &Site,
-        label: Arc<LinkLabel>,
+        status: Arc<LinkStatus>,
         ctx: &mut Context<IngressLink<Self>>,
     ) -> Self {
         let settings = &site.services.settings;
@@ -36,6 +36,7 @@ impl TopicSink {
             Outbox::new(&site.services, &site.budget, false, ctx.address().recipient());
         ctx.run_interval(outbox.sweep_interval(), |link, ctx| {
             link.sink.outbox.sweep();
+            link.sink.publish_producers();
             link.shrink();
             link.advance(ctx);
         });
@@ -45,11 +46,15 @@ impl TopicSink {
             None => events.push(SinkEvent::Ready),
         }
         let addresser = Addresser::new(target.clone(), Arc::clone(&settings.policies));
-        Self { addresser, outbox, unverified: target, events, label, log: Throttle::default() }
+        Self { addresser, outbox, unverified: target, events, status, log: Throttle::default() }
+    }
+
+    fn publish_producers(&self) {
+        self.status.activity().producers = self.outbox.partitions();
     }
 
     fn refuse(&mut self, ticket: Ticket, reason: CloseReason) {
-        self.label.rejected(&reason, &mut self.log);
+        self.status.rejected(&reason, &mut self.log);
         self.events.push(SinkEvent::Refused(ticket, reason));
     }
 }
@@ -89,7 +94,11 @@ impl Handler<ProducerEvent> for IngressLink<TopicSink> {
             });
             sink.events.push(verified.map_or_else(SinkEvent::Failed, |_| SinkEvent::Ready));
         }
+        let is_new_producer = matches!(event, ProducerEvent::Acquired(..));
         sink.outbox.handle(event);
+        if is_new_producer {
+            sink.publish_producers();
+        }
         self.advance(ctx);
     }
 }

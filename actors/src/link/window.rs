@@ -1,6 +1,6 @@
 //! An ingress link's deliveries in flight, and the credit that they leave.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Instant};
 
 use crate::messages::Ticket;
 
@@ -8,6 +8,8 @@ use crate::messages::Ticket;
 pub(super) struct InFlight {
     pub(super) id: u32,
     pub(super) settled: bool,
+    pub(super) size: usize,
+    pub(super) arrived: Instant,
 }
 
 #[derive(Debug)]
@@ -24,6 +26,7 @@ pub(super) struct Window {
     slots: VecDeque<Slot>,
     first_ticket: Ticket,
     held_back: usize,
+    unsettled: usize,
     max_deliveries: u32,
     max_bytes: usize,
     typical_size: usize,
@@ -32,20 +35,42 @@ pub(super) struct Window {
 impl Window {
     pub(super) fn new(max_deliveries: u32, max_bytes: usize) -> Self {
         let slots = VecDeque::new();
-        Self { slots, first_ticket: 0, held_back: 0, max_deliveries, max_bytes, typical_size: 0 }
+        Self {
+            slots,
+            first_ticket: 0,
+            held_back: 0,
+            unsettled: 0,
+            max_deliveries,
+            max_bytes,
+            typical_size: 0,
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.slots.is_empty()
     }
 
+    /// The deliveries that have no result yet, the oldest first.
+    pub(super) fn waiting(&self) -> impl Iterator<Item = &InFlight> {
+        self.slots.iter().filter_map(|slot| match slot {
+            Slot::Waiting(delivery) => Some(delivery),
+            _ => None,
+        })
+    }
+
+    /// The number of deliveries that are not reported.
+    pub(super) fn unsettled(&self) -> usize {
+        self.unsettled
+    }
+
     pub(super) fn holds_back(&self) -> bool {
         self.held_back > 0
     }
 
-    pub(super) fn push(&mut self, delivery: InFlight, size: usize) -> Ticket {
+    pub(super) fn push(&mut self, delivery: InFlight) -> Ticket {
         // Rises at once and falls slowly, since too much credit cannot be taken back.
-        self.typical_size = size.max(self.typical_size - self.typical_size.div_ceil(16));
+        self.typical_size = delivery.size.max(self.typical_size - self.typical_size.div_ceil(16));
+        self.unsettled += 1;
         self.slots.push_back(Slot::Waiting(delivery));
         self.first_ticket + self.slots.len() as u64 - 1
     }
@@ -65,6 +90,7 @@ impl Window {
         let slot = self.slot(ticket)?;
         let Slot::Waiting(delivery) = *slot else { return None };
         *slot = Slot::Reported;
+        self.unsettled -= 1;
         Some(delivery)
     }
 
@@ -75,6 +101,7 @@ impl Window {
                 Slot::Accepted(delivery) => {
                     *slot = Slot::Reported;
                     self.held_back -= 1;
+                    self.unsettled -= 1;
                     report(delivery);
                 }
                 Slot::Waiting(_) if !all => break,
@@ -111,7 +138,8 @@ mod tests {
 
     fn filled(count: u32, size: usize) -> Window {
         let mut window = Window::new(100, 10_000);
-        (0..count).for_each(|id| _ = window.push(InFlight { id, settled: false }, size));
+        let arrived = Instant::now();
+        (0..count).for_each(|id| _ = window.push(InFlight { id, settled: false, size, arrived }));
         window
     }
 

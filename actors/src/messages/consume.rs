@@ -7,6 +7,7 @@ use actix_rt::ArbiterHandle;
 use router_routing::{Guarantee, Offer, Settlement, Subscription};
 
 use super::{Child, ExitGuard, messages};
+use crate::telemetry::LinkStatus;
 
 /// To the group supervisor: start a member for this link.
 pub(crate) struct OpenMember {
@@ -19,6 +20,7 @@ pub(crate) struct OpenMember {
 /// How a source reaches its link.
 pub(crate) struct SourceLink {
     pub(crate) events: Recipient<SourceEvent>,
+    pub(crate) status: Arc<LinkStatus>,
     /// Dropped once the source has written its last commit, or has given up on it.
     pub(crate) guard: ExitGuard<()>,
 }
@@ -72,9 +74,9 @@ pub(crate) struct Totals {
 }
 
 impl Totals {
-    pub(crate) fn add(&mut self, offer: &Offer) {
+    pub(crate) fn add(&mut self, bytes: usize) {
         self.messages += 1;
-        self.bytes += offer.message.len() as u64;
+        self.bytes += bytes as u64;
     }
 
     pub(crate) fn has_room(&self) -> bool {

@@ -58,6 +58,7 @@ pub(crate) enum Part {
     Listener(usize),
     Groups,
     Producers,
+    Registry,
 }
 
 impl Part {
@@ -66,6 +67,7 @@ impl Part {
             Self::Listener(_) => "listener",
             Self::Groups => "group_supervisor",
             Self::Producers => "producer_supervisor",
+            Self::Registry => "registry",
         }
     }
 }

@@ -16,6 +16,7 @@ use crate::{
     listener::Listener,
     messages::{Child, Exit, ExitGuard, Exited, Part, RestartsUsedUp, Stop, messages},
     services::Services,
+    telemetry::Registry,
 };
 
 /// The running tree of actors.
@@ -76,7 +77,7 @@ impl Actor for Root {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         let listeners = (0..self.sockets.len()).map(Part::Listener);
-        for part in [Part::Producers, Part::Groups].into_iter().chain(listeners) {
+        for part in [Part::Registry, Part::Producers, Part::Groups].into_iter().chain(listeners) {
             self.start_child(part, ctx);
         }
     }
@@ -96,6 +97,7 @@ impl Root {
                 self.services.producers.provide(address.clone().recipient());
                 Child::new(address)
             }
+            Part::Registry => Child::new(Registry::new(services, guard).start()),
             Part::Groups => {
                 let address = GroupSupervisor::new(services, guard).start();
                 self.services.groups.provide(address.clone().recipient());

@@ -1,8 +1,8 @@
 //! Whether the router is fit to take traffic.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
-use super::Throttle;
+use super::{Throttle, lock};
 
 #[derive(Debug, Default)]
 pub struct Health(Mutex<State>);
@@ -18,7 +18,7 @@ struct State {
 impl Health {
     /// An error says why the router is not ready.
     pub fn readiness(&self) -> Result<(), String> {
-        let state = self.state();
+        let state = lock(&self.0);
         match &state.kafka {
             _ if state.is_draining => Err("shutting down".to_owned()),
             None => Err("connecting to Kafka".to_owned()),
@@ -26,28 +26,29 @@ impl Health {
         }
     }
 
-    pub(crate) fn start_draining(&self) {
-        self.state().is_draining = true;
+    /// Why Kafka cannot be reached, if that is known to be so.
+    pub(super) fn kafka_outage(&self) -> Option<String> {
+        lock(&self.0).kafka.clone()?.err()
     }
 
-    pub(crate) fn kafka_answered(&self, servers: &str) {
-        let mut state = self.state();
+    pub(crate) fn start_draining(&self) {
+        lock(&self.0).is_draining = true;
+    }
+
+    pub(super) fn kafka_answered(&self, servers: &str) {
+        let mut state = lock(&self.0);
         if state.kafka.replace(Ok(())) != Some(Ok(())) {
             state.reminders = Throttle::default();
             tracing::info!("connected to Kafka at {servers}");
         }
     }
 
-    pub(crate) fn kafka_is_away(&self, servers: &str, cause: &str) {
-        let mut state = self.state();
+    pub(super) fn kafka_is_away(&self, servers: &str, cause: &str) {
+        let mut state = lock(&self.0);
         let why = format!("waiting for Kafka at {servers}: {cause}");
         if state.reminders.admit().is_some() {
             tracing::warn!("{why}");
         }
         state.kafka = Some(Err(why));
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,67 +1,91 @@
 //! The events of a link.
 
-use std::{net::SocketAddr, sync::Arc};
-
-use router_protocol::{
-    CloseReason, quoted,
-    types::{definitions::Role, messaging::TargetArchetype, performatives::Attach},
+use std::{
+    net::SocketAddr,
+    sync::Arc,
+    time::{Instant, SystemTime},
 };
 
-use super::{Telemetry, Throttle};
+use router_protocol::{CloseReason, Condition};
+use serde::Serialize;
+
+use super::{LinkStatus, Role, Telemetry, Throttle, lock, series::DETACHES, status::tamed};
 use crate::messages::Exit;
 
-/// What a link is called in the log. A client chose these words, so they are quoted.
-#[derive(Debug)]
-pub(crate) struct LinkLabel {
-    peer: SocketAddr,
-    name: String,
-    address: String,
-    /// The peer's role.
-    role: &'static str,
+const DETACHES_KEPT: usize = 100;
+
+/// A link that ended, or was refused.
+#[derive(Debug, Clone, Serialize)]
+pub struct Detach {
+    pub unix_seconds: u64,
+    pub link_id: u64,
+    pub name: Arc<str>,
+    pub address: Arc<str>,
+    pub role: Role,
+    pub peer: SocketAddr,
+    /// `None` for a link that ended without an error.
+    pub condition: Option<Arc<str>>,
+    pub description: Option<String>,
 }
 
-impl LinkLabel {
-    pub(crate) fn new(peer: SocketAddr, ours: &Attach) -> Arc<Self> {
-        let (role, address) = match (&ours.role, ours.target.as_deref()) {
-            (Role::Sender, _) => {
-                ("receiver", ours.source.as_ref().and_then(|it| it.address.as_ref()))
-            }
-            (_, Some(TargetArchetype::Target(target))) => ("sender", target.address.as_ref()),
-            _ => ("sender", None),
-        };
-        let address = quoted(address.map_or("", String::as_str));
-        Arc::new(Self { peer, name: quoted(&ours.name), address, role })
+impl LinkStatus {
+    pub(crate) fn attached(&self) {
+        self.activity().is_attached = true;
+        let Self { id, name, address, .. } = self;
+        let (peer, role) = (self.session.connection.peer, self.role.name());
+        tracing::info!(%peer, link_id = id, link = &**name, address = &**address, "{role} attached");
     }
 
     pub(crate) fn rejected(&self, reason: &CloseReason, throttle: &mut Throttle) {
+        if reason.condition == Condition::NOT_FOUND {
+            self.activity().missing_topic = Some((Instant::now(), reason.description.clone()));
+        }
         if let Some(count) = throttle.admit() {
-            let Self { peer, name, address, .. } = self;
-            tracing::warn!(%peer, link = %name, %address, count, "message rejected with {reason}");
+            let (link_id, link, address) = (self.id, &*self.name, &*self.address);
+            tracing::warn!(link_id, link, address, count, "message rejected with {reason}");
         }
     }
 }
 
 impl Telemetry {
-    pub(crate) fn link_attached(&self, LinkLabel { peer, name, address, role }: &LinkLabel) {
-        tracing::info!(%peer, link = %name, %address, "{role} attached");
-    }
-
-    pub(crate) fn link_detached(&self, label: &LinkLabel, exit: &Exit) {
-        let LinkLabel { peer, name, address, role } = label;
-        let condition = match (exit, exit.error_for_peer("link")) {
+    pub(crate) fn link_detached(&self, status: &LinkStatus, exit: &Exit) {
+        let LinkStatus { id: link_id, name, address, role, .. } = status;
+        let connection = &status.session.connection;
+        let (peer, link, who) = (connection.peer, &**name, role.name());
+        let error = match (exit, exit.error_for_peer("link")) {
             (Exit::ByPeer(error), _) => {
-                tracing::info!(%peer, link = %name, %address, "{role} left with {error}");
-                "peer"
+                tracing::info!(%peer, link_id, link, address = &**address, "{who} left with {error}");
+                Some(error.clone())
             }
             (_, Some(error)) => {
-                tracing::warn!(%peer, link = %name, %address, "{role} detached with {error}");
-                error.condition.ours().unwrap_or("peer")
+                tracing::warn!(%peer, link_id, link, address = &**address, "{who} detached with {error}");
+                Some(error)
             }
             (_, None) => {
-                tracing::info!(%peer, link = %name, %address, "{role} detached");
-                "none"
+                tracing::info!(%peer, link_id, link, address = &**address, "{who} detached");
+                connection.failure.get().cloned()
             }
         };
-        self.count_rare("router_link_detaches_total", "condition", condition);
+        let condition = error.as_ref().map(|error| &error.condition);
+        self.series
+            .count_event(DETACHES, condition.map_or("none", |it| it.ours().unwrap_or("peer")));
+
+        let mut detaches = lock(&self.detaches);
+        if detaches.len() == DETACHES_KEPT {
+            // Links that come and go in the ordinary way must not push out the errors.
+            let is_clean = |detach: &Detach| detach.condition.is_none();
+            let oldest = detaches.iter().position(is_clean).unwrap_or(0);
+            detaches.remove(oldest);
+        }
+        detaches.push_back(Detach {
+            unix_seconds: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_secs()),
+            link_id: *link_id,
+            name: Arc::clone(name),
+            address: Arc::clone(address),
+            role: *role,
+            peer,
+            condition: condition.map(|it| tamed(it.as_str())),
+            description: error.map(|error| error.description),
+        });
     }
 }

@@ -1,63 +1,79 @@
 //! The events of a group member.
 
-use router_protocol::{CloseReason, quoted};
+use std::{sync::Arc, time::Instant};
+
+use router_protocol::CloseReason;
 use router_routing::{Disposal, Subscription, TopicPartition, Verdict};
 
-use super::{Telemetry, Throttle};
+use super::{
+    Telemetry, Throttle, lock,
+    series::{COMMITS, DEAD_LETTERS, DISPOSALS, REBALANCES},
+    status::tamed,
+};
 
 /// A log line names this many partitions.
 const MAX_LISTED: usize = 16;
 
-/// What a member is called in the log, and how recently it has complained.
-#[derive(Debug)]
+/// What a member is called in the log, and what it has complained of.
 pub(crate) struct MemberLabel {
-    group: String,
+    telemetry: Arc<Telemetry>,
+    group: Arc<str>,
     disposals: Throttle,
     commit_failures: Throttle,
     dead_letter_failures: Throttle,
+    /// Since when commits have failed, and why.
+    pub(crate) commit_failure: Option<(Instant, String)>,
 }
 
 impl MemberLabel {
-    pub(crate) fn new(subscription: &Subscription) -> Self {
+    pub(crate) fn new(subscription: &Subscription, telemetry: &Arc<Telemetry>) -> Self {
         Self {
-            group: quoted(&subscription.group),
+            telemetry: Arc::clone(telemetry),
+            group: tamed(&subscription.group),
             disposals: Throttle::default(),
             commit_failures: Throttle::default(),
             dead_letter_failures: Throttle::default(),
+            commit_failure: None,
         }
+    }
+
+    pub(crate) fn began(&self, subscription: &Subscription) {
+        lock(&self.telemetry.groups).watch(subscription, &self.telemetry.settings, Instant::now());
     }
 
     pub(crate) fn assigned(&self, all: &[TopicPartition]) {
+        self.telemetry.series.count_event(REBALANCES, "assigned");
         match all {
-            [] => tracing::info!(group = %self.group, "standing by with no partitions"),
-            _ => tracing::info!(group = %self.group, "reading {}", listed(all)),
+            [] => tracing::info!(group = &*self.group, "standing by with no partitions"),
+            _ => tracing::info!(group = &*self.group, "reading {}", listed(all)),
         }
     }
 
-    pub(crate) fn revoked(&self, partitions: &[TopicPartition], lost: bool) {
+    pub(crate) fn revoked(&mut self, partitions: &[TopicPartition], lost: bool) {
+        self.telemetry.series.count_event(REBALANCES, if lost { "lost" } else { "revoked" });
+        self.commit_failure = None;
         match partitions {
             [] => {}
-            _ if lost => tracing::warn!(group = %self.group, "lost {}", listed(partitions)),
-            _ => tracing::info!(group = %self.group, "handing over {}", listed(partitions)),
+            _ if lost => tracing::warn!(group = &*self.group, "lost {}", listed(partitions)),
+            _ => tracing::info!(group = &*self.group, "handing over {}", listed(partitions)),
         }
+    }
+
+    pub(crate) fn committed(&mut self) {
+        self.telemetry.series.count_event(COMMITS, "ok");
+        self.commit_failure = None;
     }
 
     pub(crate) fn commit_failed(&mut self, why: &str) {
+        self.telemetry.series.count_event(COMMITS, "failed");
+        let since = self.commit_failure.take().map_or_else(Instant::now, |(since, _)| since);
+        self.commit_failure = Some((since, why.to_owned()));
         if let Some(count) = self.commit_failures.admit() {
-            tracing::warn!(group = %self.group, count, "a commit failed and is tried again: {why}");
+            tracing::warn!(group = &*self.group, count, "a commit failed: {why}");
         }
     }
 
-    pub(crate) fn dead_letter_failed(&mut self, reason: &CloseReason) {
-        if let Some(count) = self.dead_letter_failures.admit() {
-            let held = "a dead letter is not written yet, and holds its partition's commit";
-            tracing::warn!(group = %self.group, count, "{held}: {reason}");
-        }
-    }
-}
-
-impl Telemetry {
-    pub(crate) fn record_disposed(&self, member: &mut MemberLabel, verdict: &Verdict) {
+    pub(crate) fn disposed(&mut self, verdict: &Verdict) {
         let disposal = match verdict.disposal {
             Disposal::DeadLetter(_) => "dead-lettered",
             Disposal::Skipped => "skipped",
@@ -65,10 +81,22 @@ impl Telemetry {
             // The link's own line says so.
             Disposal::Detach(_) => return,
         };
-        self.count_rare("router_records_disposed_total", "disposal", disposal);
-        if let Some(count) = member.disposals.admit() {
+        self.telemetry.series.count_event(DISPOSALS, disposal);
+        if let Some(count) = self.disposals.admit() {
             let (place, cause) = (&verdict.place, verdict.cause.name());
-            tracing::warn!(group = %member.group, count, cause, "{place} is {disposal}");
+            tracing::warn!(group = &*self.group, count, cause, "{place} is {disposal}");
+        }
+    }
+
+    pub(crate) fn dead_letter_written(&self) {
+        self.telemetry.series.count_event(DEAD_LETTERS, "written");
+    }
+
+    pub(crate) fn dead_letter_failed(&mut self, reason: &CloseReason) {
+        self.telemetry.series.count_event(DEAD_LETTERS, "failed");
+        if let Some(count) = self.dead_letter_failures.admit() {
+            let held = "a dead letter is not written yet, and holds its partition's commit";
+            tracing::warn!(group = &*self.group, count, "{held}: {reason}");
         }
     }
 }

@@ -1,116 +1,82 @@
-//! Events that operators care about. Each one writes its log line and its metric together.
+//! What operators see: the log, metrics, and the status of every actor.
+//!
+//! An event writes its log line and its metric together.
 
+mod groups;
 mod health;
 mod link;
 mod member;
+mod registry;
+mod series;
+mod snapshot;
+mod state;
+mod status;
+mod table;
 mod throttle;
 
-use std::{net::SocketAddr, time::Duration};
+use std::{
+    collections::VecDeque,
+    net::SocketAddr,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
-use metrics::{Counter, Gauge, Recorder, counter, describe_counter, describe_gauge, gauge};
-use router_protocol::{CloseReason, Condition, Outcome, quoted};
+use metrics::Recorder;
+use router_protocol::{CloseReason, Condition, quoted};
 
-pub use self::health::Health;
-pub(crate) use self::{link::LinkLabel, member::MemberLabel, throttle::Throttle};
-use crate::messages::Exit;
+pub use self::{
+    groups::GroupView,
+    health::Health,
+    link::Detach,
+    snapshot::{LinkView, Snapshot},
+    state::LinkState,
+    status::{ConnectionStatus, Role, SessionStatus},
+};
+use self::{groups::Groups, series::Series, table::Table};
+pub(crate) use self::{
+    groups::Logs,
+    member::MemberLabel,
+    registry::Registry,
+    series::{ActorKind, Counted, Presence},
+    status::{LinkStatus, MemberStatus, Oldest, ProducerStatus},
+    table::Listed,
+    throttle::Throttle,
+};
+use crate::{Monitoring, messages::Exit};
 
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum ActorKind {
-    Connection,
-    Session,
-    Link,
-    PartitionProducer,
-    GroupMember,
-}
-
-const ACTOR_KINDS: [&str; 5] =
-    ["connection", "session", "link", "partition_producer", "group_member"];
-
-/// What can become of a message.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Counted {
-    IngressAccepted,
-    IngressRejected,
-    EgressAccepted,
-    EgressRejected,
-    EgressReleased,
-    EgressModified,
-    EgressPresettled,
-}
-
-const COUNTED: [(&str, &str); 7] = [
-    ("ingress", "accepted"),
-    ("ingress", "rejected"),
-    ("egress", "accepted"),
-    ("egress", "rejected"),
-    ("egress", "released"),
-    ("egress", "modified"),
-    ("egress", "presettled"),
-];
-
-impl Counted {
-    pub(crate) fn egress(outcome: &Outcome) -> Self {
-        match outcome {
-            Outcome::Accepted => Self::EgressAccepted,
-            Outcome::Rejected(_) => Self::EgressRejected,
-            Outcome::Released => Self::EgressReleased,
-            Outcome::Modified { .. } => Self::EgressModified,
-        }
-    }
-}
-
-/// Counts an actor as alive until this is dropped.
-pub(crate) struct Presence(Gauge);
-
-impl Drop for Presence {
-    fn drop(&mut self) {
-        self.0.decrement(1);
-    }
-}
-
-/// One router's metrics and health. The recorder is its own and not the global one, which
-/// belongs to whatever program embeds the router.
+/// One router's metrics, health and tables of live actors.
 pub struct Telemetry {
     pub health: Health,
-    recorder: Box<dyn Recorder + Send + Sync>,
-    actors: [Gauge; ACTOR_KINDS.len()],
-    messages: [Counter; COUNTED.len()],
+    pub settings: Monitoring,
+    pub(crate) series: Series,
+    connections: Table<ConnectionStatus>,
+    sessions: Table<SessionStatus>,
+    links: Table<LinkStatus>,
+    producers: Table<ProducerStatus>,
+    groups: Mutex<Groups>,
+    /// The oldest first.
+    detaches: Mutex<VecDeque<Detach>>,
 }
 
 impl Telemetry {
-    pub fn new(recorder: impl Recorder + Send + Sync + 'static) -> Self {
-        let (actors, messages) = metrics::with_local_recorder(&recorder, || {
-            describe_gauge!("router_actors", "Live actors.");
-            describe_counter!("router_messages_total", "Deliveries, by how they ended.");
-            describe_counter!("router_link_detaches_total", "Links that ended, by error.");
-            describe_counter!("router_restarts_total", "Actors and clients that were rebuilt.");
-            describe_counter!("router_records_disposed_total", "Records not delivered again.");
-            let messages = COUNTED.map(|(direction, outcome)| {
-                counter!("router_messages_total", "direction" => direction, "outcome" => outcome)
-            });
-            (ACTOR_KINDS.map(|kind| gauge!("router_actors", "kind" => kind)), messages)
-        });
-        Self { health: Health::default(), recorder: Box::new(recorder), actors, messages }
+    /// The recorder is the router's own. The global one belongs to whatever program embeds it.
+    pub fn new(recorder: impl Recorder + Send + Sync + 'static, settings: Monitoring) -> Self {
+        Self {
+            health: Health::default(),
+            series: Series::new(Box::new(recorder)),
+            connections: Table::default(),
+            sessions: Table::default(),
+            links: Table::default(),
+            producers: Table::default(),
+            groups: Mutex::default(),
+            detaches: Mutex::default(),
+            settings,
+        }
     }
 
-    pub(crate) fn presence(&self, kind: ActorKind) -> Presence {
-        let gauge = self.actors[kind as usize].clone();
-        gauge.increment(1);
-        Presence(gauge)
-    }
-
-    pub(crate) fn count(&self, what: Counted, count: u64) {
-        self.messages[what as usize].increment(count);
-    }
-
-    /// For events that are too rare to need a cached counter.
-    fn count_rare(&self, name: &'static str, label: &'static str, value: &'static str) {
-        metrics::with_local_recorder(&*self.recorder, || {
-            counter!(name, label => value).increment(1)
-        });
-    }
-
-    pub(crate) fn connection_opened(&self, peer: SocketAddr, container_id: &str) {
+    pub(crate) fn connection_opened(&self, connection: &ConnectionStatus, container_id: &str) {
+        connection.set_container(container_id);
+        let peer = connection.peer;
         tracing::info!(%peer, container = %quoted(container_id), "connection opened");
     }
 
@@ -130,6 +96,21 @@ impl Telemetry {
 
     pub(crate) fn restarting(&self, kind: &'static str, delay: Duration) {
         tracing::error!("the {kind} failed, and is rebuilt in {} ms", delay.as_millis());
-        self.count_rare("router_restarts_total", "kind", kind);
+        self.series.count_event(series::RESTARTS, kind);
     }
+
+    /// Kafka has said how many brokers it has, or has not answered for this cause.
+    pub(crate) fn kafka_probed(&self, servers: &str, brokers: Result<usize, String>) {
+        self.series.kafka_up.set(u8::from(brokers.is_ok()));
+        self.series.kafka_brokers.set(*brokers.as_ref().unwrap_or(&0) as f64);
+        match brokers {
+            Ok(_) => self.health.kafka_answered(servers),
+            Err(cause) => self.health.kafka_is_away(servers, &cause),
+        }
+    }
+}
+
+/// What a panic left half-written here is only a figure on a page.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -29,7 +29,7 @@ pub(super) struct Clock {
     heartbeat: Option<Duration>,
     last_heard: Instant,
     last_wrote: Instant,
-    blocked_since: Option<Instant>,
+    pub(super) blocked_since: Option<Instant>,
 }
 
 impl Clock {

@@ -193,6 +193,11 @@ impl Connection {
         self.clock.blocked(now);
     }
 
+    /// Since when the transport has taken none of the output.
+    pub fn blocked_since(&self) -> Option<Instant> {
+        self.clock.blocked_since
+    }
+
     /// Sends close, as the first to do so or in answer to the peer.
     pub fn close(&mut self, reason: Option<&CloseReason>, now: Instant) {
         let next = match self.state {

@@ -1,5 +1,6 @@
 //! The records that one receiving link holds: which goes next, and what may be committed.
 
+mod progress;
 mod settle;
 mod tracker;
 
@@ -12,6 +13,7 @@ use std::{
 use bytes::Bytes;
 
 pub use self::{
+    progress::Progress,
     settle::{Disposal, Settlement, Verdict},
     tracker::OffsetTracker,
 };
@@ -45,8 +47,12 @@ pub struct Commit {
 struct Lease {
     epoch: u64,
     tracker: OffsetTracker,
+    /// Where reading was to begin. Kafka may no longer have that offset.
+    start: i64,
     /// The next offset that Kafka will give us, once that is known.
     position: Option<i64>,
+    /// Whether Kafka's last word was that it has no more.
+    is_at_end: bool,
     committed: Option<i64>,
     /// Nothing is sent before the starting offset is committed.
     start_unsaved: bool,
@@ -57,6 +63,7 @@ struct Lease {
 #[derive(Debug)]
 struct Held {
     fetched: Fetched,
+    taken: Instant,
     weight: usize,
     /// False while a commit must come before its delivery.
     cleared: bool,
@@ -109,17 +116,19 @@ impl Feed {
         self.end = Some(end);
     }
 
-    /// Begins a lease. A `start` is committed before anything is sent, so that a successor
-    /// begins no later.
-    pub fn assign(&mut self, partition: TopicPartition, start: Option<i64>) {
+    /// Begins a lease at `start`. With `must_save`, that is committed before anything is sent, so
+    /// that a successor begins no later.
+    pub fn assign(&mut self, partition: TopicPartition, start: i64, must_save: bool) {
         self.release(std::slice::from_ref(&partition));
         self.counter += 1;
         let lease = Lease {
             epoch: self.counter,
-            tracker: OffsetTracker::starting_at(start),
-            position: start,
+            tracker: OffsetTracker::starting_at(must_save.then_some(start)),
+            start,
+            position: must_save.then_some(start),
+            is_at_end: false,
             committed: None,
-            start_unsaved: start.is_some() && self.subscription.commits,
+            start_unsaved: must_save && self.subscription.commits,
             revoked: false,
             held: 0,
         };
@@ -173,12 +182,12 @@ impl Feed {
     }
 
     /// Adds the next record of its partition.
-    pub fn take(&mut self, fetched: Fetched) {
+    pub fn take(&mut self, fetched: Fetched, now: Instant) {
         let commits_first = self.commits_first();
         let Some(lease) = self.leases.get_mut(&fetched.partition).filter(|it| !it.revoked) else {
             return;
         };
-        lease.position = Some(fetched.offset.saturating_add(1));
+        (lease.position, lease.is_at_end) = (Some(fetched.offset.saturating_add(1)), false);
         let end = self.end.as_ref().map(|end| end.get(&fetched.partition).copied().unwrap_or(0));
         if end.is_some_and(|end| fetched.offset >= end) {
             return;
@@ -190,8 +199,16 @@ impl Feed {
         lease.held += 1;
         let cleared = !commits_first && !lease.start_unsaved;
         let weight = fetched.record.weight();
-        let held =
-            Held { fetched, weight, cleared, due: None, returns: 0, failures: 0, leased: true };
+        let held = Held {
+            fetched,
+            taken: now,
+            weight,
+            cleared,
+            due: None,
+            returns: 0,
+            failures: 0,
+            leased: true,
+        };
         self.counter += 1;
         self.held.insert(self.counter, held);
         self.held_weight += weight;
@@ -201,7 +218,7 @@ impl Feed {
     /// Kafka has no record below `offset` that it has not given us.
     pub fn reached_end(&mut self, partition: &TopicPartition, offset: i64) {
         if let Some(lease) = self.leases.get_mut(partition) {
-            lease.position = Some(offset);
+            (lease.position, lease.is_at_end) = (Some(offset), true);
         }
     }
 
@@ -272,19 +289,6 @@ impl Feed {
                 held.cleared |= if commits_first { is_passed } else { !lease.start_unsaved };
             }
         }
-    }
-
-    /// Whether everything before these offsets has been offered to the link.
-    pub fn has_offered_all_before(&self, ends: &Offsets) -> bool {
-        self.waiting.is_empty()
-            && self.leases.iter().all(|(partition, lease)| {
-                ends.get(partition).is_none_or(|&end| end == 0 || lease.position >= Some(end))
-            })
-    }
-
-    /// Whether everything before the offsets of [`Self::stop_at`] is finished.
-    pub fn is_exhausted(&self) -> bool {
-        self.held.is_empty() && self.end.as_ref().is_some_and(|it| self.has_offered_all_before(it))
     }
 
     /// Whether finishing this record could still matter.

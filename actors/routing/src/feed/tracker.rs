@@ -30,8 +30,12 @@ impl OffsetTracker {
         }
     }
 
+    pub(super) fn first_unfinished(&self) -> Option<i64> {
+        self.unfinished.keys().next().copied()
+    }
+
     /// The first unfinished offset, or else the one after the last that was taken.
     pub fn committable(&self) -> Option<i64> {
-        self.unfinished.keys().next().copied().into_iter().chain(self.next).min()
+        self.first_unfinished().into_iter().chain(self.next).min()
     }
 }

@@ -24,8 +24,9 @@ fn partition(index: usize) -> TopicPartition {
 fn feed(guarantee: Guarantee, records: i64) -> Feed {
     let mut feed =
         Feed::new(Arc::new(subscription("t/group.id/g").unwrap()), Default::default(), guarantee);
-    feed.assign(partition(0), None);
-    (0..records).for_each(|offset| feed.take(fetched(0, offset, Record::default())));
+    feed.assign(partition(0), 0, false);
+    (0..records)
+        .for_each(|offset| feed.take(fetched(0, offset, Record::default()), Instant::now()));
     feed
 }
 
@@ -94,7 +95,7 @@ impl Model {
             dead_letters: Vec::new(),
             finished: BTreeSet::new(),
         };
-        model.feed.assign(partition(1), None);
+        model.feed.assign(partition(1), 0, false);
         steps.into_iter().for_each(|step| model.apply(step));
         model
     }
@@ -105,7 +106,7 @@ impl Model {
             Step::Take(index) => {
                 let offset = (self.position[index] + 2) / 3 * 3;
                 self.position[index] = offset + 1;
-                self.feed.take(fetched(index as i32, offset, Record::default()));
+                self.feed.take(fetched(index as i32, offset, Record::default()), self.now);
             }
             Step::Offer => self
                 .with_link
@@ -133,7 +134,7 @@ impl Model {
                 // A member's commit for a past generation is refused.
                 self.commit_in_flight = None;
                 self.position[index] = self.committed[index];
-                self.feed.assign(partition(index), None);
+                self.feed.assign(partition(index), self.position[index], false);
             }
             _ => {}
         }
@@ -243,8 +244,8 @@ fn a_record_that_keeps_coming_back_waits_longer_each_time_and_holds_back_the_res
 #[test]
 fn a_chosen_start_is_committed_before_anything_is_sent() {
     let mut feed = feed(Guarantee::AtLeastOnce, 0);
-    feed.assign(partition(0), Some(7));
-    feed.take(fetched(0, 7, Record::default()));
+    feed.assign(partition(0), 7, true);
+    feed.take(fetched(0, 7, Record::default()), Instant::now());
     assert!(feed.poll_offer(Instant::now()).is_none());
     let commits = feed.due_commits();
     assert_eq!(commits[0].offset, 7);
@@ -256,11 +257,14 @@ fn a_chosen_start_is_committed_before_anything_is_sent() {
 fn only_an_expired_message_that_is_undeliverable_is_skipped() {
     let disposal = |outcome, unix_ms| {
         let mut feed = feed(Guarantee::AtLeastOnce, 0);
-        feed.take(fetched(
-            0,
-            0,
-            Record { headers: vec![Header::new("amqp.ttl", "500")], ..Record::default() },
-        ));
+        feed.take(
+            fetched(
+                0,
+                0,
+                Record { headers: vec![Header::new("amqp.ttl", "500")], ..Record::default() },
+            ),
+            Instant::now(),
+        );
         let tag = feed.poll_offer(Instant::now()).unwrap().tag;
         feed.settle(tag, Settlement::Outcome(outcome), Instant::now(), unix_ms).unwrap().disposal
     };

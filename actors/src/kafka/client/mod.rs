@@ -10,6 +10,7 @@ mod embedded;
 mod producer;
 mod queries;
 mod record_queue;
+mod surveyor;
 
 use std::{
     ops::Deref,
@@ -27,6 +28,7 @@ use rdkafka::{
 };
 
 pub use self::embedded::EmbeddedKafka;
+pub(crate) use self::surveyor::Surveyor;
 pub(super) use self::{
     admin::Admin,
     consumer::{Consumer, ConsumerEvent},

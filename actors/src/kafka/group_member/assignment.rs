@@ -159,7 +159,7 @@ impl GroupMember {
         let Some(consumer) = &self.consumer else { return Ok(()) };
         consumer.assign(&places.iter().map(|it| (it.partition.clone(), it.offset)).collect())?;
         for Place { partition, offset, is_chosen } in places {
-            self.feed.assign(partition, is_chosen.then_some(offset));
+            self.feed.assign(partition, offset, is_chosen);
         }
         self.assignment.is_settled = true;
         self.label.assigned(&self.feed.partitions());

@@ -48,18 +48,26 @@ impl GroupMember {
     fn committed(&mut self, result: Result<Vec<Commit>, CommitError>, ctx: &mut Context<Self>) {
         self.commits = if result.is_ok() { Commits::Idle } else { Commits::Failed };
         let group = quoted(&self.subscription.group);
-        let description = match result {
-            Ok(commits) => return self.feed.committed(&commits),
-            Err(CommitError::NotAMember(_)) if !self.subscription.joins_group() => format!(
+        let error = match result {
+            Ok(commits) => {
+                self.label.committed();
+                return self.feed.committed(&commits);
+            }
+            Err(error) => error,
+        };
+        let (CommitError::NotAMember(why)
+        | CommitError::Permanent(why)
+        | CommitError::Passing(why)) = &error;
+        self.label.commit_failed(why);
+        let description = match error {
+            CommitError::NotAMember(_) if !self.subscription.joins_group() => format!(
                 "group {group} has members, so Kafka refuses commits from a link with a partition \
                  filter; add ?commit=false to the address, or use another group"
             ),
-            Err(CommitError::Permanent(why)) => {
+            CommitError::Permanent(why) => {
                 format!("Kafka refuses commits for group {group}: {why}")
             }
-            Err(CommitError::NotAMember(why) | CommitError::Passing(why)) => {
-                return self.label.commit_failed(&why);
-            }
+            CommitError::NotAMember(_) | CommitError::Passing(_) => return,
         };
         self.feed.release(&self.feed.partitions());
         self.close(Exit::Failed(KAFKA_COMMIT.because(description)), ctx);

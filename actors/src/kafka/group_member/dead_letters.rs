@@ -14,6 +14,7 @@ use crate::{
 struct Letter {
     addressed: Addressed,
     failures: u32,
+    last_failure: Option<CloseReason>,
     /// Kafka refuses a whole batch for its size, so one refusal does not prove that it was this
     /// letter's fault. It is sent again alone before it is cut down.
     size_refusals: u8,
@@ -35,11 +36,22 @@ impl DeadLetters {
     }
 
     pub(super) fn add(&mut self, tag: Ticket, addressed: Addressed, now: Instant) {
-        let mut letter = Letter { addressed, failures: 0, size_refusals: 0, retry_at: Some(now) };
+        let mut letter = Letter {
+            addressed,
+            failures: 0,
+            last_failure: None,
+            size_refusals: 0,
+            retry_at: Some(now),
+        };
         if !self.has_lone_letter_in_flight {
             Self::send(&mut self.outbox, &mut self.in_flight, tag, &mut letter);
         }
         self.letters.insert(tag, letter);
+    }
+
+    /// Why the oldest letter that has failed is not written yet.
+    pub(super) fn failure(&self) -> Option<&CloseReason> {
+        self.letters.values().find_map(|letter| letter.last_failure.as_ref())
     }
 
     pub(super) fn is_writing(&self) -> bool {
@@ -78,6 +90,7 @@ impl DeadLetters {
             }
             letter.retry_at = Some(now + back_off(letter.failures));
             letter.failures = letter.failures.saturating_add(1);
+            letter.last_failure = Some(error.reason.clone());
             self.letters.insert(tag, letter);
             Err(error.reason.clone())
         });

@@ -4,6 +4,7 @@ mod assignment;
 mod commits;
 mod dead_letters;
 mod preflight;
+mod status;
 mod supply;
 
 use std::{
@@ -84,7 +85,7 @@ impl GroupMember {
         let outbox =
             Outbox::new(&services, &services.ingress_budget, true, ctx.address().recipient());
         Self {
-            label: MemberLabel::new(&subscription),
+            label: MemberLabel::new(&subscription, &services.telemetry),
             link: Some(link),
             consumer: None,
             feed: Feed::new(Arc::clone(&subscription), Arc::clone(&settings.policies), guarantee),
@@ -94,7 +95,7 @@ impl GroupMember {
             dead_letters: DeadLetters::new(outbox),
             exit: None,
             guard,
-            _presence: services.telemetry.presence(ActorKind::GroupMember),
+            _presence: services.telemetry.series.presence(ActorKind::GroupMember),
             subscription,
             services,
         }
@@ -156,6 +157,7 @@ impl GroupMember {
         self.tick_assignment(ctx);
         self.advance(ctx);
         self.commit(ctx);
+        self.publish_status();
     }
 
     /// Commits what is finished, leaves the group, and stops. The first failure is the one told.
@@ -208,7 +210,11 @@ impl Handler<Opened> for GroupMember {
             self.begin(plan, ctx)
         });
         match begun {
-            Ok(()) => self.send_link(SourceEvent::Ready),
+            Ok(()) => {
+                self.label.began(&self.subscription);
+                self.publish_status();
+                self.send_link(SourceEvent::Ready);
+            }
             Err(reason) => {
                 self.close(Exit::Failed(reason), ctx);
                 self.tell_link();

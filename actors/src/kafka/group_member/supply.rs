@@ -52,6 +52,11 @@ impl Supply {
         }
     }
 
+    /// Whether the link would take another message.
+    pub(super) fn has_room(&self) -> bool {
+        self.allowance.left(self.offered).has_room()
+    }
+
     /// The ends that a drain knows are those of partitions that the member may no longer have.
     fn forget_ends(&mut self) {
         self.drain.iter_mut().for_each(|drain| drain.ends = None);
@@ -64,7 +69,7 @@ impl GroupMember {
         let unix_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_millis() as i64);
         for (tag, settlement) in demand.settlements {
             let Some(verdict) = self.feed.settle(tag, settlement, now, unix_ms) else { continue };
-            self.services.telemetry.record_disposed(&mut self.label, &verdict);
+            self.label.disposed(&verdict);
             match verdict.disposal {
                 Disposal::DeadLetter(letter) => self.dead_letters.add(tag, letter, now),
                 Disposal::Detach(reason) => self.close(Exit::Failed(reason), ctx),
@@ -81,7 +86,10 @@ impl GroupMember {
     pub(super) fn collect_dead_letters(&mut self, now: Instant) {
         for written in self.dead_letters.flush(now) {
             match written {
-                Ok(tag) => self.feed.finish(tag),
+                Ok(tag) => {
+                    self.label.dead_letter_written();
+                    self.feed.finish(tag);
+                }
                 Err(reason) => self.label.dead_letter_failed(&reason),
             }
         }
@@ -95,12 +103,12 @@ impl GroupMember {
         if self.exit.is_some() {
             return Ok(());
         }
-        self.take_records(ctx)?;
+        self.take_records(now, ctx)?;
         let mut offers = Vec::new();
-        while self.supply.allowance.left(self.supply.offered).has_room()
+        while self.supply.has_room()
             && let Some(offer) = self.feed.poll_offer(now)
         {
-            self.supply.offered.add(&offer);
+            self.supply.offered.add(offer.message.len());
             offers.push(offer);
         }
         if self.feed.awaits_commit() {
@@ -122,8 +130,14 @@ impl GroupMember {
         Ok(())
     }
 
+    /// Whether a limit on unfinished records keeps the member from taking more.
+    pub(super) fn is_full(&self) -> bool {
+        let max_held = self.services.settings.limits.link_unsettled as usize;
+        self.feed.held().0 >= max_held || self.supply.budget.room() == 0
+    }
+
     /// Takes as many records as the link can send now, and no more than the limits allow.
-    fn take_records(&mut self, ctx: &mut Context<Self>) -> Result<(), CloseReason> {
+    fn take_records(&mut self, now: Instant, ctx: &mut Context<Self>) -> Result<(), CloseReason> {
         let Supply { allowance, offered, budget, permit, .. } = &mut self.supply;
         permit.resize(self.feed.held().1);
         let Some(consumer) = self.consumer.as_mut().filter(|_| !self.assignment.is_handing_over())
@@ -152,7 +166,7 @@ impl GroupMember {
                         "group-member",
                         fetched.record.value.as_deref().unwrap_or_default(),
                     );
-                    self.feed.take(fetched);
+                    self.feed.take(fetched, now);
                 }
                 Some(Polled::End(partition, offset)) => self.feed.reached_end(&partition, offset),
                 None => break,

@@ -1,0 +1,48 @@
+//! How far a feed has got.
+
+use std::time::Instant;
+
+use super::{Feed, Lease};
+use crate::{Fetched, Offsets, TopicPartition};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Progress {
+    pub partition: TopicPartition,
+    /// The offset that is read next.
+    pub position: i64,
+    pub first_unfinished: Option<i64>,
+}
+
+impl Feed {
+    pub fn progress(&self) -> Vec<Progress> {
+        let of = |(partition, lease): (&TopicPartition, &Lease)| Progress {
+            partition: partition.clone(),
+            position: lease.position.unwrap_or(lease.start),
+            first_unfinished: lease.tracker.first_unfinished(),
+        };
+        self.leases.iter().map(of).collect()
+    }
+
+    /// The record that has been held longest, and when it was taken.
+    pub fn oldest(&self) -> Option<(&Fetched, Instant)> {
+        self.held.values().next().map(|held| (&held.fetched, held.taken))
+    }
+
+    /// Whether Kafka has said of every partition that it has no more.
+    pub fn is_at_end(&self) -> bool {
+        self.leases.values().all(|lease| lease.is_at_end)
+    }
+
+    /// Whether everything before these offsets has been offered to the link.
+    pub fn has_offered_all_before(&self, ends: &Offsets) -> bool {
+        self.waiting.is_empty()
+            && self.leases.iter().all(|(partition, lease)| {
+                ends.get(partition).is_none_or(|&end| end == 0 || lease.position >= Some(end))
+            })
+    }
+
+    /// Whether everything before the offsets of [`Self::stop_at`] is finished.
+    pub fn is_exhausted(&self) -> bool {
+        self.held.is_empty() && self.end.as_ref().is_some_and(|it| self.has_offered_all_before(it))
+    }
+}

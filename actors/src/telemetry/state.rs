@@ -1,0 +1,207 @@
+//! Says why a link is or is not moving. `docs/operations.md` says what to do about each state.
+
+use std::time::{Duration, Instant};
+
+use router_routing::{Topic, TopicPartition};
+use serde::{Serialize, Serializer};
+
+use super::{MemberStatus, status::Activity};
+
+/// A link that has carried a message this recently is flowing.
+const RECENT: Duration = Duration::from_secs(5);
+
+/// The stalled ones come first, the gravest at the top.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LinkState {
+    KafkaUnreachable,
+    DeadLetterBlocked,
+    PeerNotReading,
+    CommitFailing,
+    WaitingForKafka,
+    HeldByUnsettled,
+    NoCredit,
+    TopicMissing,
+    Flowing,
+    Starting,
+    Standby,
+    Idle,
+}
+
+impl LinkState {
+    pub const ALL: [Self; 12] = [
+        Self::KafkaUnreachable,
+        Self::DeadLetterBlocked,
+        Self::PeerNotReading,
+        Self::CommitFailing,
+        Self::WaitingForKafka,
+        Self::HeldByUnsettled,
+        Self::NoCredit,
+        Self::TopicMissing,
+        Self::Flowing,
+        Self::Starting,
+        Self::Standby,
+        Self::Idle,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::KafkaUnreachable => "kafka_unreachable",
+            Self::DeadLetterBlocked => "dead_letter_blocked",
+            Self::PeerNotReading => "peer_not_reading",
+            Self::CommitFailing => "commit_failing",
+            Self::WaitingForKafka => "waiting_for_kafka",
+            Self::HeldByUnsettled => "held_by_unsettled",
+            Self::NoCredit => "no_credit",
+            Self::TopicMissing => "topic_missing",
+            Self::Flowing => "flowing",
+            Self::Starting => "starting",
+            Self::Standby => "standby",
+            Self::Idle => "idle",
+        }
+    }
+
+    pub fn is_stalled(self) -> bool {
+        self < Self::Flowing
+    }
+}
+
+impl Serialize for LinkState {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+/// All that is known of one link.
+pub(super) struct Evidence<'a> {
+    pub(super) activity: &'a Activity,
+    pub(super) kafka_outage: Option<&'a str>,
+    pub(super) socket_blocked_since: Option<Instant>,
+    /// Of a sender's partitions, the one that has waited longest for Kafka.
+    pub(super) slowest_partition: Option<&'a TopicPartition>,
+    /// One of a receiver's topics that does not exist.
+    pub(super) missing_topic: Option<&'a Topic>,
+    /// Whether a receiver's partitions have records that it has not taken.
+    pub(super) has_backlog: bool,
+    /// Since when a receiver has been sent nothing, and could have been.
+    pub(super) quiet_since: Instant,
+    pub(super) stall_after: Duration,
+    pub(super) now: Instant,
+}
+
+type Diagnosis = (LinkState, String);
+
+impl Evidence<'_> {
+    /// The state, and a sentence with the particulars.
+    pub(super) fn diagnose(&self) -> Diagnosis {
+        let activity = self.activity;
+        if let Some(outage) = self.kafka_outage {
+            return (LinkState::KafkaUnreachable, outage.to_owned());
+        }
+        if !activity.is_attached {
+            return (LinkState::Starting, "checking the address with Kafka".to_owned());
+        }
+        if let Some(time) = self.overdue(self.socket_blocked_since) {
+            return (LinkState::PeerNotReading, format!("the peer has read nothing for {time}"));
+        }
+        if let Some(time) = self.overdue(activity.unwritten_since) {
+            let text = format!("the peer has not opened its session window for {time}");
+            return (LinkState::PeerNotReading, text);
+        }
+        let found = match &activity.member {
+            Some(member) => self.of_receiver(member),
+            None => self.of_sender(),
+        };
+        found.unwrap_or_else(|| match self.is_recent(activity.last_message) {
+            true => (LinkState::Flowing, "messages are moving".to_owned()),
+            false => (LinkState::Idle, "there is nothing to carry".to_owned()),
+        })
+    }
+
+    fn of_sender(&self) -> Option<Diagnosis> {
+        if let Some(time) = self.overdue(self.activity.in_flight_since) {
+            let place = self.slowest_partition.map(|it| format!(" to {it}")).unwrap_or_default();
+            let text = format!("Kafka has not acknowledged a write{place} for {time}");
+            return Some((LinkState::WaitingForKafka, text));
+        }
+        let (when, why) = self.activity.missing_topic.as_ref()?;
+        self.is_recent(Some(*when)).then(|| (LinkState::TopicMissing, why.clone()))
+    }
+
+    fn of_receiver(&self, member: &MemberStatus) -> Option<Diagnosis> {
+        let activity = self.activity;
+        if let Some(why) = &member.dead_letter_failure {
+            let text = format!("a dead letter cannot be written: {why}");
+            return Some((LinkState::DeadLetterBlocked, text));
+        }
+        if let Some((since, why)) = &member.commit_failure
+            && let Some(time) = self.overdue(Some(*since))
+        {
+            return Some((
+                LinkState::CommitFailing,
+                format!("commits have failed for {time}: {why}"),
+            ));
+        }
+        if let Some(oldest) = &member.oldest
+            && self.overdue(Some(oldest.oldest_since)).is_some()
+        {
+            let (TopicPartition { topic, index }, offset) = (&oldest.partition, oldest.offset);
+            let besides = match (member.is_full, activity.credit) {
+                (true, _) => "; the link is at its limit of unsettled records",
+                (_, 0) => "; the receiver also gives no credit",
+                _ => "",
+            };
+            let text = format!(
+                "held by the unsettled record at partition {index} offset {offset} of {topic}, \
+                 for {}{besides}",
+                self.time_since(oldest.taken)
+            );
+            return Some((LinkState::HeldByUnsettled, text));
+        }
+        let starved = self.overdue(activity.no_credit_since).filter(|_| self.has_backlog);
+        if let Some(time) = starved {
+            return Some((
+                LinkState::NoCredit,
+                format!("the receiver has given no credit for {time}"),
+            ));
+        }
+        let is_flowing = self.is_recent(activity.last_message);
+        if let Some(topic) = self.missing_topic.filter(|_| !is_flowing) {
+            return Some((LinkState::TopicMissing, format!("topic {topic} does not exist")));
+        }
+        let quiet = self.overdue(Some(self.quiet_since));
+        match (member.is_settled, quiet) {
+            (false, Some(time)) => {
+                let text = format!("the group has not finished its rebalance in {time}");
+                Some((LinkState::WaitingForKafka, text))
+            }
+            (false, None) => Some((LinkState::Starting, "the group is rebalancing".to_owned())),
+            _ if member.partitions.is_empty() => {
+                Some((LinkState::Standby, "other members have all the partitions".to_owned()))
+            }
+            (_, Some(time))
+                if self.has_backlog && activity.credit > 0 && member.oldest.is_none() =>
+            {
+                let text = format!("Kafka has records for this link, and has sent none for {time}");
+                Some((LinkState::WaitingForKafka, text))
+            }
+            _ => None,
+        }
+    }
+
+    /// How long something has lasted, if that is long enough to call it a stall.
+    fn overdue(&self, since: Option<Instant>) -> Option<String> {
+        since.filter(|&since| since + self.stall_after <= self.now).map(|it| self.time_since(it))
+    }
+
+    fn is_recent(&self, when: Option<Instant>) -> bool {
+        when.is_some_and(|when| when + RECENT > self.now)
+    }
+
+    fn time_since(&self, since: Instant) -> String {
+        match self.now.saturating_duration_since(since).as_secs() {
+            seconds @ ..120 => format!("{seconds} s"),
+            seconds @ ..7200 => format!("{} min", seconds / 60),
+            seconds => format!("{} h", seconds / 3600),
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! What each actor publishes about itself. It writes once for each batch, and readers copy.
+
+use std::{
+    collections::VecDeque,
+    net::SocketAddr,
+    sync::{Arc, Mutex, MutexGuard, OnceLock},
+    time::Instant,
+};
+
+use router_protocol::{
+    CloseReason,
+    types::{definitions, messaging::TargetArchetype, performatives::Attach},
+};
+use router_routing::{Progress, Subscription, TopicPartition};
+use serde::Serialize;
+
+use super::{Listed, Telemetry, lock};
+
+/// How much of a client's name is kept. Ids tell apart names that differ only after this.
+const MAX_NAME_CHARS: usize = 120;
+
+/// A client's text, made short and free of what could reorder or break a line.
+pub(super) fn tamed(text: &str) -> Arc<str> {
+    let is_bidi = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let tame = |c: char| if c.is_control() || is_bidi(c) { char::REPLACEMENT_CHARACTER } else { c };
+    let mut chars = text.chars();
+    let mut short: String = chars.by_ref().take(MAX_NAME_CHARS).map(tame).collect();
+    short.extend(chars.next().map(|_| '…'));
+    short.into()
+}
+
+#[derive(Debug)]
+pub struct ConnectionStatus {
+    pub id: u64,
+    pub peer: SocketAddr,
+    container: OnceLock<Arc<str>>,
+    /// Since when the socket has taken no output.
+    pub(super) blocked_since: Mutex<Option<Instant>>,
+    /// It explains the end of the connection's links.
+    pub(crate) failure: OnceLock<CloseReason>,
+}
+
+impl ConnectionStatus {
+    /// The peer's container id, or nothing before its open frame.
+    pub fn container(&self) -> &str {
+        self.container.get().map_or("", |name| name)
+    }
+
+    pub(super) fn set_container(&self, name: &str) {
+        self.container.get_or_init(|| tamed(name));
+    }
+
+    pub(crate) fn set_blocked(&self, since: Option<Instant>) {
+        *lock(&self.blocked_since) = since;
+    }
+}
+
+#[derive(Debug)]
+pub struct SessionStatus {
+    pub id: u64,
+    pub connection: Arc<ConnectionStatus>,
+}
+
+/// The client's role on a link.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Sender,
+    Receiver,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sender => "sender",
+            Self::Receiver => "receiver",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct LinkStatus {
+    pub(super) id: u64,
+    pub(super) session: Arc<SessionStatus>,
+    pub(super) name: Arc<str>,
+    pub(super) address: Arc<str>,
+    pub(super) role: Role,
+    pub(super) began: Instant,
+    activity: Mutex<Activity>,
+}
+
+impl LinkStatus {
+    pub(crate) fn activity(&self) -> MutexGuard<'_, Activity> {
+        lock(&self.activity)
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Activity {
+    pub(super) is_attached: bool,
+    pub(super) messages: u64,
+    pub(super) bytes: u64,
+    pub(super) last_message: Option<Instant>,
+    pub(super) credit: u32,
+    pub(super) no_credit_since: Option<Instant>,
+    pub(super) unsettled: usize,
+    /// Messages a second at each of the last samples, and the total at the newest.
+    pub(super) rates: VecDeque<f32>,
+    pub(super) messages_at_sample: u64,
+    /// A sender's oldest delivery in flight.
+    pub(crate) in_flight_since: Option<Instant>,
+    /// When a sender's message was last rejected for want of its topic, and the reason.
+    pub(super) missing_topic: Option<(Instant, String)>,
+    pub(crate) producers: Vec<TopicPartition>,
+    /// Since when a receiver's messages have waited, with none of them written.
+    pub(crate) unwritten_since: Option<Instant>,
+    pub(crate) member: Option<Arc<MemberStatus>>,
+}
+
+impl Activity {
+    /// `messages` and `bytes` are the link's totals.
+    pub(crate) fn update(
+        &mut self,
+        messages: u64,
+        bytes: u64,
+        credit: u32,
+        unsettled: usize,
+        now: Instant,
+    ) {
+        if messages > self.messages {
+            (self.last_message, self.no_credit_since) = (Some(now), None);
+        }
+        self.no_credit_since = (credit == 0).then(|| self.no_credit_since.unwrap_or(now));
+        (self.messages, self.bytes, self.credit, self.unsettled) =
+            (messages, bytes, credit, unsettled);
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct MemberStatus {
+    pub(crate) subscription: Arc<Subscription>,
+    /// False while it joins, and during a rebalance.
+    pub(crate) is_settled: bool,
+    pub(crate) partitions: Vec<Progress>,
+    /// When it last moved, or last had no reason to.
+    pub(crate) changed: Instant,
+    pub(crate) oldest: Option<Oldest>,
+    /// Whether a limit on unfinished records keeps it from taking more.
+    pub(crate) is_full: bool,
+    pub(crate) dead_letter_failure: Option<String>,
+    /// Since when commits have failed, and why.
+    pub(crate) commit_failure: Option<(Instant, String)>,
+}
+
+/// The unfinished record that a member has held longest.
+#[derive(Debug, Clone)]
+pub(crate) struct Oldest {
+    pub(crate) partition: TopicPartition,
+    pub(crate) offset: i64,
+    pub(crate) taken: Instant,
+    /// A client with a deep prefetch gets to every record late, and is not stuck for that. It is
+    /// stuck when one record stays the oldest.
+    pub(crate) oldest_since: Instant,
+}
+
+#[derive(Debug)]
+pub(crate) struct ProducerStatus {
+    pub(super) partition: TopicPartition,
+    queue: Mutex<Queue>,
+}
+
+/// The records that a partition producer has, and Kafka has not answered for.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Queue {
+    pub(super) messages: usize,
+    pub(super) bytes: usize,
+    /// Since when it has waited with no answer at all.
+    pub(super) waiting_since: Option<Instant>,
+}
+
+impl ProducerStatus {
+    pub(crate) fn queued(&self, messages: usize, bytes: usize, now: Instant) {
+        let mut queue = lock(&self.queue);
+        queue.messages += messages;
+        queue.bytes += bytes;
+        queue.waiting_since.get_or_insert(now);
+    }
+
+    pub(crate) fn answered(&self, messages: usize, bytes: usize, now: Instant) {
+        let mut queue = lock(&self.queue);
+        queue.messages -= messages;
+        queue.bytes -= bytes;
+        queue.waiting_since = (queue.messages > 0).then_some(now);
+    }
+
+    pub(super) fn queue(&self) -> Queue {
+        *lock(&self.queue)
+    }
+}
+
+impl Telemetry {
+    pub(crate) fn list_connection(&self, peer: SocketAddr) -> Listed<ConnectionStatus> {
+        self.connections.list(|id| ConnectionStatus {
+            id,
+            peer,
+            container: OnceLock::new(),
+            blocked_since: Mutex::default(),
+            failure: OnceLock::new(),
+        })
+    }
+
+    pub(crate) fn list_session(&self, connection: &Arc<ConnectionStatus>) -> Listed<SessionStatus> {
+        self.sessions.list(|id| SessionStatus { id, connection: Arc::clone(connection) })
+    }
+
+    /// `ours` is the attach that the router sends.
+    pub(crate) fn list_link(
+        &self,
+        session: &Arc<SessionStatus>,
+        ours: &Attach,
+    ) -> Listed<LinkStatus> {
+        let (role, address) = match (&ours.role, ours.target.as_deref()) {
+            (definitions::Role::Sender, _) => {
+                (Role::Receiver, ours.source.as_ref().and_then(|it| it.address.as_deref()))
+            }
+            (_, Some(TargetArchetype::Target(target))) => (Role::Sender, target.address.as_deref()),
+            _ => (Role::Sender, None),
+        };
+        self.links.list(|id| LinkStatus {
+            id,
+            session: Arc::clone(session),
+            name: tamed(&ours.name),
+            address: tamed(address.unwrap_or_default()),
+            role,
+            began: Instant::now(),
+            activity: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn list_producer(&self, partition: TopicPartition) -> Listed<ProducerStatus> {
+        self.producers.list(|_| ProducerStatus { partition, queue: Mutex::default() })
+    }
+}

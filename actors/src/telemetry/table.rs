@@ -1,0 +1,61 @@
+//! A list of live actors' statuses, from which each goes with its actor.
+
+use std::{
+    collections::BTreeMap,
+    ops::Deref,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use super::lock;
+
+type Rows<T> = Arc<Mutex<BTreeMap<u64, Arc<T>>>>;
+
+pub(super) struct Table<T> {
+    rows: Rows<T>,
+    last_id: AtomicU64,
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self { rows: Rows::default(), last_id: 0.into() }
+    }
+}
+
+impl<T> Table<T> {
+    /// `status` is given an id that is never used again.
+    pub(super) fn list(&self, status: impl FnOnce(u64) -> T) -> Listed<T> {
+        let id = self.last_id.fetch_add(1, Relaxed) + 1;
+        let status = Arc::new(status(id));
+        lock(&self.rows).insert(id, Arc::clone(&status));
+        Listed { id, status, rows: Arc::clone(&self.rows) }
+    }
+
+    /// The oldest first. Actors wait only for this copy, never for what a reader does with it.
+    pub(super) fn all(&self) -> Vec<Arc<T>> {
+        lock(&self.rows).values().cloned().collect()
+    }
+}
+
+/// A status that is in its table until this is dropped.
+pub(crate) struct Listed<T> {
+    id: u64,
+    status: Arc<T>,
+    rows: Rows<T>,
+}
+
+impl<T> Deref for Listed<T> {
+    type Target = Arc<T>;
+
+    fn deref(&self) -> &Arc<T> {
+        &self.status
+    }
+}
+
+impl<T> Drop for Listed<T> {
+    fn drop(&mut self) {
+        lock(&self.rows).remove(&self.id);
+    }
+}

@@ -1,0 +1,182 @@
+//! `/api/actors`: one page of the actor tree, as JSON.
+
+use std::{
+    cmp::Ordering,
+    collections::{BTreeMap, HashSet},
+};
+
+use actix_web::{HttpResponse, web};
+use router_actors::{ConnectionStatus, LinkState, LinkView, Snapshot, Telemetry};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+const DEFAULT_LIMIT: usize = 100;
+const MAX_LIMIT: usize = 1000;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Query {
+    /// Words that must all be found, in any letter case.
+    q: String,
+    sort: Sort,
+    offset: usize,
+    limit: Option<usize>,
+}
+
+/// Each order puts first what an operator is most likely to be looking for.
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Sort {
+    #[default]
+    State,
+    Connection,
+    Name,
+    Address,
+    Rate,
+    Credit,
+    Unsettled,
+    Lag,
+}
+
+impl Sort {
+    fn compare(self, a: &LinkView, b: &LinkView) -> Ordering {
+        let lag = |link: &LinkView| link.member.as_ref().map(|member| member.lag);
+        let rate = |link: &LinkView| link.rates.back().copied().unwrap_or(0.0);
+        match self {
+            Self::State => a.state.cmp(&b.state),
+            Self::Connection => Ordering::Equal,
+            Self::Name => a.name.cmp(&b.name),
+            Self::Address => a.address.cmp(&b.address),
+            Self::Rate => rate(b).total_cmp(&rate(a)),
+            Self::Credit => a.credit.cmp(&b.credit),
+            Self::Unsettled => b.unsettled.cmp(&a.unsettled),
+            Self::Lag => lag(b).cmp(&lag(a)),
+        }
+    }
+}
+
+/// What is paged: a link, or a session or connection with nothing under it.
+struct Leaf<'a> {
+    connection: &'a ConnectionStatus,
+    session: Option<u64>,
+    link: Option<&'a LinkView>,
+}
+
+impl Leaf<'_> {
+    fn text(&self) -> String {
+        let of_link = self.link.map(|link| {
+            let LinkView { id, name, address, role, state, stalled, reason, .. } = link;
+            let stalled = if *stalled { "stalled" } else { "" };
+            format!("#{id} {name} {address} {} {} {stalled} {reason}", role.name(), state.name())
+        });
+        let (peer, container) = (self.connection.peer, self.connection.container());
+        format!("{peer} {container} {}", of_link.unwrap_or_default()).to_lowercase()
+    }
+}
+
+pub(super) async fn list(
+    telemetry: web::Data<Telemetry>,
+    query: web::Query<Query>,
+) -> actix_web::Result<HttpResponse> {
+    let limit = query.limit.unwrap_or(DEFAULT_LIMIT);
+    if !(1..=MAX_LIMIT).contains(&limit) {
+        let problem = format!("limit must be from 1 to {MAX_LIMIT}");
+        return Err(actix_web::error::ErrorBadRequest(problem));
+    }
+    let page = web::block(move || {
+        let snapshot = telemetry.snapshot();
+        let leaves = chosen(&snapshot, &query);
+        let shown = &leaves[query.offset.min(leaves.len())..];
+        json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "not_ready": telemetry.health.readiness().err(),
+            "actors": census(&snapshot),
+            "states": states(&snapshot.links),
+            "total": leaves.len(),
+            "offset": query.offset,
+            "limit": limit,
+            "connections": tree(&shown[..limit.min(shown.len())]),
+            "groups": snapshot.groups,
+            "detaches": snapshot.detaches,
+        })
+        .to_string()
+    });
+    Ok(HttpResponse::Ok().content_type("application/json").body(page.await?))
+}
+
+fn chosen<'a>(snapshot: &'a Snapshot, query: &Query) -> Vec<Leaf<'a>> {
+    let Snapshot { connections, sessions, links, .. } = snapshot;
+    let has_links: HashSet<_> = links.iter().map(|link| link.session.id).collect();
+    let has_sessions: HashSet<_> = sessions.iter().map(|session| session.connection.id).collect();
+    let links = links.iter().map(|link| (&link.session, Some(link)));
+    let bare_sessions =
+        sessions.iter().filter(|it| !has_links.contains(&it.id)).map(|it| (it, None));
+    let mut leaves: Vec<_> = links
+        .chain(bare_sessions)
+        .map(|(session, link)| Leaf {
+            connection: &session.connection,
+            session: Some(session.id),
+            link,
+        })
+        .collect();
+    let bare_connections = connections.iter().filter(|it| !has_sessions.contains(&it.id));
+    leaves.extend(bare_connections.map(|connection| Leaf {
+        connection,
+        session: None,
+        link: None,
+    }));
+
+    let words = query.q.to_lowercase();
+    if !words.trim().is_empty() {
+        leaves.retain(|leaf| {
+            let text = leaf.text();
+            words.split_whitespace().all(|word| text.contains(word))
+        });
+    }
+    leaves.sort_by(|a, b| {
+        let by_key = match (a.link, b.link, query.sort) {
+            (_, _, Sort::Connection) => Ordering::Equal,
+            (Some(a), Some(b), sort) => sort.compare(a, b),
+            (a, b, _) => a.is_none().cmp(&b.is_none()),
+        };
+        by_key.then((a.connection.id, a.session).cmp(&(b.connection.id, b.session)))
+    });
+    leaves
+}
+
+/// Keeps the order of `leaves`, so a connection is repeated if its links are not next to each other.
+fn tree(leaves: &[Leaf<'_>]) -> Vec<Value> {
+    let session = |leaves: &[Leaf<'_>]| {
+        let links: Vec<_> = leaves.iter().filter_map(|leaf| leaf.link).collect();
+        Some(json!({ "id": leaves[0].session?, "links": links }))
+    };
+    let connection = |leaves: &[Leaf<'_>]| {
+        let sessions = leaves.chunk_by(|a, b| a.session == b.session).filter_map(session);
+        let status = leaves[0].connection;
+        json!({
+            "id": status.id,
+            "peer": status.peer,
+            "container": status.container(),
+            "sessions": Vec::from_iter(sessions),
+        })
+    };
+    leaves.chunk_by(|a, b| a.connection.id == b.connection.id).map(connection).collect()
+}
+
+fn census(snapshot: &Snapshot) -> Value {
+    json!({
+        "connection": snapshot.connections.len(),
+        "session": snapshot.sessions.len(),
+        "link": snapshot.links.len(),
+        "partition_producer": snapshot.producers.len(),
+        "group_member": snapshot.links.iter().filter(|link| link.member.is_some()).count(),
+    })
+}
+
+/// The states that some link is in, the gravest first.
+fn states(links: &[LinkView]) -> Vec<Value> {
+    let mut counts: BTreeMap<LinkState, usize> = BTreeMap::new();
+    links.iter().for_each(|link| *counts.entry(link.state).or_default() += 1);
+    let entry = |(state, links): (LinkState, usize)| json!({ "state": state, "stalled": state.is_stalled(), "links": links });
+    counts.into_iter().map(entry).collect()
+}

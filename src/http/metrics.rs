@@ -1,0 +1,177 @@
+//! `/metrics`: the recorded series, and then those that come and go with links and groups.
+
+use std::{fmt::Write, time::Duration};
+
+use actix_web::{HttpResponse, web};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle, PrometheusRecorder};
+use router_actors::{GroupView, LinkState, LinkView, Snapshot, Telemetry};
+
+const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// In seconds: from a write on a quiet local network, to a write's time-out.
+const BUCKETS: [f64; 15] =
+    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0];
+
+/// Samples of histograms pile up until they are sorted into buckets, scraped or not.
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+type LinkMetric = (&'static str, &'static str, fn(&LinkView) -> Option<f64>);
+
+const LINK_METRICS: [LinkMetric; 7] = [
+    ("router_link_messages_total", "Deliveries on the link.", |it| Some(it.messages as f64)),
+    ("router_link_bytes_total", "Their encoded size.", |it| Some(it.bytes as f64)),
+    ("router_link_credit", "The credit that the link's sender has.", |it| Some(it.credit.into())),
+    ("router_link_unsettled", "Deliveries that are not settled.", |it| Some(it.unsettled as f64)),
+    ("router_link_oldest_unsettled_seconds", "The age of the oldest unfinished message.", |it| {
+        Some(it.oldest_unsettled_seconds)
+    }),
+    ("router_link_no_credit_seconds", "How long the link has been without credit.", |it| {
+        Some(it.no_credit_seconds)
+    }),
+    ("router_link_lag", "Records from a receiver's first unfinished ones to the end.", |it| {
+        Some(it.member.as_ref()?.lag as f64)
+    }),
+];
+
+pub(crate) fn recorder() -> PrometheusRecorder {
+    let builder = PrometheusBuilder::new().set_buckets(&BUCKETS);
+    builder.expect("the list of buckets is not empty").build_recorder()
+}
+
+pub(super) async fn keep_up(recorded: PrometheusHandle) {
+    loop {
+        tokio::time::sleep(UPKEEP_INTERVAL).await;
+        recorded.run_upkeep();
+    }
+}
+
+pub(super) async fn scrape(
+    telemetry: web::Data<Telemetry>,
+    recorded: web::Data<PrometheusHandle>,
+) -> actix_web::Result<HttpResponse> {
+    let text = web::block(move || {
+        let (mut text, snapshot) = (Exposition(recorded.render()), telemetry.snapshot());
+        text.process(telemetry.health.readiness().is_ok());
+        text.totals(&snapshot);
+        text.groups(&snapshot.groups);
+        text.links(snapshot.links, telemetry.settings.max_links);
+        text.0
+    });
+    Ok(HttpResponse::Ok().content_type(CONTENT_TYPE).body(text.await?))
+}
+
+/// Prometheus's text format. The exporter cannot remove a series, and its escaping can give two
+/// names the same label.
+struct Exposition(String);
+
+impl Exposition {
+    fn process(&mut self, is_ready: bool) {
+        let version = labels(&[("version", env!("CARGO_PKG_VERSION"))]);
+        self.family("router_build_info", "Always 1.", [(version, 1.0)]);
+        self.single("router_ready", "1 if /ready says so.", Some(u8::from(is_ready).into()));
+        let process = metrics_process::collector::collect();
+        self.single("router_process_cpu_seconds_total", "CPU time.", process.cpu_seconds_total);
+        for (name, help, value) in [
+            ("router_process_resident_memory_bytes", "Memory.", process.resident_memory_bytes),
+            ("router_process_open_fds", "Open file descriptors.", process.open_fds),
+            ("router_process_max_fds", "The limit on them.", process.max_fds),
+            ("router_process_threads", "Threads.", process.threads),
+            ("router_process_start_time_seconds", "In Unix time.", process.start_time_seconds),
+        ] {
+            self.single(name, help, value.map(|value| value as f64));
+        }
+    }
+
+    fn totals(&mut self, Snapshot { links, producers, .. }: &Snapshot) {
+        let in_state = |state: LinkState| {
+            let count = links.iter().filter(|link| link.state == state).count();
+            (labels(&[("state", state.name())]), count as f64)
+        };
+        self.family("router_links", "Links, by state.", LinkState::ALL.map(in_state));
+        let messages: usize = producers.iter().map(|it| it.queued_messages).sum();
+        let bytes: usize = producers.iter().map(|it| it.queued_bytes).sum();
+        let help = "Records that wait for Kafka's acknowledgement.";
+        self.single("router_producer_queue_messages", help, Some(messages as f64));
+        self.single(
+            "router_producer_queue_bytes",
+            "The memory that they take.",
+            Some(bytes as f64),
+        );
+    }
+
+    fn groups(&mut self, groups: &[GroupView]) {
+        let of = |group: &GroupView| labels(&[("group", &group.group), ("topic", &group.topic)]);
+        let lags = groups.iter().filter_map(|group| Some((of(group), group.lag? as f64)));
+        self.family("router_group_lag", "Records past the group's commits.", lags);
+        let receivers = groups.iter().map(|group| (of(group), group.receivers as f64));
+        self.family("router_group_receivers", "The group's links on this router.", receivers);
+    }
+
+    /// Over the cap, stalled links go first, and then the oldest.
+    fn links(&mut self, mut links: Vec<LinkView>, max: usize) {
+        let left_out = links.len().saturating_sub(max);
+        self.single(
+            "router_links_not_exported",
+            "Links over metrics.max_links.",
+            Some(left_out as f64),
+        );
+        links.sort_by_key(|link| !link.stalled);
+        let identity = |link: &LinkView| {
+            let (id, role) = (link.id.to_string(), link.role.name());
+            labels(&[
+                ("link_id", &id),
+                ("link", &link.name),
+                ("address", &link.address),
+                ("role", role),
+            ])
+        };
+        let links: Vec<_> = links.iter().take(max).map(|link| (identity(link), link)).collect();
+        for (name, help, value) in LINK_METRICS {
+            self.family(name, help, links.iter().filter_map(|(id, link)| Some((id, value(link)?))));
+        }
+        let states =
+            links.iter().map(|(id, link)| (format!("{id},state=\"{}\"", link.state.name()), 1.0));
+        self.family("router_link_state", "1, for the state that the link is in.", states);
+        let held = links.iter().filter(|(_, link)| link.stalled).filter_map(|(id, link)| {
+            let record = link.member.as_ref()?.oldest_unsettled.as_ref()?;
+            let place =
+                labels(&[("topic", &record.topic), ("partition", &record.partition.to_string())]);
+            Some((format!("{id},{place}"), record.offset as f64))
+        });
+        self.family(
+            "router_link_held_offset",
+            "A stalled receiver's oldest unfinished record.",
+            held,
+        );
+    }
+
+    fn single(&mut self, name: &str, help: &str, value: Option<f64>) {
+        self.family(name, help, value.map(|value| ("", value)));
+    }
+
+    fn family(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (impl AsRef<str>, f64)>,
+    ) {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let mut write = |line: std::fmt::Arguments<'_>| {
+            writeln!(self.0, "{line}").expect("a string takes any text");
+        };
+        write(format_args!("# HELP {name} {help}\n# TYPE {name} {kind}"));
+        for (labels, value) in series {
+            match labels.as_ref() {
+                "" => write(format_args!("{name} {value}")),
+                labels => write(format_args!("{name}{{{labels}}} {value}")),
+            }
+        }
+    }
+}
+
+fn labels(pairs: &[(&str, &str)]) -> String {
+    let escaped =
+        |value: &str| value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+    let pairs = pairs.iter().map(|(name, value)| format!("{name}=\"{}\"", escaped(value)));
+    Vec::from_iter(pairs).join(",")
+}
