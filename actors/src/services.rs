@@ -20,6 +20,8 @@ pub(crate) struct Services {
     /// Each direction has half of the process's budget, so that neither can starve the other.
     pub(crate) ingress_budget: Budget,
     pub(crate) egress_budget: Budget,
+    /// For deliveries that have begun to arrive. Only reading on can free it, so it is apart.
+    pub(crate) assembly_budget: Budget,
 }
 
 impl Services {
@@ -28,6 +30,9 @@ impl Services {
             connection_settings: Arc::new(settings.limits.connection_settings()),
             ingress_budget: Budget::new(settings.limits.memory / 2),
             egress_budget: Budget::new(settings.limits.memory / 2),
+            assembly_budget: Budget::new(
+                (settings.limits.memory / 2).max(settings.limits.message_size),
+            ),
             producers: Service::default(),
             groups: Service::default(),
             telemetry,

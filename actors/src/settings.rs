@@ -33,6 +33,7 @@ pub struct Limits {
     pub link_unsettled: u32,
     pub link_memory: usize,
     pub connection_memory: usize,
+    pub receivers: u32,
     pub memory: usize,
     pub handshake_timeout: Duration,
     /// Zero turns it off.
@@ -49,7 +50,8 @@ impl Default for Limits {
             link_credit: 2048,
             link_unsettled: 10_000,
             link_memory: 16 * MIB,
-            connection_memory: 16 * MIB,
+            connection_memory: 32 * MIB,
+            receivers: 1000,
             memory: 128 * MIB,
             handshake_timeout: Duration::from_secs(10),
             idle_timeout: Duration::from_secs(120),

@@ -79,6 +79,10 @@ impl Serve {
     pub(super) fn run(self) -> Result<(), Error> {
         let config = self.config()?;
         logging::install(config.log_format, config.log_level);
+        // Many systems start a process with 1,024, for programs that still use `select`.
+        if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+            tracing::warn!("cannot raise the limit on open files: {error}");
+        }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| Error::Failed(format!("cannot start: {error}")))?;
         let result = runtime.block_on(serve(config));

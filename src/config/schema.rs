@@ -174,6 +174,7 @@ fn read_limits(table: &Entry<'_>, limits: &mut Limits) {
         link_memory,
         connection_memory,
         memory,
+        receivers,
         handshake_timeout,
         idle_timeout,
         write_timeout,
@@ -186,6 +187,7 @@ fn read_limits(table: &Entry<'_>, limits: &mut Limits) {
         "link_memory",
         "connection_memory",
         "memory",
+        "receivers",
         "handshake_timeout",
         "idle_timeout",
         "write_timeout",
@@ -201,6 +203,7 @@ fn read_limits(table: &Entry<'_>, limits: &mut Limits) {
     set(&mut limits.link_memory, link_memory, budget);
     set(&mut limits.connection_memory, connection_memory, budget);
     set(&mut limits.memory, memory, budget);
+    set(&mut limits.receivers, receivers, |text| count(text, 0..=1_000_000));
     set(&mut limits.handshake_timeout, handshake_timeout, timeout);
     set(&mut limits.idle_timeout, idle_timeout, |text| match text.trim() {
         "off" => Ok(Duration::ZERO),

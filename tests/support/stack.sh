@@ -1,22 +1,10 @@
 # shellcheck shell=bash
 # Brings everything that the tests need into target/stack. Source it from the project's root.
 
-stack=$PWD/target/stack
+# shellcheck source=tests/support/need.sh
+source tests/support/need.sh
 
-# need DEBIAN_PACKAGE COMMAND...: installs the package unless the command succeeds.
-need() {
-  local package=$1
-  shift
-  "$@" >/dev/null 2>&1 && return
-  local sudo=()
-  [ "$(id -u)" -eq 0 ] || sudo=(sudo -n)
-  if command -v apt-get >/dev/null && "${sudo[@]}" apt-get update -qq; then
-    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$package" >/dev/null || true
-  fi
-  "$@" >/dev/null 2>&1 && return
-  echo "The tests need '$*' to work. On Debian and Ubuntu, install $package." >&2
-  exit 1
-}
+stack=$PWD/target/stack
 
 # fetch FOLDER PINS COMMAND...: fills a fresh folder by the command, whenever the pins have changed.
 fetch() {
@@ -63,6 +51,9 @@ need python3-venv python3 -c 'import ensurepip, sys; assert sys.version_info >= 
 need python3-dev python3 -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
 need npm npm --version
 need kcat kcat -V
+need prometheus promtool --version
+need chromium chromium --version
+need golang-go go version
 
 fetch kafka tests/support/kafka/pom.xml fetch_kafka
 fetch venv tests/requirements.txt fetch_python

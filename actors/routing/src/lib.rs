@@ -15,9 +15,7 @@ mod subscription;
 mod topic;
 
 pub use address::SendAddress;
-pub use feed::{
-    Commit, Disposal, Feed, Guarantee, Offer, OffsetTracker, Progress, Settlement, Verdict,
-};
+pub use feed::{Basis, Commit, Disposal, Feed, Guarantee, Offer, OffsetTracker, Progress, Verdict};
 pub use partitioner::{Partitioner, Spread};
 pub use policy::{DeadLetterTopic, KeyField, OnReject, Policies, TopicPolicy};
 pub use record::{Fetched, Header, Record};

@@ -17,7 +17,7 @@ pub use self::{
     send::send,
 };
 use crate::{
-    Monitoring, Settings, Telemetry,
+    Limits, Monitoring, Settings, Telemetry,
     connection::{Connection, Purpose},
     link::LinkRequest,
     messages::{Child, Exit, ExitGuard, Exited},
@@ -25,6 +25,9 @@ use crate::{
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The server decides how large a message can be. This only has to be above that.
+const MAX_MESSAGE_SIZE: usize = 1024 * 1024 * 1024;
 
 /// The peer to connect to.
 #[derive(Debug, Clone)]
@@ -59,10 +62,10 @@ impl Dialled {
         let failed = |cause| ClientError::Connect { peer: format!("{host}:{port}"), cause };
         let (address, socket) = connect.await.map_err(failed)?;
 
-        let services = Services::new(
-            Settings::default(),
-            Arc::new(Telemetry::new(NoopRecorder, Monitoring::default())),
-        );
+        let limits = Limits { message_size: MAX_MESSAGE_SIZE, ..Limits::default() };
+        let settings = Settings { limits, ..Settings::default() };
+        let services =
+            Services::new(settings, Arc::new(Telemetry::new(NoopRecorder, Monitoring::default())));
         let purpose =
             Purpose::Dial(Side::Client { hostname: host, credentials }, Box::new(request));
         let (parent, exits) = mailbox();

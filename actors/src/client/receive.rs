@@ -1,5 +1,7 @@
 //! Receives messages, as the sink of an ingress link.
 
+use std::time::Instant;
+
 use actix::{AsyncContext, Context, Handler, Recipient};
 use bytes::Bytes;
 use router_protocol::{
@@ -87,7 +89,7 @@ struct CallerSink {
 }
 
 impl Sink for CallerSink {
-    fn put(&mut self, ticket: Ticket, message: Result<Bytes, CloseReason>) {
+    fn put(&mut self, ticket: Ticket, message: Result<Bytes, CloseReason>, _: Instant) {
         self.capacity = self.capacity.saturating_sub(1);
         match message {
             Ok(message) => self.arrived.push((ticket, message)),

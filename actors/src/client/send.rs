@@ -1,7 +1,5 @@
 //! Sends a stream of messages, as the source of an egress link.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use bytes::Bytes;
 use router_protocol::{
     Outcome, attach,
@@ -10,7 +8,7 @@ use router_protocol::{
         messaging::{Source, Target},
     },
 };
-use router_routing::{Offer, Settlement};
+use router_routing::Offer;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{ClientError, Dialled, Peer, mailbox};
@@ -55,50 +53,34 @@ async fn feed(
     link.events.do_send(SourceEvent::Ready);
 
     let (mut allowance, mut offered) = (Allowance::default(), Totals::default());
-    let (mut unsettled, mut unsent) = (BTreeMap::new(), BTreeSet::new());
-    let (mut taken, mut has_more, mut is_exhausted) = (0, true, false);
+    let (mut outcomes, mut has_more) = (0, true);
     loop {
-        let has_room = allowance.left(offered).has_room() && unsent.is_empty();
+        let mut offers = Vec::new();
         tokio::select! {
             // The last outcomes come before the stop, and must not be left unread.
             biased;
             Some(demand) = demanded.recv() => {
                 allowance = demand.allowance;
-                for (tag, settlement) in demand.settlements {
-                    match settlement {
-                        Settlement::Outcome(outcome) => {
-                            unsettled.remove(&tag);
-                            settled(tag, outcome);
-                        }
-                        Settlement::Unsent => _ = unsent.insert(tag),
-                    }
-                }
+                outcomes += demand.settlements.len() as u64;
+                demand.settlements.into_iter().for_each(|(tag, outcome)| settled(tag, outcome));
             }
             _ = stopped.recv() => return link.guard.set_exit(Exit::Clean),
-            message = messages.recv(), if has_more && has_room => {
-                has_more = message.is_some();
-                let room = allowance.left(offered).messages as usize;
-                let ready = std::iter::from_fn(|| messages.try_recv().ok());
-                for message in message.into_iter().chain(ready).take(room) {
-                    unsettled.insert(taken, message);
-                    unsent.insert(taken);
-                    taken += 1;
+            first = messages.recv(), if has_more && allowance.left(offered).has_room() => {
+                has_more = first.is_some();
+                let mut next = first;
+                while let Some(message) = next {
+                    let tag = offered.messages;
+                    offered.add(message.len());
+                    offers.push(Offer { tag, message });
+                    next = allowance.left(offered).has_room().then(|| messages.try_recv().ok()).flatten();
                 }
             }
         }
-        let mut offers = Vec::new();
-        while allowance.left(offered).has_room()
-            && let Some(tag) = unsent.pop_first()
-        {
-            let offer = Offer { tag, message: unsettled[&tag].clone() };
-            offered.add(offer.message.len());
-            offers.push(offer);
-        }
-        let drained = allowance.drain.take_if(|_| unsent.is_empty());
+        let drained = allowance.drain.take_if(|_| messages.is_empty());
         if !offers.is_empty() || drained.is_some() {
             link.events.do_send(SourceEvent::Offered { offers, drained });
         }
-        if !has_more && unsettled.is_empty() && !std::mem::replace(&mut is_exhausted, true) {
+        if !has_more && outcomes == offered.messages {
             link.events.do_send(SourceEvent::Exhausted);
         }
     }

@@ -65,7 +65,10 @@ impl Connection {
         let socket = socket
             .and_then(|socket| socket.set_nodelay(true).map(|()| socket))
             .inspect_err(|error| machine.handle_transport_error(&error.to_string(), now));
-        let budget = services.ingress_budget.share(services.settings.limits.connection_memory);
+        let limits = &services.settings.limits;
+        let budget = services.ingress_budget.share(limits.connection_memory);
+        let assembly_budget =
+            services.assembly_budget.share(limits.connection_memory.max(limits.message_size));
         Self {
             machine,
             transport: Transport::new(socket.ok()),
@@ -73,7 +76,7 @@ impl Connection {
             closing: None,
             _presence: services.telemetry.series.presence(ActorKind::Connection),
             status: services.telemetry.list_connection(peer),
-            site: Site { dialled: request.is_some(), budget, services },
+            site: Site { dialled: request.is_some(), budget, assembly_budget, services },
             request,
             guard,
         }

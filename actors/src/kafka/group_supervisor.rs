@@ -7,12 +7,18 @@ use std::{collections::HashMap, sync::Arc};
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler};
 
+use router_protocol::Condition;
+
 use super::group_member::GroupMember;
 use crate::{
     fault,
     messages::{Child, Exit, ExitGuard, Exited, OpenMember, Part, SourceEvent, Stop},
     services::Services,
 };
+
+/// A consumer takes about ten for one broker, and a few for each further one. A consumer that
+/// cannot get them waits without a word, so some are left over for everything else.
+const FILES_PER_MEMBER: u64 = 20;
 
 pub(crate) struct GroupSupervisor {
     services: Arc<Services>,
@@ -25,6 +31,20 @@ pub(crate) struct GroupSupervisor {
 impl GroupSupervisor {
     pub(crate) fn new(services: Arc<Services>, guard: ExitGuard<Part>) -> Self {
         Self { services, members: HashMap::new(), started: 0, stopping: false, guard }
+    }
+
+    /// Why there can be no further member, if that is so.
+    fn limit_reached(&self) -> Option<String> {
+        let (count, max) = (self.members.len() as u64, self.services.settings.limits.receivers);
+        let files = rlimit::Resource::NOFILE.get_soft().unwrap_or(u64::MAX);
+        if count >= max.into() {
+            return Some(format!(
+                "the router has {count} receivers, which is its limits.receivers"
+            ));
+        }
+        (count >= files / FILES_PER_MEMBER).then(|| {
+            format!("the router has {count} receivers, and its {files} open files allow no more")
+        })
     }
 
     fn stop_if_drained(&mut self, ctx: &mut Context<Self>) {
@@ -42,8 +62,14 @@ impl Actor for GroupSupervisor {
 impl Handler<OpenMember> for GroupSupervisor {
     type Result = ();
 
-    fn handle(&mut self, open: OpenMember, ctx: &mut Context<Self>) {
+    fn handle(&mut self, mut open: OpenMember, ctx: &mut Context<Self>) {
         fault::panic_if_wanted("group-supervisor", open.subscription.group.as_bytes());
+        if let Some(why) = self.limit_reached() {
+            return open
+                .link
+                .guard
+                .set_exit(Exit::Failed(Condition::RESOURCE_LIMIT_EXCEEDED.because(why)));
+        }
         self.started += 1;
         let guard = ExitGuard::of(self.started, ctx.address().recipient());
         let (services, link) = (Arc::clone(&self.services), open.link.events.clone());

@@ -8,6 +8,7 @@ mod outbox;
 mod partition_producer;
 mod producer_supervisor;
 mod properties;
+mod route;
 
 pub use self::{
     client::EmbeddedKafka,

@@ -1,7 +1,7 @@
 //! An actor's records on their way to partition producers, in order and in batches.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -9,8 +9,9 @@ use std::{
 use actix::Recipient;
 use actix_rt::Arbiter;
 use router_protocol::{CloseReason, Condition};
-use router_routing::{Addressed, Partitioner, Record, Topic, TopicPartition};
+use router_routing::{Addressed, Record, Topic, TopicPartition};
 
+use super::route::Route;
 use crate::{
     budget::{Budget, Permit},
     messages::{
@@ -20,21 +21,9 @@ use crate::{
     services::Services,
 };
 
-/// How long a topic's number of partitions is used before it is asked for again.
-const ROUTE_FRESHNESS: Duration = Duration::from_secs(10);
-
-/// What is known of a topic.
-struct Route {
-    partitions: Option<Result<i32, CloseReason>>,
-    /// Records that came before the last look-up began may fail by its answer. Later ones need a
-    /// new one, since the topic or partition may have been created in between.
-    answer_covers: u64,
-    /// What the look-up that is under way will cover.
-    look_up_covers: Option<u64>,
-    asked_at: Instant,
-    partitioner: Partitioner,
-    was_used: bool,
-}
+/// A relay that has used more topics than this forgets those that are idle. Fewer are kept for
+/// good, because a link that knows its topic can wait out an outage.
+const ROUTES_KEPT: usize = 1000;
 
 /// The way to one partition.
 #[derive(Default)]
@@ -55,10 +44,6 @@ pub(crate) struct Outbox {
     creates_topics: bool,
     routes: BTreeMap<Topic, Route>,
     lanes: BTreeMap<TopicPartition, Lane>,
-    /// Records behind one whose topic is being looked up. None overtakes, so order is kept.
-    unplaced: VecDeque<(Ticket, Addressed)>,
-    /// The number of records that have left `unplaced`.
-    placed: u64,
     /// Lanes that have records and may be able to send them.
     loaded: Vec<TopicPartition>,
     results: Vec<(Ticket, WriteResult)>,
@@ -81,8 +66,7 @@ impl Outbox {
             creates_topics,
             routes: BTreeMap::new(),
             lanes: BTreeMap::new(),
-            unplaced: VecDeque::new(),
-            placed: 0,
+
             loaded: Vec::new(),
             results: Vec::new(),
             budget: budget.clone(),
@@ -91,35 +75,18 @@ impl Outbox {
         }
     }
 
-    pub(crate) fn push(&mut self, ticket: Ticket, addressed: Addressed) {
-        self.held_weight += addressed.record.weight();
-        let unknown =
-            (!self.routes.contains_key(&addressed.topic)).then(|| addressed.topic.clone());
-        self.unplaced.push_back((ticket, addressed));
-        // Now and not in its turn, so that the look-ups of a relay's topics run side by side.
-        if let Some(topic) = unknown {
-            self.look_up(&topic);
-        }
+    pub(crate) fn push(&mut self, ticket: Ticket, addressed: Addressed, now: Instant) {
+        let Addressed { topic, partition, record } = addressed;
+        self.held_weight += record.weight();
+        self.route(&topic).push(ticket, partition, record);
+        self.place(&topic, now);
     }
 
     /// Asks about `topic`, unless that is under way. The owner gets [`ProducerEvent::LookedUp`].
     pub(crate) fn look_up(&mut self, topic: &Topic) {
-        let route = self.routes.entry(topic.clone()).or_insert_with(|| {
-            let spread = self.services.settings.policies.of(topic).spread;
-            Route {
-                partitions: None,
-                answer_covers: 0,
-                look_up_covers: None,
-                asked_at: Instant::now(),
-                partitioner: Partitioner::new(spread, fastrand::u32(..)),
-                was_used: true,
-            }
-        });
-        if route.look_up_covers.is_some() {
+        if !self.route(topic).begin_look_up() {
             return;
         }
-        route.look_up_covers = Some(self.placed + self.unplaced.len() as u64);
-        route.asked_at = Instant::now();
         let lost = ProducerEvent::LookedUp(topic.clone(), Err(supervisor_failed()));
         let (reply, create) = (Reply::new(self.owner.clone(), lost), self.creates_topics);
         self.services.producers.request(ProducerRequest::LookUp {
@@ -132,14 +99,8 @@ impl Outbox {
     pub(crate) fn handle(&mut self, event: ProducerEvent) {
         match event {
             ProducerEvent::LookedUp(topic, found) => {
-                let Some(route) = self.routes.get_mut(&topic) else { return };
-                route.answer_covers = route.look_up_covers.take().unwrap_or_default();
-                // In an outage the last count stands, and its records wait for Kafka to return.
-                let is_outage =
-                    found.as_ref().is_err_and(|it| it.condition != Condition::NOT_FOUND);
-                if !(is_outage && matches!(route.partitions, Some(Ok(_)))) {
-                    route.partitions = Some(found);
-                }
+                self.route(&topic).end_look_up(found, Instant::now());
+                self.place(&topic, Instant::now());
             }
             ProducerEvent::Acquired(partition, producer) => {
                 let Some(lane) = self.lanes.get_mut(&partition) else { return };
@@ -165,8 +126,6 @@ impl Outbox {
 
     /// Sends one batch to each partition that has records, and returns the results so far.
     pub(crate) fn flush(&mut self) -> Vec<(Ticket, WriteResult)> {
-        let now = Instant::now();
-        while self.place_next(now) {}
         for partition in std::mem::take(&mut self.loaded) {
             self.send_batch(partition);
         }
@@ -192,50 +151,37 @@ impl Outbox {
             lane.producer.take_if(|producer| !producer.produce.connected());
             std::mem::take(&mut lane.was_used) || lane.batches_in_flight > 0 || lane.is_acquiring
         });
-        if self.unplaced.is_empty() {
-            self.unplaced.shrink_to_fit();
-            self.routes
-                .retain(|_, it| std::mem::take(&mut it.was_used) || it.look_up_covers.is_some());
-        }
+        let has_many = self.routes.len() > ROUTES_KEPT;
+        self.routes.retain(|_, route| route.sweep() || !has_many);
     }
 
-    /// Moves the oldest record to its lane, or fails it. False if it must wait.
-    fn place_next(&mut self, now: Instant) -> bool {
-        let Some((_, next)) = self.unplaced.front() else { return false };
-        let Some(route) = self.routes.get_mut(&next.topic) else { return false };
-        route.was_used = true;
-        let place = match (&route.partitions, next.partition) {
-            (None, _) => return false,
-            (Some(Err(reason)), _) => Err(reason.clone()),
-            (&Some(Ok(count)), Some(wanted)) => next.topic.partition(wanted, count),
-            (&Some(Ok(count)), None) => {
-                Ok(next.topic.at(route.partitioner.choose(&next.record, count)))
-            }
-        };
-        let must_ask = place.is_err() && self.placed >= route.answer_covers;
-        if must_ask || (route.look_up_covers.is_none() && now > route.asked_at + ROUTE_FRESHNESS) {
-            self.look_up(&next.topic.clone());
-        }
-        let Some((ticket, Addressed { record, .. })) = self.unplaced.pop_front_if(|_| !must_ask)
-        else {
-            return false;
-        };
-        self.placed += 1;
-        match place {
-            Ok(partition) => {
-                let lane = self.lanes.entry(partition.clone()).or_default();
-                self.loaded.extend(lane.records.is_empty().then_some(partition));
-                lane.was_used = true;
-                lane.weight += record.weight();
-                lane.tickets.push(ticket);
-                lane.records.push(record);
-            }
-            Err(reason) => {
-                self.held_weight -= record.weight();
-                self.results.push((ticket, Err(WriteError::not_written(reason))));
+    fn route(&mut self, topic: &Topic) -> &mut Route {
+        let policies = &self.services.settings.policies;
+        self.routes.entry(topic.clone()).or_insert_with(|| Route::new(policies.of(topic).spread))
+    }
+
+    /// Moves a topic's records to their lanes, or fails them, as far as its route allows.
+    fn place(&mut self, topic: &Topic, now: Instant) {
+        let Some(route) = self.routes.get_mut(topic) else { return };
+        while let Some((ticket, record, place)) = route.next(topic, now) {
+            match place {
+                Ok(partition) => {
+                    let lane = self.lanes.entry(partition.clone()).or_default();
+                    self.loaded.extend(lane.records.is_empty().then_some(partition));
+                    lane.was_used = true;
+                    lane.weight += record.weight();
+                    lane.tickets.push(ticket);
+                    lane.records.push(record);
+                }
+                Err(reason) => {
+                    self.held_weight -= record.weight();
+                    self.results.push((ticket, Err(WriteError::not_written(reason))));
+                }
             }
         }
-        true
+        if route.needs_look_up(now) {
+            self.look_up(topic);
+        }
     }
 
     fn send_batch(&mut self, partition: TopicPartition) {

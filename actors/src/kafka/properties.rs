@@ -96,6 +96,8 @@ pub struct KafkaSettings {
     both: Properties,
     producer: Properties,
     consumer: Properties,
+    /// Whether the brokers are librdkafka's mock cluster.
+    pub(super) is_embedded: bool,
 }
 
 /// Values are left out, because some are secrets.

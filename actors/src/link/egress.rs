@@ -1,14 +1,14 @@
 //! The egress link actor: sends what its source offers, and reports how each delivery ended.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use actix::{Actor, AsyncContext, Context, Handler, Recipient};
 use router_protocol::{Condition, LinkInput, Outcome, Sender, attach};
-use router_routing::{Offer, Settlement};
+use router_routing::Offer;
 
 use super::{Handshake, Port, Started};
 use crate::{
@@ -44,14 +44,19 @@ pub(crate) struct EgressLink {
     sender: Sender,
     echo_is_due: bool,
     source: Option<(Recipient<Demand>, Child)>,
-    offered: Totals,
+    /// Empty unless the receiver took back credit that these were offered for.
+    offers: VecDeque<Offer>,
+    /// The drain that ends once `offers` are sent.
+    drained: Option<u64>,
+    /// The offers that have left `offers`, and how many of their bytes have left the router.
+    taken: Totals,
     written_bytes: u64,
     sent: Totals,
     /// When each was sent, and its size, by tag.
     unsettled: BTreeMap<u64, (Instant, u64)>,
     /// Counts the receiver's drains, so that an answer to an earlier one is not taken for this.
     drains: u64,
-    settlements: Vec<(u64, Settlement)>,
+    settlements: Vec<(u64, Outcome)>,
     last_allowance: Allowance,
     exit: Option<Exit>,
 }
@@ -63,14 +68,18 @@ impl EgressLink {
         open_source: impl FnOnce(SourceLink),
     ) -> Started {
         let status = Arc::clone(&port.status);
+        let mut sender = Sender::new(&handshake.ours);
+        handshake.theirs.iter().for_each(|theirs| sender.handle_attach(theirs));
         let link = Self {
             port,
-            sender: Sender::new(&handshake.ours),
+            sender,
             handshake: Some(handshake),
             phase: Phase::Opening,
             echo_is_due: false,
             source: None,
-            offered: Totals::default(),
+            offers: VecDeque::new(),
+            drained: None,
+            taken: Totals::default(),
             written_bytes: 0,
             sent: Totals::default(),
             unsettled: BTreeMap::new(),
@@ -88,8 +97,15 @@ impl EgressLink {
 
     /// Carries out whatever the last message made possible.
     fn advance(&mut self) {
+        let now = Instant::now();
+        while let Some(offer) =
+            self.offers.pop_front_if(|_| self.phase == Phase::Open && self.sender.credit() > 0)
+        {
+            self.send(offer, now);
+        }
         if self.handshake.is_none() {
-            if self.sender.credit() == 0 || self.phase == Phase::Draining {
+            let is_drained = self.drained.take() == Some(self.drains);
+            if is_drained || self.sender.credit() == 0 || self.phase == Phase::Draining {
                 self.port.outputs.extend(self.sender.finish_drain());
             }
             if std::mem::take(&mut self.echo_is_due) {
@@ -97,10 +113,10 @@ impl EgressLink {
             }
         }
         self.port.flush();
-        self.publish_status();
+        self.publish_status(now);
         if self.phase == Phase::Draining
             && self.unsettled.is_empty()
-            && self.written_bytes >= self.offered.bytes
+            && self.written_bytes >= self.taken.bytes
         {
             self.phase = Phase::Closing;
         }
@@ -108,7 +124,7 @@ impl EgressLink {
         let Some((demands, source)) = &self.source else { return };
         let is_open = self.phase == Phase::Open;
         let allowance = Allowance {
-            messages: self.offered.messages + u64::from(self.sender.credit()) * u64::from(is_open),
+            messages: self.taken.messages + u64::from(self.sender.credit()) * u64::from(is_open),
             bytes: self.written_bytes + UNWRITTEN_BYTES,
             drain: (is_open && self.sender.is_draining()).then_some(self.drains),
         };
@@ -123,28 +139,27 @@ impl EgressLink {
         }
     }
 
-    fn publish_status(&self) {
-        let (Totals { messages, bytes }, now) = (self.sent, Instant::now());
+    fn publish_status(&self, now: Instant) {
+        let Totals { messages, bytes } = self.sent;
         let mut activity = self.port.status.activity();
         activity.update(messages, bytes, self.sender.credit(), self.unsettled.len(), now);
-        let has_unwritten = self.written_bytes < self.offered.bytes;
+        let has_unwritten = self.written_bytes < self.taken.bytes;
         activity.unwritten_since = has_unwritten.then(|| activity.unwritten_since.unwrap_or(now));
     }
 
     fn send(&mut self, offer: Offer, now: Instant) {
         fault::panic_if_wanted("egress-link", &offer.message);
         let (tag, length) = (offer.tag, offer.message.len());
-        self.offered.add(length);
-        let is_open = self.phase == Phase::Open;
-        let Some(delivery) = is_open.then(|| self.sender.send(tag, offer.message)).flatten() else {
+        self.taken.add(length);
+        if let Err(too_large) = self.sender.check_size(length) {
             self.written_bytes += length as u64;
-            return self.settlements.push((tag, Settlement::Unsent));
-        };
-        self.port.outputs.push(delivery);
+            return self.settlements.push((tag, Outcome::rejected(too_large)));
+        }
+        self.port.outputs.extend(self.sender.send(tag, offer.message));
         self.sent.add(length);
         if self.sender.is_presettled() {
             self.port.services.telemetry.series.count(Counted::EgressPresettled, 1, length as u64);
-            self.settlements.push((tag, Settlement::Outcome(Outcome::Accepted)));
+            self.settlements.push((tag, Outcome::Accepted));
         } else {
             self.unsettled.insert(tag, (now, length as u64));
         }
@@ -153,7 +168,10 @@ impl EgressLink {
     fn handle_input(&mut self, input: LinkInput, now: Instant) {
         match input {
             LinkInput::Attached(theirs) if attach::is_refusal(&theirs) => {}
-            LinkInput::Attached(_) => self.open(),
+            LinkInput::Attached(theirs) => {
+                self.sender.handle_attach(&theirs);
+                self.open();
+            }
             LinkInput::Flow(flow) => {
                 self.drains += u64::from(flow.drain && !self.sender.is_draining());
                 self.echo_is_due |= flow.echo;
@@ -166,7 +184,7 @@ impl EgressLink {
                     series.count(Counted::egress(&outcome), 1, bytes);
                     series.settlement.record(now - sent);
                 }
-                self.settlements.push((tag, Settlement::Outcome(outcome)));
+                self.settlements.push((tag, outcome));
             }
             LinkInput::Detached(error) => self.close(Exit::by_peer(error)),
             LinkInput::Transfer(_) => {
@@ -242,11 +260,8 @@ impl Handler<SourceEvent> for EgressLink {
                 }
             }
             SourceEvent::Offered { offers, drained } => {
-                let now = Instant::now();
-                offers.into_iter().for_each(|offer| self.send(offer, now));
-                if drained == Some(self.drains) {
-                    self.port.outputs.extend(self.sender.finish_drain());
-                }
+                self.offers.extend(offers);
+                self.drained = drained;
             }
             SourceEvent::Exhausted => self.drain(),
         }

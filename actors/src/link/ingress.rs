@@ -9,11 +9,14 @@ use router_protocol::{
     types::performatives::Attach,
 };
 
+use router_routing::names::ERROR_TO_KAFKA;
+
 use super::{
     Handshake, Port, Started,
     window::{InFlight, Window},
 };
 use crate::{
+    budget::Permit,
     fault,
     messages::{Child, Exit, InputsReceived, LinkAddress, Stop, Ticket, Totals},
     telemetry::Counted,
@@ -30,7 +33,7 @@ const PARTING_TIMEOUT: Duration = Duration::from_secs(3);
 /// messages, whose handlers end with [`IngressLink::advance`].
 pub(crate) trait Sink: Unpin + 'static {
     /// Takes a message, or the reason why this delivery must fail.
-    fn put(&mut self, ticket: Ticket, message: Result<Bytes, CloseReason>);
+    fn put(&mut self, ticket: Ticket, message: Result<Bytes, CloseReason>, now: Instant);
 
     /// Ends a batch of [`Self::put`]s, and says what has happened since the last call.
     fn flush(&mut self) -> Vec<SinkEvent>;
@@ -64,6 +67,8 @@ pub(crate) struct IngressLink<S> {
     receiver: Option<Receiver>,
     window: Window,
     received: Totals,
+    /// For the delivery that has begun to arrive.
+    assembling: Permit,
     merge_timer_runs: bool,
     /// Set once the link is to end, which it does when nothing is in flight.
     ending: Option<Exit>,
@@ -80,6 +85,7 @@ impl<S: Sink> IngressLink<S> {
         let limits = &port.services.settings.limits;
         let window = Window::new(limits.link_credit, limits.link_memory);
         let link = Self::create(|ctx| Self {
+            assembling: port.assembly_budget.permit(0),
             port,
             sink: sink(ctx),
             receiver: handshake.theirs.as_ref().map(|it| Receiver::new(&handshake.ours, it)),
@@ -199,15 +205,18 @@ impl<S: Sink> IngressLink<S> {
                 self.port.outputs.extend(receiver.handle_flow(flow));
             }
             (LinkInput::Transfer(transfer), Some(receiver)) => {
-                if let Some(Delivery { id, settled, message }) =
-                    receiver.handle_transfer(transfer)?
-                {
+                let delivery = receiver.handle_transfer(transfer)?;
+                if receiver.is_mid_delivery() && self.port.assembly_budget.room() == 0 {
+                    receiver.discard_partial();
+                }
+                self.assembling.resize(receiver.buffered());
+                if let Some(Delivery { id, settled, message }) = delivery {
                     let bytes = message.as_deref().unwrap_or_default();
                     fault::panic_if_wanted("ingress-link", bytes);
                     self.received.add(bytes.len());
                     let ticket =
                         self.window.push(InFlight { id, settled, size: bytes.len(), arrived });
-                    self.sink.put(ticket, message);
+                    self.sink.put(ticket, message, arrived);
                 }
             }
             (LinkInput::Transfer(_), None) => {
@@ -238,7 +247,14 @@ impl<S: Sink> IngressLink<S> {
         }
         ctx.run_later(patience, |link, ctx| {
             link.report_accepted(true);
-            link.port.exit(link.ending.take().unwrap_or(Exit::Clean), ctx);
+            // A sender of pre-settled messages would take a clean end for success.
+            let exit = match link.window.unsettled() {
+                0 => link.ending.take().unwrap_or(Exit::Clean),
+                count => Exit::Failed(ERROR_TO_KAFKA.because(format!(
+                    "the link ended with {count} messages whose result is not known"
+                ))),
+            };
+            link.port.exit(exit, ctx);
         });
     }
 }

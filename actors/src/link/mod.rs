@@ -29,6 +29,8 @@ pub(crate) struct Site {
     pub(crate) dialled: bool,
     /// For the messages that this connection has on their way into Kafka.
     pub(crate) budget: Budget,
+    /// For those that it has received in part.
+    pub(crate) assembly_budget: Budget,
     pub(crate) services: Arc<Services>,
 }
 
@@ -44,6 +46,7 @@ pub(crate) struct Port {
     id: LinkId,
     status: Listed<LinkStatus>,
     services: Arc<Services>,
+    assembly_budget: Budget,
     session: Recipient<SendOutputs>,
     outputs: Vec<LinkOutput>,
     guard: ExitGuard<LinkId>,

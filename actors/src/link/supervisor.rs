@@ -77,6 +77,7 @@ impl LinkSupervisor {
             id,
             status,
             services: Arc::clone(&self.site.services),
+            assembly_budget: self.site.assembly_budget.clone(),
             session: self.outputs.clone(),
             outputs: Vec::new(),
             guard: ExitGuard::of(id, ctx.address().recipient()),

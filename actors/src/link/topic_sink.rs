@@ -1,6 +1,6 @@
 //! The sink that writes an ingress link's messages to Kafka.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use actix::{AsyncContext, Context, Handler};
 use bytes::Bytes;
@@ -60,9 +60,9 @@ impl TopicSink {
 }
 
 impl Sink for TopicSink {
-    fn put(&mut self, ticket: Ticket, message: Result<Bytes, CloseReason>) {
+    fn put(&mut self, ticket: Ticket, message: Result<Bytes, CloseReason>, now: Instant) {
         match message.and_then(|message| self.addresser.address(&message)) {
-            Ok(addressed) => self.outbox.push(ticket, addressed),
+            Ok(addressed) => self.outbox.push(ticket, addressed, now),
             Err(reason) => self.refuse(ticket, reason),
         }
     }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use actix::Recipient;
 use actix_rt::ArbiterHandle;
-use router_routing::{Guarantee, Offer, Settlement, Subscription};
+use router_protocol::Outcome;
+use router_routing::{Guarantee, Offer, Subscription};
 
 use super::{Child, ExitGuard, messages};
 use crate::telemetry::LinkStatus;
@@ -43,7 +44,7 @@ pub(crate) enum SourceEvent {
 
 /// Link to source.
 pub(crate) struct Demand {
-    pub(crate) settlements: Vec<(u64, Settlement)>,
+    pub(crate) settlements: Vec<(u64, Outcome)>,
     pub(crate) allowance: Allowance,
 }
 

@@ -22,8 +22,8 @@ struct Partial {
     format: u32,
     settled: bool,
     size: u64,
-    /// Empty once `size` has passed the limit.
-    bytes: BytesMut,
+    /// `None` once the delivery is being discarded.
+    bytes: Option<BytesMut>,
 }
 
 #[derive(Debug)]
@@ -58,6 +58,16 @@ impl Receiver {
         self.partial.is_some()
     }
 
+    /// How much of such a delivery is held.
+    pub fn buffered(&self) -> usize {
+        self.partial.as_ref().and_then(|partial| partial.bytes.as_ref()).map_or(0, BytesMut::len)
+    }
+
+    /// Keeps no more of the delivery that has begun. When it ends, it can only be rejected.
+    pub fn discard_partial(&mut self) {
+        self.partial.iter_mut().for_each(|partial| partial.bytes = None);
+    }
+
     /// Sets the sender's credit, up or down.
     pub fn grant(&mut self, credit: u32) -> LinkOutput {
         self.credit = credit;
@@ -87,22 +97,23 @@ impl Receiver {
         partial.settled |= transfer.settled;
         partial.size += transfer.payload.len() as u64;
         let (size, max) = (partial.size, self.max_message_size);
-        let is_only_part = !transfer.more && partial.bytes.is_empty();
-        if size > max {
-            partial.bytes = BytesMut::new();
-        } else if !is_only_part {
-            partial.bytes.extend_from_slice(&transfer.payload);
+        let is_only_part = !transfer.more && size == transfer.payload.len() as u64;
+        partial.bytes.take_if(|_| size > max);
+        if let Some(bytes) = partial.bytes.as_mut().filter(|_| !is_only_part) {
+            bytes.extend_from_slice(&transfer.payload);
         }
         if transfer.more {
             self.partial = Some(partial);
             return Ok(None);
         }
-        let message = match partial.format {
+        let message = match (partial.format, partial.bytes) {
             _ if size > max => Err(Condition::MESSAGE_SIZE_EXCEEDED
                 .because(format!("the message has {size} bytes, and the limit is {max}"))),
-            0 if is_only_part => Ok(transfer.payload),
-            0 => Ok(partial.bytes.freeze()),
-            format => Err(Condition::NOT_IMPLEMENTED
+            (_, None) => Err(Condition::RESOURCE_LIMIT_EXCEEDED
+                .because("too many large messages were arriving at once; send this one again")),
+            (0, _) if is_only_part => Ok(transfer.payload),
+            (0, Some(bytes)) => Ok(bytes.freeze()),
+            (format, _) => Err(Condition::NOT_IMPLEMENTED
                 .because(format!("message format {format:#x} is not supported"))),
         };
         Ok(Some(Delivery { id: partial.id, settled: partial.settled, message }))
@@ -124,7 +135,7 @@ impl Receiver {
         self.credit = self.credit.saturating_sub(1);
         self.delivery_count = self.delivery_count.wrapping_add(1);
         let format = transfer.message_format;
-        Ok(Partial { id, format, settled: false, size: 0, bytes: BytesMut::new() })
+        Ok(Partial { id, format, settled: false, size: 0, bytes: Some(BytesMut::new()) })
     }
 
     fn flow(&self) -> LinkOutput {

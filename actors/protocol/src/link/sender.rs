@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::{
-    LinkFlow, LinkOutput, Outcome, attach,
+    CloseReason, Condition, LinkFlow, LinkOutput, Outcome, attach,
     session::remaining,
     types::{definitions::SenderSettleMode, performatives::Attach},
 };
@@ -15,6 +15,7 @@ pub struct Sender {
     credit: u32,
     drain: bool,
     presettled: bool,
+    max_message_size: u64,
     default_outcome: Outcome,
 }
 
@@ -28,8 +29,23 @@ impl Sender {
             credit: 0,
             drain: false,
             presettled: ours.snd_settle_mode == SenderSettleMode::Settled,
+            max_message_size: u64::MAX,
             default_outcome: attach::default_outcome(ours),
         }
+    }
+
+    /// Takes note of the receiver's attach.
+    pub fn handle_attach(&mut self, theirs: &Attach) {
+        self.max_message_size = theirs.max_message_size.filter(|&max| max > 0).unwrap_or(u64::MAX);
+    }
+
+    /// Fails for a message that the receiver has said it cannot take.
+    pub fn check_size(&self, size: usize) -> Result<(), CloseReason> {
+        let max = self.max_message_size;
+        (size as u64 <= max).then_some(()).ok_or_else(|| {
+            Condition::MESSAGE_SIZE_EXCEEDED
+                .because(format!("the message has {size} bytes, and the receiver takes {max}"))
+        })
     }
 
     pub fn credit(&self) -> u32 {

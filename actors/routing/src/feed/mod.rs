@@ -14,7 +14,7 @@ use bytes::Bytes;
 
 pub use self::{
     progress::Progress,
-    settle::{Disposal, Settlement, Verdict},
+    settle::{Disposal, Verdict},
     tracker::OffsetTracker,
 };
 use crate::{Fetched, Offsets, Policies, Subscription, TopicPartition, format};
@@ -25,6 +25,18 @@ pub enum Guarantee {
     AtLeastOnce,
     /// A record is committed before it is sent.
     AtMostOnce,
+}
+
+/// Why a lease starts where it does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Basis {
+    /// The group's commit or the earliest record, which a successor would find too.
+    Found,
+    /// The receiver named the offset, and the group's commit follows.
+    Sought,
+    /// Such as the end of the log at attach. It is committed before anything is sent, so that a
+    /// successor begins no later.
+    Chosen,
 }
 
 /// A message for the link. Its tag comes back in [`Feed::settle`].
@@ -116,19 +128,18 @@ impl Feed {
         self.end = Some(end);
     }
 
-    /// Begins a lease at `start`. With `must_save`, that is committed before anything is sent, so
-    /// that a successor begins no later.
-    pub fn assign(&mut self, partition: TopicPartition, start: i64, must_save: bool) {
+    /// Begins a lease.
+    pub fn assign(&mut self, partition: TopicPartition, start: i64, basis: Basis) {
         self.release(std::slice::from_ref(&partition));
         self.counter += 1;
         let lease = Lease {
             epoch: self.counter,
-            tracker: OffsetTracker::starting_at(must_save.then_some(start)),
+            tracker: OffsetTracker::starting_at((basis != Basis::Found).then_some(start)),
             start,
-            position: must_save.then_some(start),
+            position: None,
             is_at_end: false,
             committed: None,
-            start_unsaved: must_save && self.subscription.commits,
+            start_unsaved: basis == Basis::Chosen && self.subscription.commits,
             revoked: false,
             held: 0,
         };

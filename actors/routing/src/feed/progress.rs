@@ -28,6 +28,17 @@ impl Feed {
         self.held.values().next().map(|held| (&held.fetched, held.taken))
     }
 
+    /// Whether a record may be taken that the link has no credit for. The end of a log that
+    /// closes with a transaction marker can only be found by reading on.
+    pub fn may_read_ahead(&self) -> bool {
+        self.end.is_some() && !self.commits_first()
+    }
+
+    /// Whether the link is to stop at an end before which no topic has anything.
+    pub fn has_nothing_to_read(&self) -> bool {
+        self.end.as_ref().is_some_and(|end| end.values().all(|&offset| offset == 0))
+    }
+
     /// Whether Kafka has said of every partition that it has no more.
     pub fn is_at_end(&self) -> bool {
         self.leases.values().all(|lease| lease.is_at_end)
@@ -37,7 +48,11 @@ impl Feed {
     pub fn has_offered_all_before(&self, ends: &Offsets) -> bool {
         self.waiting.is_empty()
             && self.leases.iter().all(|(partition, lease)| {
-                ends.get(partition).is_none_or(|&end| end == 0 || lease.position >= Some(end))
+                ends.get(partition).is_none_or(|&end| {
+                    lease
+                        .position
+                        .map_or(end == 0 || end == lease.start, |position| position >= end)
+                })
             })
     }
 

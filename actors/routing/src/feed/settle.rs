@@ -16,14 +16,6 @@ use crate::{
 const FIRST_BACK_OFF: Duration = Duration::from_millis(25);
 const MAX_BACK_OFF: Duration = Duration::from_secs(2);
 
-/// What became of a record that was offered to the link.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Settlement {
-    Outcome(Outcome),
-    /// The receiver took its credit back first.
-    Unsent,
-}
-
 /// A record that will not be delivered again, and what is to be done about it.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Verdict {
@@ -50,25 +42,19 @@ impl Feed {
     pub fn settle(
         &mut self,
         tag: u64,
-        settlement: Settlement,
+        outcome: Outcome,
         now: Instant,
         unix_ms: i64,
     ) -> Option<Verdict> {
         let held = self.held.get_mut(&tag)?;
-        let cause = match settlement {
-            Settlement::Unsent => {
-                self.requeue(tag);
-                return None;
-            }
-            Settlement::Outcome(Outcome::Accepted) => {
+        let cause = match outcome {
+            Outcome::Accepted => {
                 self.finish(tag);
                 return None;
             }
-            Settlement::Outcome(Outcome::Rejected(error)) => Cause::Rejected(error),
-            Settlement::Outcome(Outcome::Modified { undeliverable_here: true, .. }) => {
-                Cause::Undeliverable
-            }
-            Settlement::Outcome(returned) => {
+            Outcome::Rejected(error) => Cause::Rejected(error),
+            Outcome::Modified { undeliverable_here: true, .. } => Cause::Undeliverable,
+            returned => {
                 if matches!(returned, Outcome::Modified { delivery_failed: true, .. }) {
                     held.failures += 1;
                 }

@@ -9,8 +9,7 @@ use std::{
 use proptest::{collection::vec, prelude::*, sample::Index};
 use router_protocol::{Outcome, encoding::Sections};
 use router_routing::{
-    Commit, Disposal, Feed, Guarantee, Header, Offer, OffsetTracker, Record, Settlement,
-    TopicPartition,
+    Basis, Commit, Disposal, Feed, Guarantee, Header, Offer, OffsetTracker, Record, TopicPartition,
 };
 
 use crate::{fetched, subscription};
@@ -24,7 +23,7 @@ fn partition(index: usize) -> TopicPartition {
 fn feed(guarantee: Guarantee, records: i64) -> Feed {
     let mut feed =
         Feed::new(Arc::new(subscription("t/group.id/g").unwrap()), Default::default(), guarantee);
-    feed.assign(partition(0), 0, false);
+    feed.assign(partition(0), 0, Basis::Found);
     (0..records)
         .for_each(|offset| feed.take(fetched(0, offset, Record::default()), Instant::now()));
     feed
@@ -41,7 +40,7 @@ fn origin(offer: &Offer) -> (usize, i64) {
 enum Step {
     Take(usize),
     Offer,
-    Settle(Index, Settlement),
+    Settle(Index, Outcome),
     DeadLetterLands(Index),
     BeginCommit,
     EndCommit { succeeds: bool },
@@ -51,11 +50,11 @@ enum Step {
 
 fn step() -> impl Strategy<Value = Step> {
     let settlement = prop_oneof![
-        4 => Just(Settlement::Outcome(Outcome::Accepted)),
-        1 => Just(Settlement::Outcome(Outcome::Released)),
-        1 => Just(Settlement::Outcome(FAILED)),
-        1 => Just(Settlement::Outcome(Outcome::Rejected(None))),
-        1 => Just(Settlement::Unsent),
+        4 => Just(Outcome::Accepted),
+        1 => Just(Outcome::Released),
+        1 => Just(FAILED),
+        1 => Just(Outcome::Rejected(None)),
+
     ];
     prop_oneof![
         8 => (0..2_usize).prop_map(Step::Take),
@@ -95,7 +94,7 @@ impl Model {
             dead_letters: Vec::new(),
             finished: BTreeSet::new(),
         };
-        model.feed.assign(partition(1), 0, false);
+        model.feed.assign(partition(1), 0, Basis::Found);
         steps.into_iter().for_each(|step| model.apply(step));
         model
     }
@@ -134,19 +133,19 @@ impl Model {
                 // A member's commit for a past generation is refused.
                 self.commit_in_flight = None;
                 self.position[index] = self.committed[index];
-                self.feed.assign(partition(index), self.position[index], false);
+                self.feed.assign(partition(index), self.position[index], Basis::Found);
             }
             _ => {}
         }
     }
 
-    fn settle(&mut self, tag: u64, record: (usize, i64), mut how: Settlement) {
-        if self.guarantee == Guarantee::AtMostOnce && how != Settlement::Unsent {
-            how = Settlement::Outcome(Outcome::Accepted);
+    fn settle(&mut self, tag: u64, record: (usize, i64), mut how: Outcome) {
+        if self.guarantee == Guarantee::AtMostOnce {
+            how = Outcome::Accepted;
             assert!(self.committed[record.0] > record.1, "{record:?} was sent before its commit");
             assert!(!self.finished.contains(&record), "{record:?} was sent twice");
         }
-        if how == Settlement::Outcome(Outcome::Accepted) {
+        if how == Outcome::Accepted {
             self.finished.insert(record);
         }
         if let Some(verdict) = self.feed.settle(tag, how, self.now, 0) {
@@ -178,7 +177,7 @@ impl Model {
             self.apply(Step::Offer);
         }
         for (tag, record) in std::mem::take(&mut self.with_link) {
-            self.settle(tag, record, Settlement::Outcome(Outcome::Accepted));
+            self.settle(tag, record, Outcome::Accepted);
         }
         commit.into_iter().for_each(|step| self.apply(step));
     }
@@ -232,7 +231,7 @@ fn a_record_that_keeps_coming_back_waits_longer_each_time_and_holds_back_the_res
     for _ in 0..10 {
         let offer = feed.poll_offer(now).unwrap();
         assert_eq!(origin(&offer), (0, 0));
-        assert_eq!(feed.settle(offer.tag, Settlement::Outcome(Outcome::Released), now, 0), None);
+        assert_eq!(feed.settle(offer.tag, Outcome::Released, now, 0), None);
         let due = feed.next_due().unwrap_or(now);
         assert!(due == now || feed.poll_offer(now).is_none());
         waits.push((due - now).as_millis());
@@ -244,7 +243,7 @@ fn a_record_that_keeps_coming_back_waits_longer_each_time_and_holds_back_the_res
 #[test]
 fn a_chosen_start_is_committed_before_anything_is_sent() {
     let mut feed = feed(Guarantee::AtLeastOnce, 0);
-    feed.assign(partition(0), 7, true);
+    feed.assign(partition(0), 7, Basis::Chosen);
     feed.take(fetched(0, 7, Record::default()), Instant::now());
     assert!(feed.poll_offer(Instant::now()).is_none());
     let commits = feed.due_commits();
@@ -266,7 +265,7 @@ fn only_an_expired_message_that_is_undeliverable_is_skipped() {
             Instant::now(),
         );
         let tag = feed.poll_offer(Instant::now()).unwrap().tag;
-        feed.settle(tag, Settlement::Outcome(outcome), Instant::now(), unix_ms).unwrap().disposal
+        feed.settle(tag, outcome, Instant::now(), unix_ms).unwrap().disposal
     };
     let undeliverable = Outcome::Modified { delivery_failed: true, undeliverable_here: true };
     assert_eq!(disposal(undeliverable.clone(), 1500), Disposal::Expired);

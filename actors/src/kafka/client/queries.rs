@@ -11,7 +11,7 @@ use rdkafka::{
     error::{KafkaError, RDKafkaErrorCode as Code},
 };
 use router_protocol::{CloseReason, Condition};
-use router_routing::{Commit, Offsets, Start, Topic, TopicPartition};
+use router_routing::{Offsets, Start, Topic, TopicPartition};
 
 use super::{consumer::Callbacks, describe};
 
@@ -86,14 +86,13 @@ impl Queries {
             Start::Latest => Offset::End,
             Start::Time(milliseconds) => Offset::Offset(milliseconds),
         };
+        // The end is asked for first, so that a record which comes between the two is not passed.
+        let mut found = match start {
+            Start::Time(_) => self.offsets_at(partitions, Start::Latest, deadline)?,
+            _ => Offsets::new(),
+        };
         let asked = list(partitions.iter().map(|partition| (partition, time)));
-        let mut found =
-            offsets(&self.0.offsets_for_times(asked, left_until(deadline))?, partitions)?;
-        if matches!(start, Start::Time(_)) {
-            let rest: Vec<_> =
-                partitions.iter().filter(|it| !found.contains_key(it)).cloned().collect();
-            found.extend(self.offsets_at(&rest, Start::Latest, deadline)?);
-        }
+        found.extend(offsets(&self.0.offsets_for_times(asked, left_until(deadline))?, partitions)?);
         Ok(found)
     }
 
@@ -111,12 +110,13 @@ impl Queries {
     }
 
     /// It can take 45 s when Kafka is away.
-    pub(in crate::kafka) fn commit(&self, commits: &[Commit]) -> Result<(), CommitError> {
+    pub(in crate::kafka) fn commit(&self, offsets: &Offsets) -> Result<(), CommitError> {
         // librdkafka reports success if any partition succeeds, and topics can fail one by one.
-        let mut commits: Vec<_> = commits.iter().collect();
-        commits.sort_by_key(|commit| &commit.partition.topic);
-        commits.chunk_by(|a, b| a.partition.topic == b.partition.topic).try_for_each(|of_topic| {
-            let offsets = of_topic.iter().map(|it| (&it.partition, Offset::Offset(it.offset)));
+        let mut commits: Vec<_> = offsets.iter().collect();
+        commits.sort_by_key(|(partition, _)| &partition.topic);
+        commits.chunk_by(|a, b| a.0.topic == b.0.topic).try_for_each(|of_topic| {
+            let offsets =
+                of_topic.iter().map(|&(partition, &offset)| (partition, Offset::Offset(offset)));
             self.0.commit(&list(offsets), CommitMode::Sync).map_err(commit_error)
         })
     }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use actix::Context;
 use router_protocol::{CloseReason, quoted};
-use router_routing::{Offsets, TopicPartition, names::KAFKA_SUBSCRIBE};
+use router_routing::{Basis, Offsets, TopicPartition, names::KAFKA_SUBSCRIBE};
 
 use super::{
     GroupMember,
@@ -22,6 +22,10 @@ const SETTLE_GRACE: Duration = Duration::from_secs(2);
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(7);
 const HANDOVER_COMMIT_ATTEMPTS: u8 = 3;
 
+/// Under the incremental protocols a newcomer is first given nothing. Its share follows after the
+/// other members' next heartbeat and handover.
+const SECOND_ROUND_PATIENCE: Duration = Duration::from_secs(10);
+
 /// How often a link that is in no group looks for new topics and partitions.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -29,6 +33,8 @@ const DISCOVERY_INTERVAL: Duration = Duration::from_secs(2);
 pub(super) struct Assignment {
     /// Whether the member has its share of the partitions, which may be none.
     is_settled: bool,
+    /// Until when more partitions are to be expected.
+    second_round_by: Option<Instant>,
     starts: Offsets,
     /// Partitions that we were given, until it is known where to start in them.
     unplaced: Option<Vec<TopicPartition>>,
@@ -48,6 +54,11 @@ impl Assignment {
         self.is_settled && self.handover.is_none() && self.unplaced.is_none()
     }
 
+    /// Whether having no more to read means that there is no more for this member.
+    pub(super) fn is_final(&self, now: Instant) -> bool {
+        self.is_settled() && self.second_round_by.is_none_or(|deadline| deadline <= now)
+    }
+
     pub(super) fn is_handing_over(&self) -> bool {
         self.handover.is_some()
     }
@@ -64,7 +75,7 @@ impl GroupMember {
             return consumer.subscribe();
         }
         if let (Some(offset), [partition]) = (plan.seek, &plan.partitions[..]) {
-            let place = Place { partition: partition.clone(), offset, is_chosen: false };
+            let place = Place { partition: partition.clone(), offset, basis: Basis::Sought };
             return self.start_reading(vec![place]);
         }
         if self.subscription.seek.is_none() {
@@ -158,11 +169,16 @@ impl GroupMember {
     fn start_reading(&mut self, places: Vec<Place>) -> Result<(), CloseReason> {
         let Some(consumer) = &self.consumer else { return Ok(()) };
         consumer.assign(&places.iter().map(|it| (it.partition.clone(), it.offset)).collect())?;
-        for Place { partition, offset, is_chosen } in places {
-            self.feed.assign(partition, offset, is_chosen);
+        for Place { partition, offset, basis } in places {
+            self.feed.assign(partition, offset, basis);
         }
+        let all = self.feed.partitions();
+        let may_get_more =
+            all.is_empty() && self.subscription.joins_group() && !consumer.is_eager();
+        self.assignment.second_round_by =
+            may_get_more.then(|| Instant::now() + SECOND_ROUND_PATIENCE);
         self.assignment.is_settled = true;
-        self.label.assigned(&self.feed.partitions());
+        self.label.assigned(&all);
         Ok(())
     }
 

@@ -41,7 +41,9 @@ impl GroupMember {
         let due = self.feed.due_commits();
         if !due.is_empty() {
             self.commits = Commits::InFlight;
-            self.ask(ctx, move |kafka| kafka.commit(&due).map(|()| due), Self::committed);
+            let offsets =
+                due.iter().map(|commit| (commit.partition.clone(), commit.offset)).collect();
+            self.ask(ctx, move |kafka| kafka.commit(&offsets).map(|()| due), Self::committed);
         }
     }
 

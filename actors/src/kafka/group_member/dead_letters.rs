@@ -79,9 +79,9 @@ impl DeadLetters {
         let results = self.outbox.flush().into_iter().map(|(tag, result)| {
             self.in_flight -= 1;
             self.has_lone_letter_in_flight = false;
-            let (Err(error), Some(mut letter)) = (result, self.letters.remove(&tag)) else {
-                return Ok(tag);
-            };
+            let letter = self.letters.remove(&tag);
+            let Err(error) = result else { return Ok(tag) };
+            let mut letter = letter.ok_or_else(|| error.reason.clone())?;
             if error.fate == Fate::TooLarge {
                 letter.size_refusals = letter.size_refusals.saturating_add(1);
                 if letter.size_refusals == 2 {
@@ -100,6 +100,6 @@ impl DeadLetters {
     fn send(outbox: &mut Outbox, in_flight: &mut usize, tag: Ticket, letter: &mut Letter) {
         letter.retry_at = None;
         *in_flight += 1;
-        outbox.push(tag, letter.addressed.clone());
+        outbox.push(tag, letter.addressed.clone(), Instant::now());
     }
 }

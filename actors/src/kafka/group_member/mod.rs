@@ -14,7 +14,7 @@ use std::{
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Message};
 use router_protocol::{CloseReason, Condition};
-use router_routing::{Feed, Subscription, names::KAFKA_SUBSCRIBE};
+use router_routing::{Feed, Start, Subscription, names::KAFKA_SUBSCRIBE};
 
 use self::{
     assignment::Assignment, commits::Commits, dead_letters::DeadLetters, preflight::Plan,
@@ -106,6 +106,7 @@ impl GroupMember {
         let subscription = Arc::clone(&self.subscription);
         let start = subscription.start.unwrap_or(kafka.start());
         let deadline = Instant::now() + ATTACH_TIMEOUT;
+        let is_unanswerable = kafka.is_embedded && matches!(start, Start::Time(_));
         let (me, waker) = (ctx.address(), ctx.address());
         let mut worker_guard = ExitGuard::of((), ctx.address().recipient());
         let spawned = Consumer::spawn(
@@ -116,6 +117,10 @@ impl GroupMember {
                 let built =
                     built.map_err(|why| KAFKA_SUBSCRIBE.because(format!("no consumer: {why}")));
                 me.do_send(Opened(built.and_then(|(consumer, queries)| {
+                    if is_unanswerable {
+                        let why = "the embedded Kafka cannot find an offset by time";
+                        return Err(Condition::NOT_IMPLEMENTED.because(why));
+                    }
                     Ok((consumer, preflight::plan(queries, &subscription, start, deadline)?))
                 })));
             },

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use router_protocol::CloseReason;
 use router_routing::{
-    Offsets, Seek, Start, Subscription, Topic, TopicPartition,
+    Basis, Offsets, Seek, Start, Subscription, Topic, TopicPartition,
     names::{KAFKA_SUBSCRIBE, WRONG_FILTER},
 };
 
@@ -34,8 +34,7 @@ pub(super) struct Plan {
 pub(super) struct Place {
     pub(super) partition: TopicPartition,
     pub(super) offset: i64,
-    /// Whether the offset is one of [`Plan::starts`], which a successor could not find again.
-    pub(super) is_chosen: bool,
+    pub(super) basis: Basis,
 }
 
 /// What must be known before the attach is answered.
@@ -71,6 +70,15 @@ pub(super) fn plan(
         plan.seek = Some(offset.max(first));
     } else if start != Start::Earliest {
         plan.starts = offsets_at(start)?;
+        if subscription.commits {
+            // A member that attaches before the first assignment would choose a later start. Kafka
+            // takes this commit only from an empty group; otherwise it is made at the assignment.
+            let committed =
+                retry(deadline, || kafka.committed(&plan.partitions, deadline)).map_err(refuse)?;
+            let mut fresh = plan.starts.clone();
+            fresh.retain(|partition, _| !committed.contains_key(partition));
+            drop(kafka.commit(&fresh));
+        }
     }
     if subscription.until_end {
         plan.ends = Some(offsets_at(Start::Latest)?);
@@ -96,7 +104,8 @@ pub(super) fn places(
     let place = |partition| {
         let (commit, chosen) = (committed.get(&partition), starts.get(&partition));
         let offset = commit.or(chosen).or(earliest.get(&partition)).copied().unwrap_or(0);
-        Place { partition, offset, is_chosen: commit.is_none() && chosen.is_some() }
+        let basis = if commit.is_none() && chosen.is_some() { Basis::Chosen } else { Basis::Found };
+        Place { partition, offset, basis }
     };
     Ok(partitions.into_iter().map(place).collect())
 }

@@ -67,8 +67,8 @@ impl GroupMember {
     pub(super) fn handle_demand(&mut self, demand: Demand, ctx: &mut Context<Self>) {
         let now = Instant::now();
         let unix_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_millis() as i64);
-        for (tag, settlement) in demand.settlements {
-            let Some(verdict) = self.feed.settle(tag, settlement, now, unix_ms) else { continue };
+        for (tag, outcome) in demand.settlements {
+            let Some(verdict) = self.feed.settle(tag, outcome, now, unix_ms) else { continue };
             self.label.disposed(&verdict);
             match verdict.disposal {
                 Disposal::DeadLetter(letter) => self.dead_letters.add(tag, letter, now),
@@ -123,8 +123,9 @@ impl GroupMember {
         if !offers.is_empty() || drained.is_some() {
             self.send_link(SourceEvent::Offered { offers, drained });
         }
-        if !self.supply.is_exhausted && self.assignment.is_settled() && self.feed.is_exhausted() {
-            self.supply.is_exhausted = true;
+        let is_exhausted = self.feed.has_nothing_to_read()
+            || (self.assignment.is_final(now) && self.feed.is_exhausted());
+        if is_exhausted && !std::mem::replace(&mut self.supply.is_exhausted, true) {
             self.send_link(SourceEvent::Exhausted);
         }
         Ok(())
@@ -144,7 +145,8 @@ impl GroupMember {
         else {
             return Ok(());
         };
-        let wanted = allowance.left(*offered);
+        let mut wanted = allowance.left(*offered);
+        wanted.messages = wanted.messages.max(self.feed.may_read_ahead().into());
         let max_weight = self.feed.held().1 + budget.room();
         let max_held = self.services.settings.limits.link_unsettled as usize;
         for polls in 0.. {
@@ -178,7 +180,8 @@ impl GroupMember {
 
     /// The drain that can now be answered: all that Kafka had when it began has been offered.
     fn poll_drain(&mut self, now: Instant, ctx: &mut Context<Self>) -> Option<u64> {
-        if !self.assignment.is_settled() {
+        let is_final = self.assignment.is_final(now);
+        if !is_final {
             self.supply.forget_ends();
         }
         let drain = self.supply.drain.as_ref()?;
@@ -187,7 +190,7 @@ impl GroupMember {
         if is_complete || now >= drain.deadline {
             return self.supply.drain.take().map(|drain| drain.id);
         }
-        if drain.ends.is_none() && self.assignment.is_settled() && !self.supply.is_asking_for_ends {
+        if drain.ends.is_none() && is_final && !self.supply.is_asking_for_ends {
             let (id, deadline, partitions) = (drain.id, drain.deadline, self.feed.partitions());
             self.supply.is_asking_for_ends = true;
             let question = move |kafka: &Queries| {

@@ -1,0 +1,24 @@
+ARG BUILD_IMAGE=rust:1.95-bookworm
+ARG RUN_IMAGE=debian:bookworm-slim
+
+FROM ${BUILD_IMAGE} AS build
+WORKDIR /source
+COPY Cargo.toml Cargo.lock ./
+COPY actors actors
+COPY src src
+RUN cargo build --release --locked \
+    && strip target/release/amqp-kafka-router \
+    && echo '# Mount your configuration over this file.' > router.toml
+
+FROM ${RUN_IMAGE}
+# For Kafka brokers whose certificates are from a public authority.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
+COPY --from=build /source/target/release/amqp-kafka-router /usr/local/bin/
+COPY --from=build /source/router.toml /etc/amqp-kafka-router/router.toml
+ENV ROUTER_CONFIG=/etc/amqp-kafka-router/router.toml \
+    ROUTER_DEFAULT_HOST=0.0.0.0
+USER 10001:10001
+EXPOSE 5672 8080
+HEALTHCHECK --interval=10s --timeout=5s CMD ["amqp-kafka-router", "health"]
+STOPSIGNAL SIGTERM
+ENTRYPOINT ["amqp-kafka-router"]

@@ -1,0 +1,97 @@
+//! What a writer knows of one topic, and its records that wait for more to be known.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use router_protocol::{CloseReason, Condition};
+use router_routing::{Partitioner, Record, Spread, Topic, TopicPartition};
+
+use crate::messages::Ticket;
+
+/// How long a topic's number of partitions is used before it is asked for again.
+const FRESH: Duration = Duration::from_secs(10);
+
+/// After an idle spell this long, a key is not placed until the number has been asked for again.
+const STALE: Duration = Duration::from_secs(30);
+
+pub(super) struct Route {
+    /// The number of partitions, and when Kafka was last asked.
+    known: Option<(Result<i32, CloseReason>, Instant)>,
+    /// None overtakes another, so order is kept. Each has the partition that its sender named.
+    waiting: VecDeque<(Ticket, Option<i128>, Record)>,
+    /// The number of records that have left `waiting`.
+    placed: u64,
+    /// Records that came before the last look-up began may fail by its answer. Later ones need a
+    /// new one, since the topic or partition may have been created in between.
+    answer_covers: u64,
+    /// What the look-up that is under way will cover.
+    look_up_covers: Option<u64>,
+    partitioner: Partitioner,
+    was_used: bool,
+}
+
+impl Route {
+    pub(super) fn new(spread: Spread) -> Self {
+        Self {
+            known: None,
+            waiting: VecDeque::new(),
+            placed: 0,
+            answer_covers: 0,
+            look_up_covers: None,
+            partitioner: Partitioner::new(spread, fastrand::u32(..)),
+            was_used: true,
+        }
+    }
+
+    pub(super) fn push(&mut self, ticket: Ticket, partition: Option<i128>, record: Record) {
+        self.was_used = true;
+        self.waiting.push_back((ticket, partition, record));
+    }
+
+    /// The oldest record, with its partition or the reason why it has none, unless it must wait.
+    pub(super) fn next(
+        &mut self,
+        topic: &Topic,
+        now: Instant,
+    ) -> Option<(Ticket, Record, Result<TopicPartition, CloseReason>)> {
+        let ((_, wanted, record), (count, asked)) = (self.waiting.front()?, self.known.as_ref()?);
+        let place = match (count, wanted) {
+            (Err(reason), _) => Err(reason.clone()),
+            (&Ok(count), &Some(wanted)) => topic.partition(wanted, count),
+            (Ok(_), None) if record.key.is_some() && now > *asked + STALE => return None,
+            (&Ok(count), None) => Ok(topic.at(self.partitioner.choose(record, count))),
+        };
+        let may_leave = place.is_ok() || self.placed < self.answer_covers;
+        let (ticket, _, record) = self.waiting.pop_front_if(|_| may_leave)?;
+        self.placed += 1;
+        Some((ticket, record, place))
+    }
+
+    pub(super) fn needs_look_up(&self, now: Instant) -> bool {
+        let is_old = self.known.as_ref().is_none_or(|(_, asked)| now > *asked + FRESH);
+        self.look_up_covers.is_none() && (is_old || !self.waiting.is_empty())
+    }
+
+    /// False if one is under way.
+    pub(super) fn begin_look_up(&mut self) -> bool {
+        let is_first = self.look_up_covers.is_none();
+        self.look_up_covers.get_or_insert(self.placed + self.waiting.len() as u64);
+        is_first
+    }
+
+    pub(super) fn end_look_up(&mut self, found: Result<i32, CloseReason>, now: Instant) {
+        self.answer_covers = self.look_up_covers.take().unwrap_or_default();
+        // In an outage the last count stands, and its records wait for Kafka to return.
+        let is_outage = found.as_ref().is_err_and(|it| it.condition != Condition::NOT_FOUND);
+        let last = self.known.take().and_then(|(last, _)| last.ok()).filter(|_| is_outage);
+        self.known = Some((last.map_or(found, Ok), now));
+    }
+
+    /// Frees what a burst left behind, and says whether the route was used since the last sweep.
+    pub(super) fn sweep(&mut self) -> bool {
+        self.waiting.shrink_to_fit();
+        std::mem::take(&mut self.was_used) || self.look_up_covers.is_some()
+    }
+}
