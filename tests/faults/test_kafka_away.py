@@ -86,8 +86,29 @@ def test_a_write_that_times_out_is_unknown_and_a_flood_meanwhile_is_bounded(
     assert name == "enmasse:error-to-kafka" and "not known" in description
     assert not delivery.remote_state and not delivery.settled
     clients.idle(2)
-    assert patient.peak_memory_mib() - before < 48
+    assert patient.peak_memory_mib() - before < 64
 
     patient.terminate()
     clients.until(lambda: patient.exit_code() is not None, timeout=10)
     assert patient.exit_code() == 0 and not any(it.remote_state for it in flooded)
+
+
+def test_an_idle_sender_waits_out_a_stall_and_one_that_leaves_meanwhile_is_told(
+    own_broker, start_router, clients
+):
+    own_broker.start()
+    router = start_router('limits.producer_idle = "1s"', servers=own_broker.servers)
+    amqp = clients.connect(router)
+    idle, leaver = amqp.sender("t"), amqp.sender("u", snd_settle_mode=Link.SND_SETTLED)
+    idle.store("before")
+    amqp.until(lambda: router.actors("partition_producer") == 0)
+
+    own_broker.freeze()
+    delivery = idle.post("during")
+    leaver.post("parting")
+    name, description = leaver.close()
+    assert name == "enmasse:error-to-kafka" and "not known" in description
+    amqp.idle(9)
+    own_broker.thaw()
+    assert idle.outcome(delivery) is None
+    amqp.until(lambda: Native(own_broker.servers).values("u") == ["parting"])

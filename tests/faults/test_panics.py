@@ -109,6 +109,15 @@ def test_the_listener_is_rebuilt_on_its_port(kafka, router, clients):
     clients.connect(router).sender(kafka.topic()).store("after")
 
 
+def test_the_registry_is_rebuilt_and_traffic_goes_on(kafka, router, amqp, group):
+    topic = kafka.topic(values=range(3))
+    trigger = amqp.receiver(f"{topic}/group.id/{fault('registry')}?commit=false")
+    amqp.until(lambda: router.metric("router_restarts_total", kind="registry") > 0)
+    assert trigger.one().offset == 0 and trigger.close() == (None, None)
+    amqp.receiver(f"{topic}/group.id/{group}")
+    amqp.until(lambda: router.metric("router_group_lag", group=group) == 3)
+
+
 def test_when_restarts_are_used_up_the_router_drains_and_exits_with_1(kafka, router, amqp, group):
     topic = kafka.topic(values=["finished"])
     amqp.receiver(f"{topic}/group.id/{group}").accept(1)

@@ -103,6 +103,11 @@ def test_an_offset_moves_the_groups_commit_forward_or_back(kafka, amqp, group):
         assert kafka.committed(group) == {0: offset + 1}
 
 
+def test_a_seek_is_committed_even_if_nothing_is_read(kafka, amqp, group):
+    amqp.receiver(f"{kafka.topic(values=range(5))}/group.id/{group}", filters=seek(0, 5)).close()
+    assert kafka.committed(group) == {0: 5}
+
+
 def test_an_offset_at_the_end_waits_and_one_before_the_start_begins_there(kafka, amqp, group):
     topic = kafka.topic(values=range(5))
     kafka.delete_before(topic, 3)

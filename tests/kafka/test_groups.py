@@ -111,6 +111,18 @@ def test_members_that_come_and_go_under_load_lose_and_repeat_nothing(
     assert sorted(seen) == [(partition, n) for partition in range(4) for n in range(1500)]
 
 
+@every_protocol
+def test_until_end_waits_for_its_share_of_a_live_group(
+    kafka, start_router, clients, group, settings
+):
+    amqp = clients.connect(start_router(consumer_config(settings)))
+    address = f"{kafka.topic(2, values=range(3))}/group.id/{group}"
+    amqp.receiver(address)
+    amqp.until(lambda: kafka.shares(group) == [2])
+    newcomer = amqp.receiver(f"{address}?until=end")
+    assert offsets(newcomer.accept(3)) == [0, 1, 2] and newcomer.detached() == (None, None)
+
+
 def test_a_receiver_that_gives_no_credit_keeps_its_partitions_in_bounded_memory(
     kafka, start_router, clients, group
 ):

@@ -181,6 +181,14 @@ def test_an_expired_message_that_is_undeliverable_is_skipped_and_counted(
     assert kafka.partition_count(f"{topic}.dlq") == 0
 
 
+def test_a_message_over_the_receivers_own_size_limit_counts_as_rejected(kafka, amqp, group):
+    topic = kafka.topic(values=["x" * 5000, "small"])
+    assert amqp.receiver(f"{topic}/group.id/{group}", max_message_size=1000).one().text == "small"
+    amqp.until(lambda: kafka.committed(group) == {0: 1})
+    [(_, _, headers)] = dead_letters(kafka, topic)
+    assert b"message-size-exceeded" in headers["amqp.dead-letter.error"]
+
+
 def test_settling_with_no_outcome_accepts(kafka, amqp, group):
     amqp.receiver(f"{kafka.topic(values=['x'])}/group.id/{group}").one().delivery.settle()
     amqp.until(lambda: kafka.committed(group) == {0: 1})

@@ -92,6 +92,10 @@ def test_holes_in_the_offsets_hold_back_neither_commit_nor_drain(kafka, amqp, gr
     assert (texts(taken), offsets(taken)) == (["first", "last"], [0, 4])
     amqp.until(lambda: kafka.committed(group) == {0: 5})
 
+    replay = amqp.receiver(f"{topic}/group.id/{group}-2?until=end")
+    replay.accept(2)
+    assert replay.detached() == (None, None)
+
 
 @pytest.mark.parametrize("options", ["", "?commit=false"])
 def test_a_topic_that_does_not_exist_yet_is_waited_for(kafka, amqp, group, options):
@@ -179,6 +183,13 @@ def test_a_start_at_the_end_is_committed_so_that_a_successor_skips_nothing(
     assert sorted(texts(amqp.receiver(address).take(2))) == ["between", "new"]
 
 
+def test_a_start_at_the_end_is_fixed_for_the_group_before_the_attach_is_answered(
+    kafka, amqp, group
+):
+    amqp.receiver(f"{kafka.topic(2, values=['old'])}/group.id/{group}?from=latest")
+    assert kafka.committed(group) == {0: 1, 1: 1}
+
+
 def test_reading_can_start_at_a_time(kafka, amqp, group):
     topic, now = kafka.topic(2), int(time.time())
     for partition, age in [(0, 30), (0, 10), (1, 30)]:
@@ -199,6 +210,25 @@ def test_until_end_closes_once_all_that_was_there_is_settled(kafka, amqp, group)
     last.settle()
     assert receiver.detached() == (None, None)
     assert (receiver.arrived, kafka.committed(group)) == ([], {0: 2, 1: 2})
+
+
+def test_until_end_closes_without_credit_when_there_is_nothing_to_read(kafka, amqp, group):
+    read = kafka.topic(2, values=["x"])
+    first = amqp.receiver(f"{read}/group.id/{group}")
+    first.accept(2)
+    first.close()
+    for topic in (read, kafka.unused_name()):
+        assert amqp.receiver(f"{topic}/group.id/{group}?until=end").detached() == (None, None)
+
+
+def test_receivers_over_the_limit_are_refused(kafka, start_router, clients, group):
+    amqp, address = (
+        clients.connect(start_router("limits.receivers = 2")),
+        f"{kafka.topic()}/group.id/{group}",
+    )
+    assert all(amqp.receiver(f"{address}-{n}").is_attached() for n in range(2))
+    name, description = amqp.receiver(address).refusal()
+    assert name == "amqp:resource-limit-exceeded" and "limits.receivers" in description
 
 
 def test_one_link_reads_several_topics_and_can_repeat_its_metadata_as_properties(

@@ -36,6 +36,13 @@ def test_an_anonymous_relay_routes_each_message_and_rejects_those_it_cannot(kafk
     assert "ANONYMOUS-RELAY" in amqp.endpoint.remote_offered_capabilities
 
 
+def test_a_missing_topic_holds_up_only_its_own_messages_on_a_relay(kafka, amqp):
+    topic, relay = kafka.topic(), amqp.sender()
+    lost = relay.post(message("lost", address=kafka.unused_name()))
+    relay.store(message("fine", address=topic))
+    assert not lost.remote_state and relay.outcome(lost)[0] == "amqp:not-found"
+
+
 def test_a_relay_finds_a_topic_as_soon_as_it_is_created(kafka, amqp):
     topic, relay = kafka.unused_name(), amqp.sender()
     assert relay.send(message("early", address=topic))[0][0] == "amqp:not-found"

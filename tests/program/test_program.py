@@ -64,6 +64,27 @@ def test_check_connect_tries_kafka(kafka, tmp_path):
     assert failed.returncode == 1 and f"cannot reach Kafka at {nowhere}" in failed.stderr
 
 
+def test_health_finds_the_router_by_its_configuration(router, tmp_path):
+    file = tmp_path / "health.toml"
+    file.write_text(f'http.address = "{router.http_address}"')
+    assert run(PROGRAM, "health", file).returncode == 0
+    router.kill()
+    assert "no router answers" in run(PROGRAM, "health", file).stderr
+
+
+def test_too_few_open_files_refuse_a_receiver_and_leave_the_rest_working(
+    kafka, start_router, clients, group
+):
+    flags = ["--nofile=100:200", PROGRAM, "--kafka", kafka.servers, *FREE_PORTS]
+    amqp, topic = (
+        clients.connect(start_router(program="prlimit", flags=flags)),
+        kafka.topic(values=["x"]),
+    )
+    *served, refused = [amqp.receiver(f"{topic}/group.id/{group}-{n}") for n in range(11)]
+    assert "200 open files" in refused.refusal()[1]
+    assert [it.one().text for it in served] == ["x"] * 10
+
+
 def test_the_embedded_kafka_says_what_it_is_and_serves_real_clients(start_router, clients):
     router = start_router(flags=["--embedded", *FREE_PORTS])
     router.logged(r"embedded Kafka at 127.0.0.1:\d+.*nothing across restarts")
@@ -71,6 +92,8 @@ def test_the_embedded_kafka_says_what_it_is_and_serves_real_clients(start_router
     receiver = amqp.receiver("new/group.id/g")
     amqp.sender("new").store("hello")
     assert receiver.one().text == "hello"
+    by_time = amqp.receiver("new/group.id/h?from=2020-01-01T00:00:00Z")
+    assert by_time.refusal()[0] == "amqp:not-implemented"
 
 
 def test_receive_leaves_what_it_could_not_print(kafka, router, group):

@@ -112,6 +112,17 @@ def test_a_message_far_over_the_limit_is_not_kept_while_it_arrives(kafka, router
     assert router.peak_memory_mib() - before < 20
 
 
+def test_messages_that_stay_half_sent_share_a_budget_and_the_rest_are_rejected(kafka, router):
+    peer, before = wire.many_senders(router, 60, kafka.topic()), router.peak_memory_mib()
+    for handle in range(60):
+        peer.send(transfer(handle, bytes(60_000), handle=handle, more=True) * 60)
+    peer.send(transfer(59, b"", handle=59))
+    assert says(peer.expect("disposition"), "amqp:resource-limit-exceeded", "send this one again")
+    assert router.peak_memory_mib() - before < 64
+    peer.send(transfer(60, "small", handle=59))
+    assert peer.expect("disposition").state == ACCEPTED
+
+
 @pytest.mark.parametrize(
     ("greeting", "words"),
     [

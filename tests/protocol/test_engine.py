@@ -128,6 +128,18 @@ def test_the_peers_session_window_is_kept_to_and_a_drain_waits_behind_it(kafka, 
     assert [it.kind for it in rest] == ["transfer"] * 3 + ["flow"] and rest[3].delivery_count == 9
 
 
+def test_credit_that_is_given_and_taken_back_keeps_the_order(kafka, router, group):
+    attach = attach_receiver(f"{kafka.topic(values=range(2000))}/group.id/{group}")
+    peer, bodies = wire.session(router, attach, flow(handle=0, link_credit=1)), []
+    while len(bodies) < 2000:
+        message = Message()
+        message.decode(peer.expect("transfer").payload)
+        bodies.append(int(bytes(message.body)))
+        for credit in (20, 0, 1):
+            peer.send(flow(handle=0, delivery_count=len(bodies), link_credit=credit))
+    assert bodies == list(range(2000))
+
+
 def test_a_receivers_echo_is_answered_with_its_credit(kafka, router, group):
     attach = attach_receiver(f"{kafka.topic()}/group.id/{group}")
     peer = wire.session(router, attach, flow(handle=0, link_credit=7, echo=True))

@@ -62,7 +62,15 @@ class Clients:
 
 
 class Connection:
-    def __init__(self, clients, address, sasl=True, max_frame_size=None, idle_timeout=None):
+    def __init__(
+        self,
+        clients,
+        address,
+        container="proton",
+        sasl=True,
+        max_frame_size=None,
+        idle_timeout=None,
+    ):
         host, port = address.split(":")
         self.socket = socket.create_connection((host, int(port)))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -76,7 +84,7 @@ class Connection:
             self.transport.max_frame_size = max_frame_size
         if idle_timeout:
             self.transport.idle_timeout = idle_timeout
-        self.endpoint.container = "proton"
+        self.endpoint.container = container
         self.transport.bind(self.endpoint)
         self.endpoint.open()
         self.session = self.new_session()
@@ -130,8 +138,10 @@ class Connection:
         link.target.address = address
         return Sender(self, link, modes, wait)
 
-    def receiver(self, address, credit=0, filters=None, session=None, wait=True, **modes):
-        link = (session or self.session).receiver(f"receiver-{next(NUMBERS)}")
+    def receiver(
+        self, address, credit=0, filters=None, session=None, name=None, wait=True, **modes
+    ):
+        link = (session or self.session).receiver(name or f"receiver-{next(NUMBERS)}")
         link.source.address = address
         if filters:
             link.source.filter.put_dict({symbol(name): it for name, it in filters.items()})

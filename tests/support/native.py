@@ -69,6 +69,10 @@ class Native:
         ours = admin.AclBindingFilter(kind, name, "LITERAL", None, None, "ANY", "ANY")
         until(lambda: len(self.admin.describe_acls(ours).result(PATIENCE)) == 2)
 
+    def delete(self, topic):
+        only(self.admin.delete_topics([topic]))
+        until(lambda: self.partition_count(topic) == 0)
+
     def delete_before(self, topic, offset):
         only(self.admin.delete_records([TopicPartition(topic, 0, offset)]))
 

@@ -1,10 +1,12 @@
 """The router, as a process."""
 
+import json
 import os
 import re
 import signal
 import subprocess
 import urllib.error
+import urllib.parse
 import urllib.request
 import uuid
 from pathlib import Path
@@ -49,7 +51,7 @@ class Router:
     def __exit__(self, *_):
         self.kill()
         print(self.log()[-10_000:])
-        panics = [line for line in self.log().splitlines() if "panic: " in line]
+        panics = [line for line in self.log().splitlines() if re.search("panic: |Assertion", line)]
         assert all("a test asked" in line for line in panics), panics
 
     def log(self):
@@ -78,9 +80,21 @@ class Router:
     def actors(self, kind):
         return self.metric("router_actors", kind=kind)
 
+    def api(self, **query):
+        status, text = self.get(f"/api/actors?{urllib.parse.urlencode(query)}")
+        assert status == 200, text
+        return json.loads(text)
+
+    def links(self, **query):
+        sessions = [it for parent in self.api(**query)["connections"] for it in parent["sessions"]]
+        return [link for session in sessions for link in session["links"]]
+
     def peak_memory_mib(self):
+        return self.memory_mib("VmHWM")
+
+    def memory_mib(self, kind="VmRSS"):
         status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
+        return int(re.search(rf"{kind}:\s+(\d+)", status)[1]) / 1024
 
     def threads(self):
         return len(os.listdir(f"/proc/{self.process.pid}/task"))

@@ -152,6 +152,17 @@ def session(router, *frames, **options):
     return Wire(router.address, opening(), begin(), *frames, **options)
 
 
+def many_senders(router, count, target=None):
+    """A peer with this many sender links, in as many sessions as they need."""
+    peer = Wire(router.address, opening())
+    for channel, first in enumerate(range(0, count, 1000)):
+        handles = range(min(1000, count - first))
+        peer.send(begin(channel), *[attach_sender(target, it, channel=channel) for it in handles])
+        for _ in handles:
+            peer.expect("flow")
+    return peer
+
+
 def sending(router, topic, **fields):
     """A peer with one sender link that has credit."""
     wire = session(router, attach_sender(topic, **fields))

@@ -1,18 +1,24 @@
 //! The events of a group member.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use router_protocol::CloseReason;
-use router_routing::{Disposal, Subscription, TopicPartition, Verdict};
+use router_routing::{Disposal, Offsets, Subscription, TopicPartition, Verdict};
 
 use super::{
-    Telemetry, Throttle, lock,
+    Inquiry, Telemetry, Throttle, lock,
     series::{COMMITS, DEAD_LETTERS, DISPOSALS, REBALANCES},
     status::tamed,
 };
 
 /// A log line names this many partitions.
 const MAX_LISTED: usize = 16;
+
+/// How old the commits behind a group's lag may be while it has a member here.
+const COMMITS_AGE: Duration = Duration::from_secs(2);
 
 /// What a member is called in the log, and what it has complained of.
 pub(crate) struct MemberLabel {
@@ -39,6 +45,20 @@ impl MemberLabel {
 
     pub(crate) fn began(&self, subscription: &Subscription) {
         lock(&self.telemetry.groups).watch(subscription, &self.telemetry.settings, Instant::now());
+    }
+
+    /// The group's commits that are due to be looked up, for its lag. One member does it for all.
+    pub(crate) fn inquiries(&self, subscription: &Subscription, now: Instant) -> Vec<Inquiry> {
+        if self.telemetry.health.kafka_outage().is_some() {
+            return Vec::new();
+        }
+        let mut groups = lock(&self.telemetry.groups);
+        let pairs = subscription.topics.iter().map(|it| (subscription.group.clone(), it.clone()));
+        pairs.filter_map(|pair| groups.inquire(pair, COMMITS_AGE, now)).collect()
+    }
+
+    pub(crate) fn inquiry_answered(&self, inquiry: &Inquiry, commits: Offsets) {
+        lock(&self.telemetry.groups).answer(inquiry, commits);
     }
 
     pub(crate) fn assigned(&self, all: &[TopicPartition]) {

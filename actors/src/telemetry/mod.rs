@@ -34,7 +34,7 @@ pub use self::{
 };
 use self::{groups::Groups, series::Series, table::Table};
 pub(crate) use self::{
-    groups::Logs,
+    groups::Inquiry,
     member::MemberLabel,
     registry::Registry,
     series::{ActorKind, Counted, Presence},

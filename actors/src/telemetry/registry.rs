@@ -13,7 +13,7 @@ use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler,
 use router_routing::Topic;
 use tokio::task::spawn_blocking;
 
-use super::lock;
+use super::{Telemetry, groups::Pair, lock};
 use crate::{
     fault,
     kafka::Surveyor,
@@ -26,6 +26,11 @@ const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
 /// A minute's worth, for the page's plots.
 const SAMPLES_KEPT: usize = 30;
 
+/// A group's members keep its commits fresh. One without members is asked about this often, and
+/// only so many at each sample, because each question takes a new connection to Kafka.
+const UNATTENDED_COMMITS_AGE: Duration = Duration::from_secs(10);
+const UNATTENDED_PER_SAMPLE: usize = 5;
+
 pub(crate) struct Registry {
     services: Arc<Services>,
     last_sample: Instant,
@@ -36,7 +41,7 @@ pub(crate) struct Registry {
 
 impl Registry {
     pub(crate) fn new(services: Arc<Services>, guard: ExitGuard<Part>) -> Self {
-        let surveyor = Some(Surveyor::new(&services.settings.kafka));
+        let surveyor = Some(Surveyor::new(services.settings.kafka.clone()));
         Self { services, last_sample: Instant::now(), surveyor, guard }
     }
 
@@ -63,25 +68,16 @@ impl Registry {
         let groups = lock(&telemetry.groups).expire(telemetry.settings.group_retention, now);
         topics.extend(groups.iter().map(|(_, topic)| topic.clone()));
         if telemetry.health.kafka_outage().is_none() {
-            self.survey(topics, groups.into_iter().map(|(group, _)| group).collect(), ctx);
+            self.survey(topics, groups, ctx);
         }
     }
 
-    fn survey(
-        &mut self,
-        topics: BTreeSet<Topic>,
-        groups: BTreeSet<String>,
-        ctx: &mut Context<Self>,
-    ) {
+    fn survey(&mut self, topics: BTreeSet<Topic>, groups: Vec<Pair>, ctx: &mut Context<Self>) {
         let Some(mut surveyor) = self.surveyor.take() else { return };
         let telemetry = Arc::clone(&self.services.telemetry);
         let survey = spawn_blocking(move || {
-            let (mut logs, commits) = surveyor.survey(&topics, &groups);
-            let mut known = lock(&telemetry.groups);
-            for (topic, log) in known.logs.iter().filter(|(topic, _)| topics.contains(topic)) {
-                logs.entry(topic.clone()).or_insert_with(|| log.clone());
-            }
-            known.update(logs, &commits);
+            survey_logs(&mut surveyor, topics, &telemetry);
+            survey_commits(&surveyor, groups, &telemetry);
             surveyor
         });
         ctx.spawn(survey.into_actor(self).map(|surveyor, registry, ctx| match surveyor {
@@ -89,6 +85,27 @@ impl Registry {
             // Its guard reports the panic.
             Err(_) => ctx.stop(),
         }));
+    }
+}
+
+/// A topic that Kafka does not answer for keeps its last figures.
+fn survey_logs(surveyor: &mut Surveyor, topics: BTreeSet<Topic>, telemetry: &Telemetry) {
+    let before = Arc::clone(&lock(&telemetry.groups).logs);
+    let logs = topics.into_iter().filter_map(|topic| {
+        let log = surveyor.log(&topic).or_else(|| before.get(&topic).cloned())?;
+        Some((topic, log))
+    });
+    let logs = Arc::new(logs.collect());
+    lock(&telemetry.groups).logs = logs;
+}
+
+fn survey_commits(surveyor: &Surveyor, groups: Vec<Pair>, telemetry: &Telemetry) {
+    let inquire =
+        |pair| lock(&telemetry.groups).inquire(pair, UNATTENDED_COMMITS_AGE, Instant::now());
+    for inquiry in groups.into_iter().filter_map(inquire).take(UNATTENDED_PER_SAMPLE) {
+        if let Some(commits) = surveyor.commits(&inquiry.pair.0, &inquiry.partitions) {
+            lock(&telemetry.groups).answer(&inquiry, commits);
+        }
     }
 }
 

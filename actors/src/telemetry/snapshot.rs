@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::{
     ConnectionStatus, Detach, GroupView, LinkState, LinkStatus, MemberStatus, Role, SessionStatus,
     Telemetry,
-    groups::Logs,
+    groups::{Logs, Pair},
     lock,
     state::Evidence,
     status::{Activity, Queue},
@@ -105,7 +105,7 @@ impl Telemetry {
             queues: producers.iter().map(|it| (it.partition.clone(), it.queue())).collect(),
             now: Instant::now(),
         };
-        let mut receivers: HashMap<(String, Topic), usize> = HashMap::new();
+        let mut receivers: HashMap<Pair, usize> = HashMap::new();
         let view = |link: Arc<LinkStatus>| {
             let activity = link.activity().clone();
             let subscription = activity.member.as_ref().map(|member| &member.subscription);
@@ -117,10 +117,7 @@ impl Telemetry {
             self.view(&link, activity, &around)
         };
         let links = self.links.all().into_iter().map(view).collect();
-        let count = |group: &str, topic: &Topic| {
-            receivers.get(&(group.to_owned(), topic.clone())).copied().unwrap_or(0)
-        };
-        let groups = lock(&self.groups).views(count);
+        let groups = lock(&self.groups).views(|pair| receivers.get(pair).copied().unwrap_or(0));
         let detaches = lock(&self.detaches).iter().rev().cloned().collect();
         Snapshot {
             connections: self.connections.all(),

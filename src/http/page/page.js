@@ -20,7 +20,6 @@
 const PAGE_SIZE = 50;
 const POLL_MS = 2000;
 const TIMEOUT_MS = 10000;
-const SAMPLES = 30;
 const CHIPS_SHOWN = 6;
 const ROWS_BELOW = 20;
 
@@ -67,12 +66,12 @@ function plot(rates) {
   const svg = document.createElementNS(namespace, "svg");
   const line = svg.appendChild(document.createElementNS(namespace, "polyline"));
   const top = Math.max(1, ...rates);
-  const points = rates.map((rate, at) => `${SAMPLES - rates.length + at},${1 - rate / top}`);
+  const points = rates.map((rate, at) => `${at},${1 - rate / top}`);
   line.setAttribute("points", points.join(" "));
-  svg.setAttribute("viewBox", `0 0 ${SAMPLES - 1} 1`);
+  svg.setAttribute("viewBox", `0 0 ${Math.max(1, rates.length - 1)} 1`);
   svg.setAttribute("preserveAspectRatio", "none");
   svg.setAttribute("role", "img");
-  svg.setAttribute("aria-label", `The last minute, at most ${figure(top)} a second`);
+  svg.setAttribute("aria-label", `Lately at most ${figure(top)} a second`);
   return svg;
 }
 

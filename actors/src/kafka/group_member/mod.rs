@@ -161,6 +161,7 @@ impl GroupMember {
         self.poll_events(ctx);
         self.tick_assignment(ctx);
         self.advance(ctx);
+        self.inquire_about_commits(ctx);
         self.commit(ctx);
         self.publish_status();
     }

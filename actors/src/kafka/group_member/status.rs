@@ -1,11 +1,41 @@
 //! Publishes a member's status, for its link's row on the page and in the metrics.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use actix::Context;
 
 use super::GroupMember;
-use crate::telemetry::{MemberStatus, Oldest};
+use crate::{
+    kafka::client::Queries,
+    telemetry::{MemberStatus, Oldest},
+};
+
+/// A commit may have to wait behind an inquiry, and must follow settlement within a second.
+const INQUIRY_TIMEOUT: Duration = Duration::from_millis(500);
 
 impl GroupMember {
+    /// Other members of the group may be elsewhere, so only Kafka knows all of its commits.
+    pub(super) fn inquire_about_commits(&self, ctx: &mut Context<Self>) {
+        // Questions must not pile up behind a commit that is stuck.
+        if self.consumer.is_none() || self.exit.is_some() || self.commits.is_in_flight() {
+            return;
+        }
+        let now = Instant::now();
+        for inquiry in self.label.inquiries(&self.subscription, now) {
+            let question = move |kafka: &Queries| {
+                (kafka.committed(&inquiry.partitions, now + INQUIRY_TIMEOUT), inquiry)
+            };
+            self.ask(ctx, question, |member, (commits, inquiry), _| {
+                if let Ok(commits) = commits {
+                    member.label.inquiry_answered(&inquiry, commits);
+                }
+            });
+        }
+    }
+
     pub(super) fn publish_status(&self) {
         let Some(link) = self.link.as_ref().filter(|_| self.consumer.is_some()) else { return };
         let now = Instant::now();

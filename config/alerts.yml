@@ -1,0 +1,51 @@
+groups:
+  - name: amqp-kafka-router
+    rules:
+      # An outage of Kafka stalls every link, and has an alert of its own.
+      - alert: RouterLinkStalled
+        expr: router_link_state{state!~"flowing|idle|standby|starting|kafka_unreachable"} == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.role }} {{ $labels.link }} on {{ $labels.address }} is stalled: {{ $labels.state }}'
+          page: 'http://{{ $labels.instance }}/?q=%23{{ $labels.link_id }}'
+
+      - alert: RouterGroupLagGrowing
+        expr: |
+          max by (job, group, topic) (router_group_lag) > 1000
+          and max by (job, group, topic) (deriv(router_group_lag[5m])) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: 'Group {{ $labels.group }} keeps falling behind on {{ $labels.topic }}'
+
+      # The marker that ends a Kafka transaction counts as lag and is never delivered. For topics
+      # written in transactions, raise the 0 to their number of partitions.
+      - alert: RouterGroupHasNoReceiver
+        expr: |
+          max by (job, group, topic) (router_group_lag) > 0
+          and sum by (job, group, topic) (router_group_receivers) == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: 'Group {{ $labels.group }} has records waiting on {{ $labels.topic }}, and no receiver'
+
+      - alert: RouterKafkaAway
+        expr: router_kafka_up == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: '{{ $labels.instance }} cannot reach Kafka'
+
+      - alert: RouterActorRestarted
+        expr: increase(router_restarts_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: 'A {{ $labels.kind }} of {{ $labels.instance }} failed and was rebuilt'
+
+      - alert: RouterDown
+        expr: up{job="amqp-kafka-router"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: '{{ $labels.instance }} does not answer'

@@ -1,0 +1,71 @@
+# For each alert, one series that must fire it and others that must not.
+rule_files: [../../config/alerts.yml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - series: router_link_state{instance="r",link_id="1",link="l",address="a",role="receiver",state="no_credit"}
+        values: 1x10
+      - series: router_link_state{instance="r",link_id="2",state="standby"}
+        values: 1x10
+      - series: router_link_state{instance="r",link_id="3",state="no_credit"}
+        values: _ _ _ _ 1 1
+    alert_rule_test:
+      - alertname: RouterLinkStalled
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: r, link_id: "1", link: l, address: a, role: receiver, state: no_credit }
+            exp_annotations: { summary: "receiver l on a is stalled: no_credit", page: "http://r/?q=%231" }
+
+  - interval: 1m
+    input_series:
+      - { series: 'router_group_lag{group="behind",topic="t"}', values: 2000+100x20 }
+      - { series: 'router_group_lag{group="catching-up",topic="t"}', values: 9000-100x20 }
+      - { series: 'router_group_lag{group="small",topic="t"}', values: 0+1x20 }
+    alert_rule_test:
+      - alertname: RouterGroupLagGrowing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, group: behind, topic: t }
+            exp_annotations: { summary: Group behind keeps falling behind on t }
+
+  - interval: 1m
+    input_series:
+      - { series: 'router_group_lag{instance="r",group="dead",topic="t"}', values: 1x10 }
+      - { series: 'router_group_receivers{instance="r",group="dead",topic="t"}', values: 0x10 }
+      - { series: 'router_group_lag{instance="r",group="moved",topic="t"}', values: 5x10 }
+      - { series: 'router_group_receivers{instance="r",group="moved",topic="t"}', values: 0x10 }
+      - { series: 'router_group_receivers{instance="s",group="moved",topic="t"}', values: 1x10 }
+      - { series: 'router_group_lag{instance="r",group="done",topic="t"}', values: 0x10 }
+      - { series: 'router_group_receivers{instance="r",group="done",topic="t"}', values: 0x10 }
+    alert_rule_test:
+      - alertname: RouterGroupHasNoReceiver
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: critical, group: dead, topic: t }
+            exp_annotations: { summary: "Group dead has records waiting on t, and no receiver" }
+
+  - interval: 1m
+    input_series:
+      - { series: 'router_kafka_up{instance="r"}', values: 1 0 0 0 }
+      - { series: 'router_kafka_up{instance="s"}', values: 1 0 1 1 }
+      - { series: 'router_restarts_total{instance="r",kind="listener"}', values: 0 0 1 1 }
+      - { series: 'router_restarts_total{instance="s",kind="listener"}', values: 3 3 3 3 }
+      - { series: 'up{job="amqp-kafka-router",instance="r"}', values: 1 0 0 0 }
+      - { series: 'up{job="other",instance="s"}', values: 0 0 0 0 }
+    alert_rule_test:
+      - alertname: RouterKafkaAway
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: r }
+            exp_annotations: { summary: r cannot reach Kafka }
+      - alertname: RouterActorRestarted
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: r, kind: listener }
+            exp_annotations: { summary: A listener of r failed and was rebuilt }
+      - alertname: RouterDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: amqp-kafka-router, instance: r }
+            exp_annotations: { summary: r does not answer }
