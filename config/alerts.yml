@@ -1,14 +1,25 @@
 groups:
   - name: amqp-kafka-router
     rules:
+      # By address, so that a link which changes its reason or attaches again still counts.
       # An outage of Kafka stalls every link, and has an alert of its own.
       - alert: RouterLinkStalled
-        expr: router_link_state{state!~"flowing|idle|standby|starting|kafka_unreachable"} == 1
+        expr: |
+          count by (job, instance, address, role)
+            (router_link_state{state!~"flowing|idle|standby|starting|kafka_unreachable"})
         for: 2m
         labels: { severity: warning }
         annotations:
-          summary: '{{ $labels.role }} {{ $labels.link }} on {{ $labels.address }} is stalled: {{ $labels.state }}'
-          page: 'http://{{ $labels.instance }}/?q=%23{{ $labels.link_id }}'
+          summary: 'A {{ $labels.role }} on {{ $labels.address }} is stalled'
+          page: 'http://{{ $labels.instance }}/?q=stalled'
+
+      # A client that fails and attaches again, over and over, is never stalled for long.
+      - alert: RouterLinksKeepFailing
+        expr: increase(router_link_detaches_total{condition!="none"}[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: 'Links on {{ $labels.instance }} keep ending with {{ $labels.condition }}'
 
       - alert: RouterGroupLagGrowing
         expr: |

@@ -10,3 +10,6 @@ scrape_configs:
   - job_name: amqp-kafka-router
     static_configs:
       - targets: ["router:8080"]
+    # For the pods of kubernetes.yml, use this instead:
+    # dns_sd_configs:
+    #   - { names: [amqp-kafka-router-http.default.svc.cluster.local], type: A, port: 8080 }

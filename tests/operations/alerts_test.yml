@@ -4,18 +4,24 @@ evaluation_interval: 1m
 tests:
   - interval: 1m
     input_series:
-      - series: router_link_state{instance="r",link_id="1",link="l",address="a",role="receiver",state="no_credit"}
-        values: 1x10
-      - series: router_link_state{instance="r",link_id="2",state="standby"}
-        values: 1x10
-      - series: router_link_state{instance="r",link_id="3",state="no_credit"}
-        values: _ _ _ _ 1 1
+      - { series: 'router_link_state{instance="r",address="a",role="receiver",state="no_credit"}', values: 1 1 1 1 stale }
+      - { series: 'router_link_state{instance="r",address="a",role="receiver",state="held_by_unsettled"}', values: _ _ _ _ 1 1 }
+      - { series: 'router_link_state{instance="r",address="b",state="standby"}', values: 1x10 }
+      - { series: 'router_link_state{instance="r",address="c",state="no_credit"}', values: _ _ _ _ 1 1 }
+      - { series: 'router_link_detaches_total{instance="r",condition="amqp:not-found"}', values: 0+1x15 }
+      - { series: 'router_link_detaches_total{instance="r",condition="none"}', values: 0+1x15 }
+      - { series: 'router_link_detaches_total{instance="r",condition="peer"}', values: 0 9x14 }
     alert_rule_test:
       - alertname: RouterLinkStalled
         eval_time: 5m
         exp_alerts:
-          - exp_labels: { severity: warning, instance: r, link_id: "1", link: l, address: a, role: receiver, state: no_credit }
-            exp_annotations: { summary: "receiver l on a is stalled: no_credit", page: "http://r/?q=%231" }
+          - exp_labels: { severity: warning, instance: r, address: a, role: receiver }
+            exp_annotations: { summary: A receiver on a is stalled, page: "http://r/?q=stalled" }
+      - alertname: RouterLinksKeepFailing
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: r, condition: "amqp:not-found" }
+            exp_annotations: { summary: "Links on r keep ending with amqp:not-found" }
 
   - interval: 1m
     input_series:

@@ -54,7 +54,7 @@ def test_messages_and_bytes_are_counted_by_outcome_and_outlive_their_links(
 
 
 def test_a_groups_lag_outlives_its_last_link_and_keeps_growing(kafka, start_router, clients, group):
-    topic, router = kafka.topic(2, values=range(3)), start_router('metrics.group_retention = "10s"')
+    topic, router = kafka.topic(2, values=range(3)), start_router('metrics.group_retention = "18s"')
     receiver, labels = (
         clients.connect(router).receiver(f"{topic}/group.id/{group}"),
         {"group": group, "topic": topic},
@@ -78,6 +78,11 @@ def test_the_lag_of_a_group_with_no_link_here_follows_commits_made_elsewhere(
     clients.connect(here).receiver(address).close()
     clients.connect(start_router()).receiver(address).accept(3)
     clients.until(lambda: here.metric("router_group_lag", group=group) == 2)
+
+
+def test_a_group_that_names_its_partitions_lags_only_in_those(kafka, router, amqp, group):
+    amqp.receiver(f"{kafka.topic(3, values=range(5))}/group.id/{group}?partition=1").accept(3)
+    amqp.until(lambda: router.metric("router_group_lag", group=group) == 2)
 
 
 def test_series_are_capped_and_stalled_links_keep_theirs(kafka, start_router, clients, group):

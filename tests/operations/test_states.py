@@ -1,5 +1,7 @@
 """Each link says why it is or is not moving, on the page's API and as a metric."""
 
+import time
+
 import pytest
 
 from support import wire
@@ -117,6 +119,46 @@ def test_a_write_that_kafka_does_not_acknowledge_names_its_partition(kafka, star
     link = reaches(router, clients, "in", "waiting_for_kafka", f"{topic}[2]")
     assert [(it["partition"], it["queued_messages"]) for it in link["producers"]] == [(2, 1)]
     assert router.metric("router_producer_queue_messages") == 1
+
+
+def test_records_that_do_not_come_to_a_receiver_that_had_caught_up(
+    kafka, start_router, clients, group
+):
+    slow = "kafka.consumer = { fetch.min.bytes = 500, fetch.wait.max.ms = 40000 }"
+    topic, router = kafka.topic(values=["x" * 1000]), start_router(f"{CONFIG}\n{slow}")
+    clients.connect(router).receiver(f"{topic}/group.id/{group}", credit=9, name="out").accept(1)
+    kafka.produce(topic, ["tiny"])
+    reaches(router, clients, "out", "waiting_for_kafka", "has sent none")
+
+
+def test_a_sender_is_stalled_while_all_of_its_messages_are_rejected(kafka, router, amqp):
+    sender = amqp.sender(kafka.topic(config={"cleanup.policy": "compact"}), name="in")
+    sender.send("no key")
+    reaches(router, amqp, "in", "rejecting", "InvalidRecord")
+    sender.store(message("x", key="k"))
+    reaches(router, amqp, "in", "flowing")
+
+
+def test_a_transaction_marker_is_no_backlog_for_a_receiver_without_credit(
+    kafka, router, amqp, group
+):
+    topic, producer = kafka.topic(), kafka.producer({"transactional.id": group})
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(topic, "x")
+    producer.commit_transaction()
+    amqp.receiver(f"{topic}/group.id/{group}", name="pull").accept(1)
+    assert reaches(router, amqp, "pull", "idle")["member"]["lag"] == 0
+
+
+def test_a_slow_but_steady_reader_is_not_taken_for_one_that_has_stopped(kafka, start_router, group):
+    router = start_router('limits.write_timeout = "3s"')
+    attach = wire.attach_receiver(f"{kafka.topic(values=['x' * 20_000] * 500)}/group.id/{group}")
+    peer = wire.session(router, attach, wire.flow(handle=0, link_credit=500), receive_buffer=65536)
+    for _ in range(70):
+        peer.expect("transfer")
+        time.sleep(0.1)
+    assert len(router.links()) == 1
 
 
 def test_a_rebalance_that_does_not_end_is_shown(kafka, router, amqp, group):

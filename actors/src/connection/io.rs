@@ -36,6 +36,15 @@ thread_local! {
     static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; READ_BYTES].into());
 }
 
+pub(super) fn tuned(socket: TcpStream) -> std::io::Result<TcpStream> {
+    socket.set_nodelay(true)?;
+    // Otherwise Linux takes megabytes, and asks for more only when a third of them has gone. A
+    // slow reader would then look like one that has stopped.
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(&socket).set_tcp_notsent_lowat(128 * 1024)?;
+    Ok(socket)
+}
+
 /// A future that calls `poll` whenever its actor wakes. That is after the mailbox has been served,
 /// so all that those messages queued goes out in one write.
 pub(crate) fn drive<A: Actor>(poll: Poller<A>) -> impl ActorFuture<A, Output = ()> {

@@ -63,7 +63,7 @@ impl Connection {
         let mut machine =
             protocol::Connection::new(side, services.connection_settings.clone(), now);
         let socket = socket
-            .and_then(|socket| socket.set_nodelay(true).map(|()| socket))
+            .and_then(io::tuned)
             .inspect_err(|error| machine.handle_transport_error(&error.to_string(), now));
         let limits = &services.settings.limits;
         let budget = services.ingress_budget.share(limits.connection_memory);

@@ -58,14 +58,12 @@ impl Clients {
             let count =
                 self.query(deadline, move |it, left| it.producer.partition_count(&asked, left));
             match count.await.unwrap_or(Err(QueryError::Unanswered)) {
-                Ok(Some(count)) => return Ok(count),
-                Ok(None)
-                    if first_miss.is_some_and(|at: Instant| at.elapsed() > CREATION_PATIENCE) =>
-                {
+                Ok(count @ 1..) => return Ok(count),
+                Ok(_) if first_miss.is_some_and(|at: Instant| at.elapsed() > CREATION_PATIENCE) => {
                     return Err(Condition::NOT_FOUND
                         .because(format!("topic {topic} does not exist{detail}")));
                 }
-                Ok(None) => {
+                Ok(_) => {
                     if create && first_miss.is_none() {
                         let asked = topic.clone();
                         let created = self.query(deadline, move |it, left| {

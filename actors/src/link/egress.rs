@@ -150,11 +150,10 @@ impl EgressLink {
     fn send(&mut self, offer: Offer, now: Instant) {
         fault::panic_if_wanted("egress-link", &offer.message);
         let (tag, length) = (offer.tag, offer.message.len());
-        self.taken.add(length);
         if let Err(too_large) = self.sender.check_size(length) {
-            self.written_bytes += length as u64;
-            return self.settlements.push((tag, Outcome::rejected(too_large)));
+            return self.give_back(&offer, Outcome::rejected(too_large));
         }
+        self.taken.add(length);
         self.port.outputs.extend(self.sender.send(tag, offer.message));
         self.sent.add(length);
         if self.sender.is_presettled() {
@@ -163,6 +162,13 @@ impl EgressLink {
         } else {
             self.unsettled.insert(tag, (now, length as u64));
         }
+    }
+
+    /// Ends an offer without sending it.
+    fn give_back(&mut self, offer: &Offer, outcome: Outcome) {
+        self.taken.add(offer.message.len());
+        self.written_bytes += offer.message.len() as u64;
+        self.settlements.push((offer.tag, outcome));
     }
 
     fn handle_input(&mut self, input: LinkInput, now: Instant) {
@@ -263,6 +269,11 @@ impl Handler<SourceEvent> for EgressLink {
                 self.offers.extend(offers);
                 self.drained = drained;
             }
+            // Pre-settled messages are committed already, so nobody else will send them.
+            SourceEvent::Recalled if self.sender.is_presettled() => {}
+            SourceEvent::Recalled => std::mem::take(&mut self.offers)
+                .into_iter()
+                .for_each(|offer| self.give_back(&offer, Outcome::Released)),
             SourceEvent::Exhausted => self.drain(),
         }
         self.advance();

@@ -174,6 +174,9 @@ impl<S: Sink> IngressLink<S> {
             accepted.add(size);
             self.port.outputs.extend((!settled).then(|| receiver.settle(id, Outcome::Accepted)));
         });
+        if accepted.messages > 0 {
+            self.port.status.activity().rejections = None;
+        }
         self.port.services.telemetry.series.count(
             Counted::IngressAccepted,
             accepted.messages,

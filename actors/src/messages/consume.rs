@@ -38,6 +38,8 @@ pub(crate) enum SourceEvent {
         offers: Vec<Offer>,
         drained: Option<u64>,
     },
+    /// Offers that wait for credit are to be given back: some may be another member's by now.
+    Recalled,
     /// Everything that the source will ever have is finished.
     Exhausted,
 }

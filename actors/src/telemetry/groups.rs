@@ -1,8 +1,7 @@
-//! The consumer groups that have had a receiver lately, and what Kafka last said of their topics.
+//! The consumer groups that have had a receiver lately, and their lag.
 
 use std::{
-    collections::BTreeMap,
-    ops::Range,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -10,13 +9,11 @@ use std::{
 use router_routing::{Offsets, Subscription, Topic, TopicPartition};
 use serde::Serialize;
 
+use super::logs::Logs;
 use crate::Monitoring;
 
 /// Longer than the time between two of the registry's samples, each of which notes every receiver.
 const IN_USE: Duration = Duration::from_secs(5);
-
-/// For each topic, the offsets that each of its partitions holds. A missing topic has none.
-pub(super) type Logs = BTreeMap<Topic, Vec<Range<i64>>>;
 
 #[derive(Debug, Serialize)]
 pub struct GroupView {
@@ -35,7 +32,9 @@ pub(super) type Pair = (String, Topic);
 struct Watched {
     last_seen: Instant,
     last_asked: Instant,
-    commits: Option<Offsets>,
+    /// The partitions that links have named, while every link has named one.
+    only: Option<BTreeSet<i128>>,
+    lag: Option<i64>,
 }
 
 /// The commits to ask Kafka for.
@@ -68,8 +67,14 @@ impl Groups {
                     None => continue,
                 };
             }
-            let new = Watched { last_seen: now, last_asked: now, commits: None };
-            self.watched.entry(key).or_insert(new).last_seen = now;
+            let new =
+                Watched { last_seen: now, last_asked: now, only: Some(BTreeSet::new()), lag: None };
+            let watched = self.watched.entry(key).or_insert(new);
+            watched.last_seen = now;
+            match (subscription.seek, &mut watched.only) {
+                (Some(seek), Some(only)) => _ = only.insert(seek.partition),
+                (_, only) => *only = None,
+            }
         }
     }
 
@@ -88,14 +93,26 @@ impl Groups {
         max_age: Duration,
         now: Instant,
     ) -> Option<Inquiry> {
-        let count = self.logs.get(&pair.1)?.len() as i32;
-        self.watched.get_mut(&pair).filter(|it| it.last_asked + max_age <= now)?.last_asked = now;
-        Some(Inquiry { partitions: (0..count).map(|index| pair.1.at(index)).collect(), pair })
+        let count = self.logs.of_topic(&pair.1)?.len() as i32;
+        let watched = self.watched.get_mut(&pair).filter(|it| it.last_asked + max_age <= now)?;
+        watched.last_asked = now;
+        let is_read =
+            |&index: &i32| watched.only.as_ref().is_none_or(|it| it.contains(&index.into()));
+        let partitions = (0..count).filter(is_read).map(|index| pair.1.at(index)).collect();
+        Some(Inquiry { partitions, pair })
     }
 
-    pub(super) fn answer(&mut self, inquiry: &Inquiry, commits: Offsets) {
+    /// The lag is worked out now. Against later ends of the logs, these commits would overstate it.
+    pub(super) fn answer(&mut self, inquiry: &Inquiry, commits: &Offsets) {
+        let lag = |partition| {
+            let log = &self.logs.of(partition)?.offsets;
+            Some(
+                (log.end - commits.get(partition).map_or(log.start, |&it| it.max(log.start)))
+                    .max(0),
+            )
+        };
         if let Some(watched) = self.watched.get_mut(&inquiry.pair) {
-            watched.commits = Some(commits);
+            watched.lag = Some(inquiry.partitions.iter().filter_map(lag).sum());
         }
     }
 
@@ -104,16 +121,8 @@ impl Groups {
             group: pair.0.clone(),
             topic: pair.1.to_string(),
             receivers: receivers(pair),
-            lag: watched.commits.as_ref().and_then(|commits| self.lag(&pair.1, commits)),
+            lag: watched.lag,
         };
         self.watched.iter().map(view).collect()
-    }
-
-    fn lag(&self, topic: &Topic, commits: &Offsets) -> Option<i64> {
-        let of_partition = |(index, log): (i32, &Range<i64>)| {
-            let commit = commits.get(&topic.at(index)).copied().unwrap_or(log.start);
-            (log.end - commit.max(log.start)).max(0)
-        };
-        Some((0..).zip(self.logs.get(topic)?).map(of_partition).sum())
     }
 }

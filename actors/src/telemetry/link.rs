@@ -6,10 +6,14 @@ use std::{
     time::{Instant, SystemTime},
 };
 
-use router_protocol::{CloseReason, Condition};
+use router_protocol::CloseReason;
 use serde::Serialize;
 
-use super::{LinkStatus, Role, Telemetry, Throttle, lock, series::DETACHES, status::tamed};
+use super::{
+    LinkStatus, Role, Telemetry, Throttle, lock,
+    series::DETACHES,
+    status::{Rejections, tamed},
+};
 use crate::messages::Exit;
 
 const DETACHES_KEPT: usize = 100;
@@ -37,9 +41,10 @@ impl LinkStatus {
     }
 
     pub(crate) fn rejected(&self, reason: &CloseReason, throttle: &mut Throttle) {
-        if reason.condition == Condition::NOT_FOUND {
-            self.activity().missing_topic = Some((Instant::now(), reason.description.clone()));
-        }
+        let (mut activity, last) = (self.activity(), Instant::now());
+        let first = activity.rejections.as_ref().map_or(last, |earlier| earlier.first);
+        activity.rejections = Some(Box::new(Rejections { first, last, reason: reason.clone() }));
+        drop(activity);
         if let Some(count) = throttle.admit() {
             let (link_id, link, address) = (self.id, &*self.name, &*self.address);
             tracing::warn!(link_id, link, address, count, "message rejected with {reason}");

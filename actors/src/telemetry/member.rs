@@ -6,7 +6,7 @@ use std::{
 };
 
 use router_protocol::CloseReason;
-use router_routing::{Disposal, Offsets, Subscription, TopicPartition, Verdict};
+use router_routing::{Disposal, Offsets, Progress, Subscription, TopicPartition, Verdict};
 
 use super::{
     Inquiry, Telemetry, Throttle, lock,
@@ -57,8 +57,16 @@ impl MemberLabel {
         pairs.filter_map(|pair| groups.inquire(pair, COMMITS_AGE, now)).collect()
     }
 
-    pub(crate) fn inquiry_answered(&self, inquiry: &Inquiry, commits: Offsets) {
+    pub(crate) fn inquiry_answered(&self, inquiry: &Inquiry, commits: &Offsets) {
         lock(&self.telemetry.groups).answer(inquiry, commits);
+    }
+
+    /// Whether Kafka was last seen to have records past these positions.
+    pub(crate) fn is_behind(&self, partitions: &[Progress]) -> bool {
+        let logs = Arc::clone(&lock(&self.telemetry.groups).logs);
+        partitions
+            .iter()
+            .any(|it| logs.of(&it.partition).is_some_and(|log| log.offsets.end > it.position))
     }
 
     pub(crate) fn assigned(&self, all: &[TopicPartition]) {

@@ -5,6 +5,7 @@
 mod groups;
 mod health;
 mod link;
+mod logs;
 mod member;
 mod registry;
 mod series;

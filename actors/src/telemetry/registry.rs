@@ -13,7 +13,7 @@ use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler,
 use router_routing::Topic;
 use tokio::task::spawn_blocking;
 
-use super::{Telemetry, groups::Pair, lock};
+use super::{Telemetry, groups::Pair, lock, logs::Logs};
 use crate::{
     fault,
     kafka::Surveyor,
@@ -88,15 +88,14 @@ impl Registry {
     }
 }
 
-/// A topic that Kafka does not answer for keeps its last figures.
 fn survey_logs(surveyor: &mut Surveyor, topics: BTreeSet<Topic>, telemetry: &Telemetry) {
     let before = Arc::clone(&lock(&telemetry.groups).logs);
-    let logs = topics.into_iter().filter_map(|topic| {
-        let log = surveyor.log(&topic).or_else(|| before.get(&topic).cloned())?;
-        Some((topic, log))
-    });
-    let logs = Arc::new(logs.collect());
-    lock(&telemetry.groups).logs = logs;
+    let mut logs = Logs::default();
+    for topic in topics {
+        let found = surveyor.log(&topic);
+        logs.add(topic, found, &before, Instant::now());
+    }
+    lock(&telemetry.groups).logs = Arc::new(logs);
 }
 
 fn survey_commits(surveyor: &Surveyor, groups: Vec<Pair>, telemetry: &Telemetry) {
@@ -104,7 +103,7 @@ fn survey_commits(surveyor: &Surveyor, groups: Vec<Pair>, telemetry: &Telemetry)
         |pair| lock(&telemetry.groups).inquire(pair, UNATTENDED_COMMITS_AGE, Instant::now());
     for inquiry in groups.into_iter().filter_map(inquire).take(UNATTENDED_PER_SAMPLE) {
         if let Some(commits) = surveyor.commits(&inquiry.pair.0, &inquiry.partitions) {
-            lock(&telemetry.groups).answer(&inquiry, commits);
+            lock(&telemetry.groups).answer(&inquiry, &commits);
         }
     }
 }

@@ -13,8 +13,9 @@ use serde::Serialize;
 use super::{
     ConnectionStatus, Detach, GroupView, LinkState, LinkStatus, MemberStatus, Role, SessionStatus,
     Telemetry,
-    groups::{Logs, Pair},
+    groups::Pair,
     lock,
+    logs::Logs,
     state::Evidence,
     status::{Activity, Queue},
 };
@@ -134,16 +135,17 @@ impl Telemetry {
         let queues = || activity.producers.iter().filter_map(|it| around.queues.get_key_value(it));
         let waits =
             queues().filter_map(|(partition, queue)| Some((queue.waiting_since?, partition)));
-        let is_missing = |topic: &&Topic| around.logs.get(topic).is_some_and(Vec::is_empty);
-        let is_behind = |it: &Progress| around.end_of(&it.partition) > Some(it.position);
+        let is_missing = |topic: &&Topic| around.logs.of_topic(topic).is_some_and(<[_]>::is_empty);
+        let partitions = member.iter().flat_map(|it| &it.partitions).map(|it| &it.partition);
+        let leaderless =
+            partitions.filter_map(|it| Some((around.logs.of(it)?.leaderless_since?, it)));
         let (state, reason) = Evidence {
             activity: &activity,
             kafka_outage: around.kafka_outage.as_deref(),
             socket_blocked_since: *lock(&link.session.connection.blocked_since),
             slowest_partition: waits.min().map(|(_, partition)| partition),
             missing_topic: member.and_then(|it| it.subscription.topics.iter().find(is_missing)),
-            has_backlog: member.is_some_and(|member| member.partitions.iter().any(is_behind)),
-            quiet_since: member.map_or(link.began, |member| member.changed),
+            leaderless: leaderless.min(),
             stall_after: self.settings.stall_after,
             now: around.now,
         }
@@ -177,14 +179,14 @@ impl Telemetry {
 }
 
 impl Surroundings {
-    fn end_of(&self, partition: &TopicPartition) -> Option<i64> {
-        Some(self.logs.get(&partition.topic)?.get(usize::try_from(partition.index).ok()?)?.end)
-    }
-
     fn member_view(&self, member: &MemberStatus) -> MemberView {
         let view = |progress: &Progress| {
             // The member may have read past the end that was last asked for.
-            let end = self.end_of(&progress.partition).unwrap_or(0).max(progress.position);
+            let end = self
+                .logs
+                .of(&progress.partition)
+                .map_or(0, |log| log.offsets.end)
+                .max(progress.position);
             let TopicPartition { topic, index } = &progress.partition;
             let lag = end - progress.first_unfinished.unwrap_or(progress.position);
             PartitionView { topic: topic.to_string(), partition: *index, lag: lag.max(0) }

@@ -2,13 +2,20 @@
 
 use std::time::{Duration, Instant};
 
+use router_protocol::Condition;
 use router_routing::{Topic, TopicPartition};
 use serde::{Serialize, Serializer};
 
-use super::{MemberStatus, status::Activity};
+use super::{
+    MemberStatus,
+    status::{Activity, Rejections},
+};
 
 /// A link that has carried a message this recently is flowing.
 const RECENT: Duration = Duration::from_secs(5);
+
+/// A sender that has sent nothing for this long after a rejection is idle again.
+const REJECTION_MEMORY: Duration = Duration::from_secs(60);
 
 /// The stalled ones come first, the gravest at the top.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,6 +25,7 @@ pub enum LinkState {
     PeerNotReading,
     CommitFailing,
     WaitingForKafka,
+    Rejecting,
     HeldByUnsettled,
     NoCredit,
     TopicMissing,
@@ -28,12 +36,13 @@ pub enum LinkState {
 }
 
 impl LinkState {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::KafkaUnreachable,
         Self::DeadLetterBlocked,
         Self::PeerNotReading,
         Self::CommitFailing,
         Self::WaitingForKafka,
+        Self::Rejecting,
         Self::HeldByUnsettled,
         Self::NoCredit,
         Self::TopicMissing,
@@ -50,6 +59,7 @@ impl LinkState {
             Self::PeerNotReading => "peer_not_reading",
             Self::CommitFailing => "commit_failing",
             Self::WaitingForKafka => "waiting_for_kafka",
+            Self::Rejecting => "rejecting",
             Self::HeldByUnsettled => "held_by_unsettled",
             Self::NoCredit => "no_credit",
             Self::TopicMissing => "topic_missing",
@@ -80,10 +90,8 @@ pub(super) struct Evidence<'a> {
     pub(super) slowest_partition: Option<&'a TopicPartition>,
     /// One of a receiver's topics that does not exist.
     pub(super) missing_topic: Option<&'a Topic>,
-    /// Whether a receiver's partitions have records that it has not taken.
-    pub(super) has_backlog: bool,
-    /// Since when a receiver has been sent nothing, and could have been.
-    pub(super) quiet_since: Instant,
+    /// Of a receiver's partitions, the one that has been without a leader longest.
+    pub(super) leaderless: Option<(Instant, &'a TopicPartition)>,
     pub(super) stall_after: Duration,
     pub(super) now: Instant,
 }
@@ -123,8 +131,14 @@ impl Evidence<'_> {
             let text = format!("Kafka has not acknowledged a write{place} for {time}");
             return Some((LinkState::WaitingForKafka, text));
         }
-        let (when, why) = self.activity.missing_topic.as_ref()?;
-        self.is_recent(Some(*when)).then(|| (LinkState::TopicMissing, why.clone()))
+        let Rejections { first, last, reason } = self.activity.rejections.as_deref()?;
+        let time = self.overdue(Some(*first)).filter(|_| *last + REJECTION_MEMORY > self.now)?;
+        Some(match reason.condition == Condition::NOT_FOUND {
+            true => (LinkState::TopicMissing, reason.description.clone()),
+            false => {
+                (LinkState::Rejecting, format!("every message for {time} was rejected: {reason}"))
+            }
+        })
     }
 
     fn of_receiver(&self, member: &MemberStatus) -> Option<Diagnosis> {
@@ -145,6 +159,13 @@ impl Evidence<'_> {
             && self.overdue(Some(oldest.oldest_since)).is_some()
         {
             let (TopicPartition { topic, index }, offset) = (&oldest.partition, oldest.offset);
+            if oldest.waits_for_kafka {
+                let text = format!(
+                    "Kafka has not acknowledged the commit or dead letter for {} offset {offset}",
+                    oldest.partition
+                );
+                return Some((LinkState::WaitingForKafka, text));
+            }
             let besides = match (member.is_full, activity.credit) {
                 (true, _) => "; the link is at its limit of unsettled records",
                 (_, 0) => "; the receiver also gives no credit",
@@ -157,7 +178,15 @@ impl Evidence<'_> {
             );
             return Some((LinkState::HeldByUnsettled, text));
         }
-        let starved = self.overdue(activity.no_credit_since).filter(|_| self.has_backlog);
+        if let Some((since, partition)) = self.leaderless
+            && let Some(time) = self.overdue(Some(since))
+        {
+            return Some((
+                LinkState::WaitingForKafka,
+                format!("{partition} has had no leader for {time}"),
+            ));
+        }
+        let starved = self.overdue(activity.no_credit_since).filter(|_| member.has_backlog);
         if let Some(time) = starved {
             return Some((
                 LinkState::NoCredit,
@@ -168,7 +197,7 @@ impl Evidence<'_> {
         if let Some(topic) = self.missing_topic.filter(|_| !is_flowing) {
             return Some((LinkState::TopicMissing, format!("topic {topic} does not exist")));
         }
-        let quiet = self.overdue(Some(self.quiet_since));
+        let quiet = self.overdue(Some(member.changed));
         match (member.is_settled, quiet) {
             (false, Some(time)) => {
                 let text = format!("the group has not finished its rebalance in {time}");
@@ -179,7 +208,7 @@ impl Evidence<'_> {
                 Some((LinkState::Standby, "other members have all the partitions".to_owned()))
             }
             (_, Some(time))
-                if self.has_backlog && activity.credit > 0 && member.oldest.is_none() =>
+                if member.has_backlog && activity.credit > 0 && member.oldest.is_none() =>
             {
                 let text = format!("Kafka has records for this link, and has sent none for {time}");
                 Some((LinkState::WaitingForKafka, text))

@@ -109,12 +109,19 @@ pub(crate) struct Activity {
     pub(super) messages_at_sample: u64,
     /// A sender's oldest delivery in flight.
     pub(crate) in_flight_since: Option<Instant>,
-    /// When a sender's message was last rejected for want of its topic, and the reason.
-    pub(super) missing_topic: Option<(Instant, String)>,
+    pub(crate) rejections: Option<Box<Rejections>>,
     pub(crate) producers: Vec<TopicPartition>,
     /// Since when a receiver's messages have waited, with none of them written.
     pub(crate) unwritten_since: Option<Instant>,
     pub(crate) member: Option<Arc<MemberStatus>>,
+}
+
+/// A sender's rejected messages since its last accepted one.
+#[derive(Debug, Clone)]
+pub(crate) struct Rejections {
+    pub(super) first: Instant,
+    pub(super) last: Instant,
+    pub(super) reason: CloseReason,
 }
 
 impl Activity {
@@ -142,6 +149,8 @@ pub(crate) struct MemberStatus {
     /// False while it joins, and during a rebalance.
     pub(crate) is_settled: bool,
     pub(crate) partitions: Vec<Progress>,
+    /// Whether there are records that its link has not been offered.
+    pub(crate) has_backlog: bool,
     /// When it last moved, or last had no reason to.
     pub(crate) changed: Instant,
     pub(crate) oldest: Option<Oldest>,
@@ -161,6 +170,8 @@ pub(crate) struct Oldest {
     /// A client with a deep prefetch gets to every record late, and is not stuck for that. It is
     /// stuck when one record stays the oldest.
     pub(crate) oldest_since: Instant,
+    /// For a commit or a dead letter, and not for the receiver.
+    pub(crate) waits_for_kafka: bool,
 }
 
 #[derive(Debug)]

@@ -63,8 +63,7 @@ struct Lease {
     start: i64,
     /// The next offset that Kafka will give us, once that is known.
     position: Option<i64>,
-    /// Whether Kafka's last word was that it has no more.
-    is_at_end: bool,
+
     committed: Option<i64>,
     /// Nothing is sent before the starting offset is committed.
     start_unsaved: bool,
@@ -137,7 +136,7 @@ impl Feed {
             tracker: OffsetTracker::starting_at((basis != Basis::Found).then_some(start)),
             start,
             position: None,
-            is_at_end: false,
+
             committed: None,
             start_unsaved: basis == Basis::Chosen && self.subscription.commits,
             revoked: false,
@@ -198,7 +197,7 @@ impl Feed {
         let Some(lease) = self.leases.get_mut(&fetched.partition).filter(|it| !it.revoked) else {
             return;
         };
-        (lease.position, lease.is_at_end) = (Some(fetched.offset.saturating_add(1)), false);
+        lease.position = Some(fetched.offset.saturating_add(1));
         let end = self.end.as_ref().map(|end| end.get(&fetched.partition).copied().unwrap_or(0));
         if end.is_some_and(|end| fetched.offset >= end) {
             return;
@@ -229,7 +228,7 @@ impl Feed {
     /// Kafka has no record below `offset` that it has not given us.
     pub fn reached_end(&mut self, partition: &TopicPartition, offset: i64) {
         if let Some(lease) = self.leases.get_mut(partition) {
-            (lease.position, lease.is_at_end) = (Some(offset), true);
+            lease.position = Some(offset);
         }
     }
 

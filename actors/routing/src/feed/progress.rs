@@ -23,25 +23,17 @@ impl Feed {
         self.leases.iter().map(of).collect()
     }
 
-    /// The record that has been held longest, and when it was taken.
-    pub fn oldest(&self) -> Option<(&Fetched, Instant)> {
-        self.held.values().next().map(|held| (&held.fetched, held.taken))
-    }
-
-    /// Whether a record may be taken that the link has no credit for. The end of a log that
-    /// closes with a transaction marker can only be found by reading on.
-    pub fn may_read_ahead(&self) -> bool {
-        self.end.is_some() && !self.commits_first()
+    /// The record that has been held longest, with its tag and when it was taken. One that only
+    /// waits for its first credit does not count.
+    pub fn oldest(&self) -> Option<(u64, &Fetched, Instant)> {
+        let (&tag, held) = self.held.first_key_value()?;
+        let awaits_credit = held.cleared && held.returns == 0 && self.waiting.contains(&tag);
+        (!awaits_credit).then_some((tag, &held.fetched, held.taken))
     }
 
     /// Whether the link is to stop at an end before which no topic has anything.
     pub fn has_nothing_to_read(&self) -> bool {
         self.end.as_ref().is_some_and(|end| end.values().all(|&offset| offset == 0))
-    }
-
-    /// Whether Kafka has said of every partition that it has no more.
-    pub fn is_at_end(&self) -> bool {
-        self.leases.values().all(|lease| lease.is_at_end)
     }
 
     /// Whether everything before these offsets has been offered to the link.

@@ -120,7 +120,8 @@ impl Worker {
 /// order of the fields leaves the worker with the last reference.
 pub(in crate::kafka) struct Consumer {
     records: RecordQueue,
-    /// Records that came on the consumer's own queue. None should, and none may be lost.
+    /// The record that was peeked at, and any that came on the consumer's own queue. None should,
+    /// and none may be lost.
     strays: VecDeque<Polled>,
     topics: Vec<Topic>,
     client: Arc<BaseConsumer<Callbacks>>,
@@ -235,6 +236,24 @@ impl Consumer {
                 polled => return Ok(polled.and_then(Result::ok)),
             }
         }
+    }
+
+    /// The next offset of some partition, found without taking a record. Offsets that hold
+    /// transaction markers can only be told from a backlog by reading on.
+    pub(in crate::kafka) fn poll_position(
+        &mut self,
+    ) -> Result<Option<(TopicPartition, i64)>, CloseReason> {
+        if matches!(self.strays.front(), Some(Polled::Record(_))) {
+            return Ok(None);
+        }
+        Ok(self.poll_record()?.map(|polled| match polled {
+            Polled::End(partition, offset) => (partition, offset),
+            Polled::Record(fetched) => {
+                let position = (fetched.partition.clone(), fetched.offset);
+                self.strays.push_front(Polled::Record(fetched));
+                position
+            }
+        }))
     }
 
     fn rebalance(&self, is_assignment: bool, list: &TopicPartitionList) -> ConsumerEvent {

@@ -104,18 +104,23 @@ impl<T: Send + 'static> Drop for DropsAside<T> {
     }
 }
 
-/// Blocks. `None` if the topic does not exist, or has no partitions yet.
-fn partition_count(
+/// Blocks. Whether each of a topic's partitions has a leader. A topic that does not exist, or is
+/// being created, has none.
+fn leaders(
     client: &Client<impl ClientContext>,
     topic: &router_routing::Topic,
     timeout: std::time::Duration,
-) -> Result<Option<i32>, QueryError> {
+) -> Result<Vec<bool>, QueryError> {
     let metadata = client.fetch_metadata(Some(topic.as_str()), timeout)?;
-    let Some(found) = metadata.topics().first() else { return Ok(None) };
+    let Some(found) = metadata.topics().first() else { return Ok(Vec::new()) };
     match found.error().map(RDKafkaErrorCode::from) {
-        None => Ok(Some(found.partitions().len() as i32).filter(|&count| count > 0)),
+        None => {
+            let mut partitions = Vec::from_iter(found.partitions());
+            partitions.sort_by_key(|partition| partition.id());
+            Ok(partitions.iter().map(|partition| partition.leader() >= 0).collect())
+        }
         Some(RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::LeaderNotAvailable) => {
-            Ok(None)
+            Ok(Vec::new())
         }
         Some(code) => Err(KafkaError::MetadataFetch(code).into()),
     }

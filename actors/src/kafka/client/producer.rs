@@ -178,13 +178,13 @@ impl Producer {
         true
     }
 
-    /// Blocks. Asking creates the topic, if the cluster is set to do that.
+    /// Blocks. 0 for a missing topic. Asking creates it, if the cluster is set to do that.
     pub(in crate::kafka) fn partition_count(
         &self,
         topic: &Topic,
         timeout: Duration,
-    ) -> Result<Option<i32>, QueryError> {
-        super::partition_count(self.0.client(), topic, timeout)
+    ) -> Result<i32, QueryError> {
+        Ok(super::leaders(self.0.client(), topic, timeout)?.len() as i32)
     }
 
     /// After such an error the client sends nothing more.

@@ -63,12 +63,13 @@ pub(in crate::kafka) enum CommitError {
 pub(in crate::kafka) struct Queries(pub(super) Arc<BaseConsumer<Callbacks>>);
 
 impl Queries {
-    pub(in crate::kafka) fn partition_count(
+    /// Whether each of a topic's partitions has a leader. A missing topic has no partitions.
+    pub(in crate::kafka) fn leaders(
         &self,
         topic: &Topic,
         deadline: Instant,
-    ) -> Result<Option<i32>, QueryError> {
-        super::partition_count(self.0.client(), topic, left_until(deadline))
+    ) -> Result<Vec<bool>, QueryError> {
+        super::leaders(self.0.client(), topic, left_until(deadline))
     }
 
     /// The offset at which each partition has `start`. A time after its last record is its end.

@@ -11,7 +11,6 @@ use router_routing::{Offsets, Start, Topic, TopicPartition};
 use super::{DropsAside, Properties, Queries, config, consumer::Callbacks};
 use crate::KafkaSettings;
 
-/// A partition without a leader costs this much.
 const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Every method blocks, and gives `None` if Kafka did not answer.
@@ -26,8 +25,9 @@ impl Surveyor {
         Self { settings, client: None }
     }
 
-    /// The offsets that each partition holds. A topic that does not exist has no partitions.
-    pub(crate) fn log(&mut self, topic: &Topic) -> Option<Vec<Range<i64>>> {
+    /// The offsets that each partition holds, or `None` for one without a leader. A topic that
+    /// does not exist has no partitions.
+    pub(crate) fn log(&mut self, topic: &Topic) -> Option<Vec<Option<Range<i64>>>> {
         if self.client.is_none() {
             self.client = connect(self.settings.surveyor());
         }
@@ -35,11 +35,14 @@ impl Surveyor {
         // Its queue holds only log lines and errors, which must not pile up.
         while kafka.0.poll(Duration::from_millis(1)).is_some() {}
         let deadline = Instant::now() + TIMEOUT;
-        let count = kafka.partition_count(topic, deadline).ok()?.unwrap_or(0);
-        let partitions: Vec<_> = (0..count).map(|index| topic.at(index)).collect();
-        let starts = kafka.offsets_at(&partitions, Start::Earliest, deadline).ok()?;
-        let ends = kafka.offsets_at(&partitions, Start::Latest, deadline).ok()?;
-        partitions.iter().map(|it| Some(*starts.get(it)?..*ends.get(it)?)).collect()
+        let leaders = kafka.leaders(topic, deadline).ok()?;
+        let all = || (0..).map(|index| topic.at(index)).zip(&leaders);
+        // Asking about a partition without a leader would fail the question for all.
+        let led: Vec<_> =
+            all().filter_map(|(partition, &is_led)| is_led.then_some(partition)).collect();
+        let starts = kafka.offsets_at(&led, Start::Earliest, deadline).ok()?;
+        let ends = kafka.offsets_at(&led, Start::Latest, deadline).ok()?;
+        Some(all().map(|(it, _)| Some(*starts.get(&it)?..*ends.get(&it)?)).collect())
     }
 
     /// This takes a consumer of its own. librdkafka's admin call for it would not, but that aborts
@@ -52,4 +55,22 @@ impl Surveyor {
 fn connect(properties: Properties) -> Option<DropsAside<Queries>> {
     let client = config(properties).create_with_context(Callbacks::default()).ok()?;
     Some(DropsAside::new(Queries(Arc::new(client))))
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::mocking::MockCluster;
+
+    use super::*;
+
+    #[test]
+    fn a_partition_without_a_leader_does_not_hide_the_others() {
+        let cluster = MockCluster::new(1).unwrap();
+        cluster.create_topic("t", 3, 1).unwrap();
+        cluster.partition_leader("t", 1, None).unwrap();
+        let mut settings = KafkaSettings::default();
+        settings.set_servers(&cluster.bootstrap_servers());
+        let log = Surveyor::new(settings).log(&Topic::new("t").unwrap());
+        assert_eq!(log, Some(vec![Some(0..0), None, Some(0..0)]));
+    }
 }

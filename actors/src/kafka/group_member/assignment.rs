@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     kafka::client::{ConsumerEvent, QueryError},
-    messages::Exit,
+    messages::{Exit, SourceEvent},
 };
 
 /// How long partitions that are taken away wait for settlements. The whole group waits with them.
@@ -98,6 +98,7 @@ impl GroupMember {
                         self.feed.release(&partitions);
                     }
                     self.hand_over(partitions);
+                    self.send_link(SourceEvent::Recalled);
                 }
                 ConsumerEvent::Failed(reason) => self.close(Exit::Failed(reason), ctx),
             }

@@ -54,6 +54,10 @@ impl DeadLetters {
         self.letters.values().find_map(|letter| letter.last_failure.as_ref())
     }
 
+    pub(super) fn holds(&self, tag: Ticket) -> bool {
+        self.letters.contains_key(&tag)
+    }
+
     pub(super) fn is_writing(&self) -> bool {
         self.in_flight > 0
     }

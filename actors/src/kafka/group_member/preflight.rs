@@ -118,7 +118,7 @@ pub(super) fn partitions(
 ) -> Result<Vec<TopicPartition>, QueryError> {
     let mut all = Vec::new();
     for topic in topics {
-        let count = kafka.partition_count(topic, deadline)?.unwrap_or(0);
+        let count = kafka.leaders(topic, deadline)?.len() as i32;
         all.extend((0..count).map(|index| topic.at(index)));
     }
     Ok(all)

@@ -30,7 +30,7 @@ impl GroupMember {
             };
             self.ask(ctx, question, |member, (commits, inquiry), _| {
                 if let Ok(commits) = commits {
-                    member.label.inquiry_answered(&inquiry, commits);
+                    member.label.inquiry_answered(&inquiry, &commits);
                 }
             });
         }
@@ -40,7 +40,7 @@ impl GroupMember {
         let Some(link) = self.link.as_ref().filter(|_| self.consumer.is_some()) else { return };
         let now = Instant::now();
         let before = link.status.activity().member.clone();
-        let oldest = self.feed.oldest().map(|(fetched, taken)| {
+        let oldest = self.feed.oldest().map(|(tag, fetched, taken)| {
             let earlier = before.as_ref().and_then(|before| before.oldest.as_ref());
             let same = earlier
                 .filter(|it| it.offset == fetched.offset && it.partition == fetched.partition);
@@ -50,12 +50,14 @@ impl GroupMember {
                 offset: fetched.offset,
                 taken,
                 oldest_since,
+                waits_for_kafka: self.dead_letters.holds(tag) || self.feed.awaits_commit(),
             }
         });
         let (is_settled, partitions) = (self.assignment.is_settled(), self.feed.progress());
         // While a receiver wants nothing, or there is nothing for it, no wait on Kafka builds up.
+        let has_backlog = self.feed.waiting().0 > 0 || self.label.is_behind(&partitions);
+        let wants_records = has_backlog && self.supply.has_room();
         let is_same = |before: &&Arc<MemberStatus>| {
-            let wants_records = self.supply.has_room() && !self.feed.is_at_end();
             before.is_settled == is_settled
                 && (!is_settled || (wants_records && before.partitions == partitions))
         };
@@ -64,6 +66,7 @@ impl GroupMember {
             changed: before.as_ref().filter(is_same).map_or(now, |before| before.changed),
             is_settled,
             partitions,
+            has_backlog,
             oldest,
             is_full: self.is_full(),
             dead_letter_failure: self

@@ -145,8 +145,12 @@ impl GroupMember {
         else {
             return Ok(());
         };
-        let mut wanted = allowance.left(*offered);
-        wanted.messages = wanted.messages.max(self.feed.may_read_ahead().into());
+        let wanted = allowance.left(*offered);
+        while wanted.messages == 0
+            && let Some((partition, offset)) = consumer.poll_position()?
+        {
+            self.feed.reached_end(&partition, offset);
+        }
         let max_weight = self.feed.held().1 + budget.room();
         let max_held = self.services.settings.limits.link_unsettled as usize;
         for polls in 0.. {
