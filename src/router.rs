@@ -29,6 +29,7 @@ pub struct Router {
 impl Router {
     /// Binds the ports and starts serving. It does not wait for Kafka, which may be down.
     pub fn start(config: Config) -> Result<Self, Error> {
+        config.warnings().for_each(|warning| tracing::warn!("{warning}"));
         let (listeners, http) = (config.listeners(), config.http());
         let Config { mut settings, monitoring, embedded_kafka, .. } = config;
         let (sockets, amqp_addresses): (Vec<_>, Vec<_>) =
@@ -46,8 +47,8 @@ impl Router {
                 kafka.address()
             );
         }
-        if let Some(warning) = settings.kafka.warning() {
-            tracing::warn!("{warning}");
+        if let Some(peer) = &settings.dial {
+            tracing::info!("dialling the AMQP router at {peer}");
         }
         amqp_addresses.iter().for_each(|address| tracing::info!("listening for AMQP on {address}"));
         tracing::info!("listening for HTTP on {http_address}");

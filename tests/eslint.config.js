@@ -1,4 +1,4 @@
-// Run from the project's root: eslint -c tests/eslint.config.js src tests
+// Run from the project's root: eslint -c tests/eslint.config.js src tests examples
 "use strict";
 
 const js = require("@eslint/js");
@@ -7,7 +7,7 @@ const globals = { console: "readonly", process: "readonly", setImmediate: "reado
 
 module.exports = [
   js.configs.recommended,
-  { files: ["tests/**"], languageOptions: { sourceType: "commonjs", globals } },
+  { files: ["tests/**", "examples/**"], languageOptions: { sourceType: "commonjs", globals } },
   // tsc knows the browser's globals, and checks the page's names against them.
   { files: ["src/**"], rules: { "no-undef": "off" } },
 ];

@@ -6,11 +6,13 @@
 mod budget;
 pub mod client;
 mod connection;
+mod dialer;
 mod fault;
 mod kafka;
 mod link;
 mod listener;
 mod messages;
+mod peer;
 mod services;
 mod session;
 mod settings;
@@ -18,6 +20,7 @@ mod supervision;
 mod telemetry;
 
 pub use kafka::{EmbeddedKafka, KafkaClient, KafkaSettings, PropertyProblem};
+pub use peer::Peer;
 pub use settings::{Limits, Monitoring, Settings};
 pub use supervision::Tree;
 pub use telemetry::{

@@ -11,6 +11,7 @@ use std::{
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler};
 use actix_rt::ArbiterHandle;
+use router_protocol::Side;
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::{
@@ -71,7 +72,13 @@ impl Listener {
         let guard = ExitGuard::of(self.accepted, ctx.address().recipient());
         let services = Arc::clone(&self.services);
         let connection = Connection::start_in_arbiter(arbiter, move |_| {
-            Connection::new(TcpStream::from_std(socket), peer, Purpose::Serve, services, guard)
+            Connection::new(
+                TcpStream::from_std(socket),
+                peer,
+                Purpose::Serve(Side::Server),
+                services,
+                guard,
+            )
         });
         self.connections.insert(self.accepted, (peer, Child::new(connection)));
         Ok(())

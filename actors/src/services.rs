@@ -25,9 +25,13 @@ pub(crate) struct Services {
 }
 
 impl Services {
-    pub(crate) fn new(settings: Settings, telemetry: Arc<Telemetry>) -> Arc<Self> {
+    pub(crate) fn new(
+        settings: Settings,
+        telemetry: Arc<Telemetry>,
+        serves_links: bool,
+    ) -> Arc<Self> {
         Arc::new(Self {
-            connection_settings: Arc::new(settings.limits.connection_settings()),
+            connection_settings: Arc::new(settings.connection_settings(serves_links)),
             ingress_budget: Budget::new(settings.limits.memory / 2),
             egress_budget: Budget::new(settings.limits.memory / 2),
             assembly_budget: Budget::new(

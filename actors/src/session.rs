@@ -36,8 +36,8 @@ pub(crate) struct Session {
     links: HashMap<LinkId, LinkEntry>,
     /// Links with something in their inbox, or with bytes in the output.
     touched: Vec<LinkId>,
-    /// A dialled session ends with its link.
-    dialled: bool,
+    /// Such a session is a client's, and ends with its link.
+    has_one_link: bool,
     /// Set once the session is to end, which it does when its links have stopped.
     ending: Option<Exit>,
     guard: ExitGuard<SessionId>,
@@ -71,7 +71,7 @@ impl Session {
                 supervisor,
                 links: HashMap::new(),
                 touched: Vec::new(),
-                dialled: site.dialled,
+                has_one_link: site.has_one_link,
                 ending: None,
                 guard,
                 _presence: site.services.telemetry.series.presence(ActorKind::Session),
@@ -201,7 +201,7 @@ impl Handler<LinkNews> for Session {
                 if self.ending.is_none() || error.is_some() || self.machine.has_peer_detached(id) {
                     self.machine.detach(id, error.as_ref());
                 }
-                if self.dialled {
+                if self.has_one_link {
                     self.end(Stop::Now, exit);
                 }
             }

@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use router_protocol::{ConnectionSettings, SessionSettings};
-use router_routing::Policies;
+use router_routing::{Policies, names::ErrorPrefix};
 
-use crate::KafkaSettings;
+use crate::{KafkaSettings, Peer};
 
 const MIB: usize = 1024 * 1024;
 
@@ -23,6 +23,11 @@ pub struct Settings {
     pub kafka: KafkaSettings,
     pub policies: Arc<Policies>,
     pub limits: Limits,
+    pub error_prefix: ErrorPrefix,
+    /// An AMQP router to connect to, whose links are served like a client's.
+    pub dial: Option<Peer>,
+    /// A random one if this is `None`.
+    pub container_id: Option<String>,
 }
 
 /// `docs/configuration.md` explains each of these.
@@ -82,15 +87,17 @@ impl Default for Monitoring {
     }
 }
 
-impl Limits {
-    pub(crate) fn connection_settings(&self) -> ConnectionSettings {
+impl Settings {
+    pub(crate) fn connection_settings(&self, serves_links: bool) -> ConnectionSettings {
+        let random_id = || format!("amqp-kafka-router-{:016x}", fastrand::u64(..));
         ConnectionSettings {
-            container_id: format!("amqp-kafka-router-{:016x}", fastrand::u64(..)),
+            container_id: self.container_id.clone().unwrap_or_else(random_id),
+            offers_anonymous_relay: serves_links,
             max_frame_size: MAX_FRAME_SIZE,
             channel_max: CHANNEL_MAX,
-            handshake_timeout: self.handshake_timeout,
-            idle_timeout: Some(self.idle_timeout).filter(|limit| !limit.is_zero()),
-            write_timeout: self.write_timeout,
+            handshake_timeout: self.limits.handshake_timeout,
+            idle_timeout: Some(self.limits.idle_timeout).filter(|limit| !limit.is_zero()),
+            write_timeout: self.limits.write_timeout,
             session: SessionSettings {
                 handle_max: HANDLE_MAX,
                 incoming_window: INCOMING_WINDOW,

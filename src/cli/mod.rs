@@ -29,7 +29,7 @@ struct CommandLine {
 enum Command {
     /// Validate a configuration file
     Check {
-        /// The TOML file
+        /// A TOML or .properties file
         config: PathBuf,
         /// Also try to reach Kafka
         #[arg(long)]
@@ -37,7 +37,7 @@ enum Command {
     },
     /// Exit with 0 if the router with this configuration and environment is running
     Health {
-        /// The TOML file [env: ROUTER_CONFIG]
+        /// A TOML or .properties file [env: ROUTER_CONFIG]
         config: Option<PathBuf>,
     },
     /// Send messages over AMQP, and wait until each is accepted
@@ -65,10 +65,9 @@ pub fn run_command_line() -> ExitCode {
 
 fn check(path: PathBuf, connect: bool) -> Result<(), Error> {
     let name = path.display().to_string();
-    let kafka = Serve::of_file(Some(path)).config()?.settings.kafka;
-    if let Some(warning) = kafka.warning() {
-        eprintln!("warning: {warning}");
-    }
+    let config = Serve::of_file(Some(path)).config()?;
+    config.warnings().for_each(|warning| eprintln!("warning: {warning}"));
+    let kafka = config.settings.kafka;
     say(&format!("{name} is valid"));
     if connect {
         let servers = kafka.servers();

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use percent_encoding::percent_decode_str;
-use router_actors::client::{ClientError, Peer};
+use router_actors::{Peer, client::ClientError};
 use router_protocol::Credentials;
 use url::{Host, Url};
 

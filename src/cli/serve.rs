@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(Debug, Default, Args)]
 pub(super) struct Serve {
-    /// A TOML file [env: ROUTER_CONFIG]
+    /// A TOML file, or a .properties file of the original bridge [env: ROUTER_CONFIG]
     config: Option<PathBuf>,
     /// Kafka brokers, comma-separated [env: ROUTER_KAFKA] [default: localhost:9092]
     #[arg(long, value_name = "HOSTS", value_parser = brokers)]

@@ -1,5 +1,6 @@
 //! The router's configuration, and where it comes from.
 
+mod original;
 mod reader;
 mod schema;
 mod values;
@@ -32,6 +33,8 @@ pub struct Config {
     pub(crate) default_host: IpAddr,
     pub(crate) monitoring: Monitoring,
     pub(crate) settings: Settings,
+    /// What the user should know about the way that the file was read.
+    pub(crate) notices: Vec<String>,
     pub(crate) embedded_kafka: bool,
     pub(crate) log_format: LogFormat,
     pub(crate) log_level: Level,
@@ -45,6 +48,7 @@ impl Default for Config {
             default_host: Ipv4Addr::LOCALHOST.into(),
             monitoring: Monitoring::default(),
             settings: Settings::default(),
+            notices: Vec::new(),
             embedded_kafka: false,
             log_format: LogFormat::Text,
             log_level: Level::INFO,
@@ -53,7 +57,8 @@ impl Default for Config {
 }
 
 impl Config {
-    /// Reads a TOML file. An error lists every problem in it.
+    /// Reads a TOML file or, if its name ends in `.properties`, a file of the original bridge. An
+    /// error lists every problem in it.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
         let name = path.as_ref().display().to_string();
         let problem = |what: String| Error::Config(format!("{name}: {what}"));
@@ -64,7 +69,13 @@ impl Config {
         if bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(problem(format!("it is larger than {MAX_FILE_BYTES} bytes")));
         }
-        schema::read(&name, &values::file_text(&bytes).map_err(problem)?)
+        let text = values::file_text(&bytes);
+        if name.to_ascii_lowercase().ends_with(".properties") {
+            // Java's own encoding for these files is Latin-1.
+            let latin1 = |_| bytes.iter().copied().map(char::from).collect();
+            return original::read(&name, &text.unwrap_or_else(latin1));
+        }
+        schema::read(&name, &text.map_err(problem)?)
     }
 
     /// Reads TOML text, as [`Self::from_file`] reads a file.
@@ -77,6 +88,10 @@ impl Config {
     #[must_use]
     pub fn with_embedded_kafka(self) -> Self {
         Self { embedded_kafka: true, ..self }
+    }
+
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = &str> {
+        self.notices.iter().map(String::as_str).chain(self.settings.kafka.warning())
     }
 
     pub(crate) fn listeners(&self) -> Vec<SocketAddr> {

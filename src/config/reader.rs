@@ -65,21 +65,6 @@ impl<'a> Entry<'a> {
         self.problems.add(self.at, format!("{}: {problem}", self.path));
     }
 
-    pub(super) fn complain_unknown<'k>(&self, name: &str, known: impl Iterator<Item = &'k str>) {
-        let name = name.to_ascii_lowercase();
-        let similarity = |key| (strsim::normalized_damerau_levenshtein(&name, key), key);
-        let known: Vec<_> = known.map(similarity).collect();
-        match known.iter().max_by(|a, b| a.0.total_cmp(&b.0)) {
-            Some((score, key)) if *score >= MIN_SIMILARITY || known.len() > 12 => {
-                self.complain(format!("unknown key; did you mean `{key}`?"));
-            }
-            _ => {
-                let keys: Vec<_> = known.iter().map(|&(_, key)| key).collect();
-                self.complain(format!("unknown key; the keys here are {}", keys.join(", ")));
-            }
-        }
-    }
-
     /// The entries of a table that have these keys. Any other key is a problem.
     pub(super) fn table<const N: usize>(&self, keys: [&str; N]) -> [Option<Self>; N] {
         let mut entries = [const { None }; N];
@@ -88,7 +73,7 @@ impl<'a> Entry<'a> {
                 for (name, entry) in self.children(table) {
                     match keys.iter().position(|&key| key == name) {
                         Some(index) => entries[index] = Some(entry),
-                        None => entry.complain_unknown(name, keys.into_iter()),
+                        None => entry.complain(unknown_key(name, keys.into_iter())),
                     }
                 }
             }
@@ -142,6 +127,24 @@ impl<'a> Entry<'a> {
                 },
             )
         })
+    }
+}
+
+/// The complaint about a key that is not among the `known` ones.
+pub(super) fn unknown_key<'k>(name: &str, known: impl Iterator<Item = &'k str>) -> String {
+    let name = name.to_ascii_lowercase();
+    let similarity = |key: &'k str| {
+        (strsim::normalized_damerau_levenshtein(&name, &key.to_ascii_lowercase()), key)
+    };
+    let known: Vec<_> = known.map(similarity).collect();
+    match known.iter().max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((score, key)) if *score >= MIN_SIMILARITY || known.len() > 12 => {
+            format!("unknown key; did you mean `{key}`?")
+        }
+        _ => {
+            let keys: Vec<_> = known.iter().map(|&(_, key)| key).collect();
+            format!("unknown key; the keys here are {}", keys.join(", "))
+        }
     }
 }
 

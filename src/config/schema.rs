@@ -4,13 +4,13 @@ use std::{collections::HashSet, net::SocketAddr, sync::Arc, time::Duration};
 
 use bytesize::ByteSize;
 use globset::Glob;
-use router_actors::{KafkaClient, KafkaSettings, Limits, Monitoring, PropertyProblem};
-use router_routing::{OnReject, Policies, Spread, TopicPolicy};
+use router_actors::{KafkaSettings, Limits, Monitoring, PropertyProblem};
+use router_routing::{OnReject, Policies, Spread, TopicPolicy, format::Format};
 use toml::de::{DeTable, DeValue};
 
 use super::{
     Config,
-    reader::{Entry, Problems, set},
+    reader::{Entry, Problems, set, unknown_key},
     values::{self, count, duration, one_of, size, socket_address},
 };
 use crate::Error;
@@ -94,18 +94,14 @@ fn read_kafka(table: Entry<'_>) -> KafkaSettings {
             entry.complain("it must be a table, written [kafka]");
             continue;
         };
-        let (client, name) = match path.split_once('.') {
-            Some(("producer", name)) => (KafkaClient::Producer, name),
-            Some(("consumer", name)) => (KafkaClient::Consumer, name),
-            _ => (KafkaClient::Both, path),
-        };
+        let (client, name) = values::kafka_client(path);
         let value = entry.parse_list(|text| match name {
             "bootstrap.servers" | "metadata.broker.list" => values::brokers(text),
             _ => Ok(text.to_owned()),
         });
         match value.map(|value| kafka.set(client, name, &value)) {
             Some(Err(PropertyProblem::Unknown)) => {
-                entry.complain_unknown(name, KafkaSettings::well_known_names());
+                entry.complain(unknown_key(name, KafkaSettings::well_known_names()));
             }
             Some(Err(PropertyProblem::Refused(why))) => entry.complain(why),
             Some(Ok(())) | None => {}
@@ -130,7 +126,10 @@ fn read_topics(entry: &Entry<'_>) -> Policies {
             "max_deliveries",
         ]);
         let mut policy = TopicPolicy::default();
-        set(&mut (), format, |text| one_of(text, &[("headers", ())]));
+        set(&mut policy.format, format, |text| {
+            use Format::{Amqp, Body, Headers, Json};
+            one_of(text, &[("headers", Headers), ("body", Body), ("json", Json), ("amqp", Amqp)])
+        });
         set(&mut policy.key, key, |text| text.parse().map(Some));
         set(&mut policy.spread, spread, |text| {
             one_of(text, &[("round-robin", Spread::RoundRobin), ("sticky", Spread::Sticky)])

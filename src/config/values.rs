@@ -7,6 +7,7 @@ use std::{
 };
 
 use bytesize::ByteSize;
+use router_actors::KafkaClient;
 use router_protocol::quoted;
 use tracing::Level;
 
@@ -86,6 +87,15 @@ pub(crate) fn brokers(text: &str) -> Result<String, String> {
         Some(wrong) => Err(format!("{} is not a broker such as \"kafka:9092\"", quoted(wrong))),
         None if all.is_empty() => Err("it names no broker".to_owned()),
         None => Ok(all.join(",")),
+    }
+}
+
+/// Splits what follows `kafka.` in a key into the client that it is for, and the property.
+pub(super) fn kafka_client(path: &str) -> (KafkaClient, &str) {
+    match path.split_once('.') {
+        Some(("producer", name)) => (KafkaClient::Producer, name),
+        Some(("consumer", name)) => (KafkaClient::Consumer, name),
+        _ => (KafkaClient::Both, path),
     }
 }
 

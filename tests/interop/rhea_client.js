@@ -13,12 +13,6 @@ const connection = rhea.connect({ host, port, username, reconnect: false });
 connection.on("disconnected", () => {
   process.exitCode = connection.is_closed() ? 0 : 1;
 });
-for (const end of ["sender", "receiver"]) {
-  connection.on(`${end}_error`, (context) => {
-    print({ error: context[end].error.condition });
-    connection.close();
-  });
-}
 
 function sendAll(count, messageAt, onOutcome, onDone) {
   const sender = connection.open_sender(options.address ? options.address : { target: {} });
@@ -53,9 +47,9 @@ const scenarios = {
 
   // Gives one credit for each of `outcomes`, and prints the messages.
   receive() {
-    const { address, filter, outcomes, presettled } = options;
+    const { address, outcomes, presettled } = options;
     const receiver = connection.open_receiver({
-      source: { address, filter },
+      source: address,
       credit_window: 0,
       autoaccept: false,
       snd_settle_mode: presettled ? 1 : undefined,
@@ -70,18 +64,6 @@ const scenarios = {
       }
       // rhea writes dispositions after flows and detaches, so those must wait a turn.
       setImmediate(() => (outcomes.length ? receiver.add_credit(1) : connection.close()));
-    });
-  },
-
-  drain() {
-    const receiver = connection.open_receiver({ source: options.address, credit_window: 0 });
-    let count = 0;
-    receiver.add_credit(100);
-    receiver.drain_credit();
-    receiver.on("message", () => count++);
-    receiver.on("receiver_drained", () => {
-      print(count);
-      setImmediate(() => connection.close());
     });
   },
 

@@ -1,8 +1,8 @@
-"""rhea, the Node client, on its default settings."""
+"""rhea, the Node client, beyond the scenarios that all clients share."""
 
 import pytest
 
-from support.amqp import OFFSET_FILTER, PARTITION_FILTER, message
+from support.amqp import message
 from support.rhea import rhea
 
 
@@ -38,33 +38,6 @@ def test_messages_cross_between_rhea_and_proton(kafka, router, amqp, group):
     [reply] = rhea(router, "receive", address=f"{topic}/group.id/{group}", outcomes=["accept"])
     assert (reply["body"], reply["correlation_id"]) == ("reply", "c")
     assert reply["message_annotations"]["x-opt-bridge.key"] == "k"
-
-
-def test_rhea_releases_rejects_and_accepts(kafka, router, group):
-    topic, outcomes = kafka.topic(values=range(3)), ["release", "accept", "reject", "accept"]
-    seen = rhea(router, "receive", address=f"{topic}/group.id/{group}", outcomes=outcomes)
-    assert [it["body"] for it in seen] == ["0", "0", "1", "2"]
-    assert (kafka.committed(group), kafka.values(f"{topic}.dlq")) == ({0: 3}, ["1"])
-
-
-def test_rhea_filters_and_is_told_of_bad_filters(kafka, router, group):
-    address = f"{kafka.topic(2, values=range(3))}/group.id/{group}"
-
-    def first(filters):
-        [seen] = rhea(router, "receive", address=address, filter=filters, outcomes=["accept"])
-        place = seen.get("message_annotations", {})
-        return seen.get("error") or (place["x-opt-bridge.partition"], place["x-opt-bridge.offset"])
-
-    assert first({PARTITION_FILTER: 0, OFFSET_FILTER: 0}) == (0, 0)
-    assert first({PARTITION_FILTER: 1, OFFSET_FILTER: 2}) == (1, 2)
-    assert first({OFFSET_FILTER: 1}) == "enmasse:no-partition-filter"
-    assert first({PARTITION_FILTER: -1}) == "enmasse:wrong-filter"
-    assert first({PARTITION_FILTER: 2}) == "enmasse:partition-not-exists"
-
-
-def test_rhea_drains_a_full_topic_and_then_an_empty_one(kafka, router, group):
-    address = f"{kafka.topic(2, values=range(3))}/group.id/{group}"
-    assert [rhea(router, "drain", address=address) for _ in range(2)] == [[6], [0]]
 
 
 def test_rhea_receives_at_most_once(kafka, router, group):

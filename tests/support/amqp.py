@@ -35,8 +35,8 @@ class Clients:
         self.connections = []
 
     def connect(self, router, **options):
-        self.connections.append(Connection(self, router.address, **options))
-        return self.connections[-1]
+        host, port = router.address.split(":")
+        return Connection(self, socket.create_connection((host, int(port))), **options)
 
     def pump(self, timeout=0.02):
         live = [it for it in self.connections if it.socket]
@@ -65,19 +65,21 @@ class Connection:
     def __init__(
         self,
         clients,
-        address,
+        peer,
         container="proton",
         sasl=True,
         max_frame_size=None,
         idle_timeout=None,
+        is_server=False,
     ):
-        host, port = address.split(":")
-        self.socket = socket.create_connection((host, int(port)))
+        clients.connections.append(self)
+        self.socket = peer
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket.setblocking(False)
         self.clients, self.until, self.idle = clients, clients.until, clients.idle
         self.receivers = []
-        self.transport, self.endpoint = proton.Transport(), proton.Connection()
+        self.transport = proton.Transport(proton.Transport.SERVER if is_server else None)
+        self.endpoint = proton.Connection()
         if sasl:
             self.transport.sasl().allowed_mechs("ANONYMOUS")
         if max_frame_size:

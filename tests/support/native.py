@@ -1,5 +1,6 @@
 """The judge: Kafka through its native client, with no router in between."""
 
+import contextlib
 import uuid
 
 from confluent_kafka import (
@@ -29,8 +30,13 @@ class Native:
 
     def wait_for_groups(self):
         """A new broker sets up its group coordinator when it is first asked for it."""
-        consumer = self.consumer("first")
-        consumer.committed([TopicPartition(self.topic(), 0)], PATIENCE)
+        consumer, partition = self.consumer("first"), TopicPartition(self.topic(), 0)
+
+        def answers():
+            with contextlib.suppress(KafkaException):
+                return consumer.committed([partition], PATIENCE)
+
+        until(answers)
         consumer.close()
 
     def topic(self, partitions=1, name=None, config=None, values=()):

@@ -1,10 +1,10 @@
 """Runs the scenarios of interop/rhea_client.js."""
 
 import json
-import os
 import subprocess
 
-from support import PATIENCE, PROJECT, TARGET
+from support import PATIENCE, PROJECT
+from support.drivers import ENV
 
 
 class Rhea:
@@ -13,7 +13,7 @@ class Rhea:
         options = json.dumps({"host": host, "port": int(port)} | options)
         self.process = subprocess.Popen(
             ["node", PROJECT / "tests/interop/rhea_client.js", scenario, options],
-            env=os.environ | {"NODE_PATH": str(TARGET / "stack/node/node_modules")},
+            env=ENV,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )

@@ -25,8 +25,18 @@ def release_program():
 
 
 class Router:
-    def __init__(self, folder, config, servers, program=PROGRAM, flags=None, env=None, ready=True):
-        self.file = folder / f"{uuid.uuid4().hex}.toml"
+    def __init__(
+        self,
+        folder,
+        config,
+        servers,
+        program=PROGRAM,
+        flags=None,
+        env=None,
+        ready=True,
+        suffix="toml",
+    ):
+        self.file = folder / f"{uuid.uuid4().hex}.{suffix}"
         self.file.write_text(config)
         self.log_file = self.file.with_suffix(".log")
         flags = [self.file, "--kafka", servers, *FREE_PORTS] if flags is None else flags
@@ -40,7 +50,7 @@ class Router:
             self.process = subprocess.Popen(self.command, stderr=log, env=self.env, cwd=folder)
         try:
             self.http_address = self.logged(r"listening for HTTP on ([\d.:]+)")[1]
-            self.address = self.logged(r"listening for AMQP on ([\d.:]+)")[1]
+            self.address = self.logged(r"(?:listening for AMQP on|dialling .* at) ([\d.:]+)")[1]
             self.url = f"amqp://{self.address}"
             until(lambda: not self.waits_for_kafka or self.is_ready())
         except BaseException:

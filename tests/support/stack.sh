@@ -18,8 +18,9 @@ fetch() {
   cp "$pins" "$folder/pins"
 }
 
-fetch_kafka() {
-  mvn -q -B -f tests/support/kafka/pom.xml -DincludeScope=runtime -DoutputDirectory="$stack/kafka" \
+# fetch_jars POM FOLDER
+fetch_jars() {
+  mvn -q -B -f "$1" -DincludeScope=runtime -DoutputDirectory="$stack/$2" \
     org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies
 }
 
@@ -34,7 +35,7 @@ fetch_node() {
 }
 
 has_java_17() {
-  [ "$(java --version | sed -nE '1s/^[a-z]+ ([0-9]+).*/\1/p')" -ge 17 ]
+  [ "$(javac --version | sed -nE '1s/^[a-z]+ ([0-9]+).*/\1/p')" -ge 17 ]
 }
 
 command -v cargo >/dev/null || {
@@ -45,7 +46,7 @@ need build-essential c++ --version
 need make make --version
 need perl perl -MFindBin -MIPC::Cmd -e 1
 need git git --version
-need default-jre-headless has_java_17
+need default-jdk-headless has_java_17
 need maven mvn --version
 need python3-venv python3 -c 'import ensurepip, sys; assert sys.version_info >= (3, 11)'
 need python3-dev python3 -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
@@ -53,9 +54,10 @@ need npm npm --version
 need kcat kcat -V
 need prometheus promtool --version
 need chromium chromium --version
-need golang-go go version
+need golang-go go -C tests/interop/go list -m
 
-fetch kafka tests/support/kafka/pom.xml fetch_kafka
+fetch kafka tests/support/kafka/pom.xml fetch_jars tests/support/kafka/pom.xml kafka
+fetch java tests/interop/java/pom.xml fetch_jars tests/interop/java/pom.xml java
 fetch venv tests/requirements.txt fetch_python
 fetch node tests/package.json fetch_node
 export PATH=$stack/venv/bin:$stack/node/node_modules/.bin:$PATH

@@ -16,6 +16,8 @@ pub enum Cause {
     Rejected(Option<Box<CloseReason>>),
     Undeliverable,
     MaxDeliveries,
+    /// The topic's format cannot read it, so it was never delivered.
+    Unreadable(Box<CloseReason>),
 }
 
 impl Cause {
@@ -24,6 +26,7 @@ impl Cause {
             Self::Rejected(_) => "rejected",
             Self::Undeliverable => "undeliverable-here",
             Self::MaxDeliveries => "max-deliveries",
+            Self::Unreadable(_) => "unreadable",
         }
     }
 }
@@ -39,7 +42,7 @@ pub fn copy(fetched: &Fetched, group: &str, cause: &Cause) -> Record {
         Header::new("amqp.dead-letter.group", group.to_owned()),
         Header::new("amqp.dead-letter.reason", cause.name()),
     ]);
-    if let Cause::Rejected(Some(error)) = cause {
+    if let Cause::Rejected(Some(error)) | Cause::Unreadable(error) = cause {
         letter.headers.push(Header::new("amqp.dead-letter.error", error.to_string()));
     }
     letter

@@ -1,6 +1,6 @@
 //! The annotations, filters and error conditions that clients know the router by.
 
-use router_protocol::Condition;
+use router_protocol::{CloseReason, Condition};
 
 pub const ANNOTATION_PREFIX: &str = "x-opt-bridge.";
 pub const KEY_ANNOTATION: &str = "x-opt-bridge.key";
@@ -11,12 +11,46 @@ pub const TOPIC_ANNOTATION: &str = "x-opt-bridge.topic";
 pub const OFFSET_FILTER: &str = "enmasse:offset-filter:ulong";
 pub const PARTITION_FILTER: &str = "enmasse:partition-filter:uint";
 
-pub const ERROR_TO_KAFKA: Condition = Condition::new("enmasse:error-to-kafka");
-pub const KAFKA_COMMIT: Condition = Condition::new("enmasse:kafka-commit");
-pub const KAFKA_SUBSCRIBE: Condition = Condition::new("enmasse:kafka-subscribe");
-pub const NO_GROUP_ID: Condition = Condition::new("enmasse:no-group-id");
-pub const NO_PARTITION_FILTER: Condition = Condition::new("enmasse:no-partition-filter");
-pub const PARTITION_NOT_EXISTS: Condition = Condition::new("enmasse:partition-not-exists");
-pub const WRONG_FILTER: Condition = Condition::new("enmasse:wrong-filter");
-pub const WRONG_OFFSET_FILTER: Condition = Condition::new("enmasse:wrong-offset-filter");
-pub const WRONG_PARTITION_FILTER: Condition = Condition::new("enmasse:wrong-partition-filter");
+macro_rules! conditions {
+    ($($name:ident = $suffix:literal;)+) => {
+        $(pub const $name: Condition = Condition::new(concat!("enmasse:", $suffix));)+
+
+        fn with_strimzi_prefix(condition: Condition) -> Condition {
+            $(if condition == $name {
+                return Condition::new(concat!("io.strimzi:", $suffix));
+            })+
+            condition
+        }
+    };
+}
+
+conditions! {
+    ERROR_TO_KAFKA = "error-to-kafka";
+    KAFKA_COMMIT = "kafka-commit";
+    KAFKA_SUBSCRIBE = "kafka-subscribe";
+    NO_GROUP_ID = "no-group-id";
+    NO_PARTITION_FILTER = "no-partition-filter";
+    PARTITION_NOT_EXISTS = "partition-not-exists";
+    WRONG_FILTER = "wrong-filter";
+    WRONG_OFFSET_FILTER = "wrong-offset-filter";
+    WRONG_PARTITION_FILTER = "wrong-partition-filter";
+}
+
+/// The original bridge changed the prefix of its conditions, and its clients know only one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum ErrorPrefix {
+    #[default]
+    EnMasse,
+    Strimzi,
+}
+
+impl ErrorPrefix {
+    pub fn apply(self, reason: CloseReason) -> CloseReason {
+        match self {
+            Self::EnMasse => reason,
+            Self::Strimzi => {
+                CloseReason { condition: with_strimzi_prefix(reason.condition), ..reason }
+            }
+        }
+    }
+}

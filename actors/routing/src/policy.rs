@@ -5,10 +5,11 @@ use std::str::FromStr;
 use globset::{Glob, GlobMatcher};
 use router_protocol::{CloseReason, quoted};
 
-use crate::{Spread, Topic};
+use crate::{Spread, Topic, format::Format};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TopicPolicy {
+    pub format: Format,
     /// Where the key comes from when a message has no key annotation.
     pub key: Option<KeyField>,
     pub spread: Spread,
@@ -20,6 +21,7 @@ pub struct TopicPolicy {
 impl Default for TopicPolicy {
     fn default() -> Self {
         Self {
+            format: Format::Headers,
             key: None,
             spread: Spread::RoundRobin,
             on_reject: OnReject::DeadLetter,

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use router_protocol::{
     CloseReason, Condition,
-    encoding::{Kind, Sections, View},
+    encoding::{Kind, Malformed, Sections, View},
 };
 
 use crate::{
     KeyField, Policies, Record, SendAddress, Topic,
     address::Parts,
-    format,
+    format::{Format, plain_bytes},
     names::{KEY_ANNOTATION, PARTITION_ANNOTATION},
 };
 
@@ -29,9 +29,9 @@ pub struct Addressed {
 pub struct Addresser {
     policies: Arc<Policies>,
     /// `None` on an anonymous relay.
-    target: Option<SendAddress>,
+    target: Option<(SendAddress, Format)>,
     /// Most senders that set `to` repeat it in every message.
-    last_to: Option<(String, SendAddress)>,
+    last_to: Option<(String, (SendAddress, Format))>,
 }
 
 impl Addresser {
@@ -41,10 +41,15 @@ impl Addresser {
     }
 
     pub fn address(&mut self, message: &Bytes) -> Result<Addressed, CloseReason> {
-        let sections = Sections::scan(message).map_err(|malformed| malformed.in_a("message"))?;
-        let mut record = format::store(message, &sections)?;
+        let malformed = |malformed: Malformed| malformed.in_a("message");
+        let sections = Sections::scan(message).map_err(malformed)?;
         let [_, _, to] = sections.properties.fields();
-        let address = self.choose(to.text().filter(|to| !to.is_empty()))?;
+        // It decides the topic, so one that cannot be read must not pass for absent.
+        if !to.is_null() && to.text().is_none() {
+            return Err(malformed(Malformed::Invalid("its `to` is not a string".into())));
+        }
+        let (address, format) = self.choose(to.text().filter(|to| !to.is_empty()))?;
+        let mut record = format.store(message, &sections).map_err(malformed)?;
 
         let partition = match value_named(sections.annotations, PARTITION_ANNOTATION) {
             Some(value) => Some(
@@ -60,14 +65,16 @@ impl Addresser {
             }
             Some(key) => return Err(wrong_type(KEY_ANNOTATION, key, "a string, symbol or binary")),
             None => match &address.key {
-                Some(field) => format::plain(message, field_of(&sections, field))?,
+                Some(field) => {
+                    plain_bytes(message, field_of(&sections, field)).map_err(malformed)?
+                }
                 None => None,
             },
         };
         Ok(Addressed { topic: address.topic.clone(), partition, record })
     }
 
-    fn choose(&mut self, to: Option<&str>) -> Result<&SendAddress, CloseReason> {
+    fn choose(&mut self, to: Option<&str>) -> Result<&(SendAddress, Format), CloseReason> {
         // A forwarded message still has the address that it was received from.
         let Some(to) = to.filter(|to| self.target.is_none() || Parts::of(to).group.is_none())
         else {
@@ -80,7 +87,9 @@ impl Addresser {
             Some(known) if known.0 == to => known,
             _ => {
                 let mut address = SendAddress::parse(to)?;
-                if let Some(target) = self.target.as_ref().filter(|it| it.topic == address.topic) {
+                if let Some((target, _)) =
+                    self.target.as_ref().filter(|it| it.0.topic == address.topic)
+                {
                     address.partition = address.partition.or(target.partition);
                     address.key = address.key.or_else(|| target.key.clone());
                 }
@@ -91,9 +100,10 @@ impl Addresser {
     }
 }
 
-fn with_policy(address: SendAddress, policies: &Policies) -> SendAddress {
-    let key = address.key.or_else(|| policies.of(&address.topic).key.clone());
-    SendAddress { key, ..address }
+fn with_policy(address: SendAddress, policies: &Policies) -> (SendAddress, Format) {
+    let policy = policies.of(&address.topic);
+    let key = address.key.or_else(|| policy.key.clone());
+    (SendAddress { key, ..address }, policy.format)
 }
 
 /// A null value counts as absent.

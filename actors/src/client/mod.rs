@@ -5,37 +5,27 @@
 mod receive;
 mod send;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use actix::{Actor, Context, Handler, Message, Recipient};
 use metrics::NoopRecorder;
-use router_protocol::{CloseReason, Credentials, Side};
-use tokio::{net::TcpStream, sync::mpsc, time::timeout};
+use router_protocol::CloseReason;
+use tokio::sync::mpsc;
 
 pub use self::{
     receive::{Batch, Receiving, receive},
     send::send,
 };
 use crate::{
-    Limits, Monitoring, Settings, Telemetry,
+    Limits, Monitoring, Peer, Settings, Telemetry,
     connection::{Connection, Purpose},
     link::LinkRequest,
     messages::{Child, Exit, ExitGuard, Exited},
     services::Services,
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-
 /// The server decides how large a message can be. This only has to be above that.
 const MAX_MESSAGE_SIZE: usize = 1024 * 1024 * 1024;
-
-/// The peer to connect to.
-#[derive(Debug, Clone)]
-pub struct Peer {
-    pub host: String,
-    pub port: u16,
-    pub credentials: Option<Credentials>,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -54,20 +44,21 @@ struct Dialled {
 
 impl Dialled {
     async fn connect(peer: &Peer, request: LinkRequest) -> Result<Self, ClientError> {
-        let Peer { host, port, credentials } = peer.clone();
         let connect = async {
-            let socket = timeout(CONNECT_TIMEOUT, TcpStream::connect((&*host, port))).await??;
+            let socket = peer.connect().await?;
             Ok((socket.peer_addr()?, socket))
         };
-        let failed = |cause| ClientError::Connect { peer: format!("{host}:{port}"), cause };
+        let failed = |cause| ClientError::Connect { peer: peer.to_string(), cause };
         let (address, socket) = connect.await.map_err(failed)?;
 
         let limits = Limits { message_size: MAX_MESSAGE_SIZE, ..Limits::default() };
         let settings = Settings { limits, ..Settings::default() };
-        let services =
-            Services::new(settings, Arc::new(Telemetry::new(NoopRecorder, Monitoring::default())));
-        let purpose =
-            Purpose::Dial(Side::Client { hostname: host, credentials }, Box::new(request));
+        let services = Services::new(
+            settings,
+            Arc::new(Telemetry::new(NoopRecorder, Monitoring::default())),
+            false,
+        );
+        let purpose = Purpose::Request(peer.side(), Box::new(request));
         let (parent, exits) = mailbox();
         let guard = ExitGuard::of(0, parent);
         let connection = Connection::new(Ok(socket), address, purpose, services, guard).start();

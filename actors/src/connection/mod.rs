@@ -22,9 +22,9 @@ use crate::{
 
 pub(crate) enum Purpose {
     /// Serve whatever links the peer attaches.
-    Serve,
+    Serve(Side),
     /// Be the client for one link, and close when it ends.
-    Dial(Side, Box<LinkRequest>),
+    Request(Side, Box<LinkRequest>),
 }
 
 struct SessionEntry {
@@ -56,8 +56,8 @@ impl Connection {
         guard: ExitGuard<usize>,
     ) -> Self {
         let (side, request) = match purpose {
-            Purpose::Serve => (Side::Server, None),
-            Purpose::Dial(side, request) => (side, Some(request)),
+            Purpose::Serve(side) => (side, None),
+            Purpose::Request(side, request) => (side, Some(request)),
         };
         let now = Instant::now();
         let mut machine =
@@ -76,7 +76,7 @@ impl Connection {
             closing: None,
             _presence: services.telemetry.series.presence(ActorKind::Connection),
             status: services.telemetry.list_connection(peer),
-            site: Site { dialled: request.is_some(), budget, assembly_budget, services },
+            site: Site { has_one_link: request.is_some(), budget, assembly_budget, services },
             request,
             guard,
         }
@@ -112,7 +112,7 @@ impl Connection {
         match event {
             ConnectionEvent::Opened { container_id } => {
                 self.site.services.telemetry.connection_opened(&self.status, &container_id);
-                if self.site.dialled {
+                if self.site.has_one_link {
                     self.machine.begin();
                 }
             }
@@ -122,7 +122,7 @@ impl Connection {
                     Some(session) => session.child.stop(Stop::Now),
                     None => self.machine.end(id, None),
                 }
-                if self.site.dialled && error.is_some() {
+                if self.site.has_one_link && error.is_some() {
                     self.close(Stop::Now, Exit::by_peer(error));
                 }
             }
@@ -157,8 +157,8 @@ impl Connection {
 
     fn close_if_quiet(&mut self) {
         if let Some(exit) = self.closing.as_ref().filter(|_| self.sessions.is_empty()) {
-            // A dialled connection ends with its link's error, which the peer has been told.
-            let error = exit.error_for_peer("connection").filter(|_| !self.site.dialled);
+            // Such a connection ends with its link's error, which the peer has been told.
+            let error = exit.error_for_peer("connection").filter(|_| !self.site.has_one_link);
             self.machine.close(error.as_ref(), Instant::now());
         }
     }
@@ -186,8 +186,8 @@ impl Handler<Stop> for Connection {
 
     fn handle(&mut self, how: Stop, _: &mut Context<Self>) {
         let exit = match how {
-            _ if self.site.dialled => Exit::Clean,
-            Stop::Now => Exit::Failed(Condition::INTERNAL_ERROR.because("the listener failed")),
+            _ if self.site.has_one_link => Exit::Clean,
+            Stop::Now => Exit::Failed(Condition::INTERNAL_ERROR.because("its supervisor failed")),
             Stop::DrainBy(_) => {
                 Exit::Failed(Condition::CONNECTION_FORCED.because("the router is shutting down"))
             }
@@ -209,7 +209,7 @@ impl Handler<Exited<SessionId>> for Connection {
         if self.closing.is_none() || error.is_some() || self.machine.has_peer_ended(id) {
             self.machine.end(id, error.as_ref());
         }
-        if self.site.dialled {
+        if self.site.has_one_link {
             self.close(Stop::Now, exit);
         }
         self.close_if_quiet();

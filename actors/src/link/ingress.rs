@@ -151,6 +151,7 @@ impl<S: Sink> IngressLink<S> {
             }
             SinkEvent::Stored(ticket) => self.window.accept(ticket),
             SinkEvent::Refused(ticket, reason) => {
+                let reason = self.port.services.settings.error_prefix.apply(reason);
                 let delivery = self.window.remove(ticket);
                 let size = delivery.map_or(0, |delivery| delivery.size as u64);
                 self.port.services.telemetry.series.count(Counted::IngressRejected, 1, size);

@@ -26,7 +26,7 @@ use crate::{
 /// What a link needs to know of the connection that it is on.
 #[derive(Clone)]
 pub(crate) struct Site {
-    pub(crate) dialled: bool,
+    pub(crate) has_one_link: bool,
     /// For the messages that this connection has on their way into Kafka.
     pub(crate) budget: Budget,
     /// For those that it has received in part.

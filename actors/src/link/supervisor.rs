@@ -89,7 +89,7 @@ impl LinkSupervisor {
     /// what we really do.
     fn plan(&self, ours: &mut Attach) -> Result<Plan, CloseReason> {
         let unsupported = |why| Err(Condition::NOT_IMPLEMENTED.because(why));
-        if self.site.dialled {
+        if self.site.has_one_link {
             return unsupported("this client serves no links");
         }
         if ours.role == Role::Sender {
@@ -134,6 +134,12 @@ impl LinkSupervisor {
     }
 
     fn detach(&self, id: LinkId, status: &LinkStatus, exit: Exit) {
+        let exit = match exit {
+            Exit::Failed(reason) => {
+                Exit::Failed(self.site.services.settings.error_prefix.apply(reason))
+            }
+            other => other,
+        };
         self.site.services.telemetry.link_detached(status, &exit);
         self.news.do_send(LinkNews::Detach(id, exit));
     }

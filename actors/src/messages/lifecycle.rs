@@ -56,15 +56,22 @@ impl<Id> Message for Exited<Id> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Part {
     Listener(usize),
+    Dialer,
     Groups,
     Producers,
     Registry,
 }
 
 impl Part {
+    /// These are stopped together.
+    pub(crate) fn has_connections(self) -> bool {
+        self <= Self::Dialer
+    }
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Listener(_) => "listener",
+            Self::Dialer => "dialer",
             Self::Groups => "group_supervisor",
             Self::Producers => "producer_supervisor",
             Self::Registry => "registry",

@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 use super::Restarts;
 use crate::{
     Settings, Telemetry,
+    dialer::Dialer,
     kafka::{GroupSupervisor, ProducerSupervisor},
     listener::Listener,
     messages::{Child, Exit, ExitGuard, Exited, Part, RestartsUsedUp, Stop, messages},
@@ -31,7 +32,7 @@ impl Tree {
         let cores = available_parallelism().map_or(1, NonZero::get);
         let (report, done) = oneshot::channel();
         let root = Root {
-            services: Services::new(settings, telemetry),
+            services: Services::new(settings, telemetry, true),
             arbiters: (0..cores).map(|_| Arbiter::new().handle()).collect(),
             sockets,
             children: HashMap::new(),
@@ -77,7 +78,11 @@ impl Actor for Root {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         let listeners = (0..self.sockets.len()).map(Part::Listener);
-        for part in [Part::Registry, Part::Producers, Part::Groups].into_iter().chain(listeners) {
+        for part in [Part::Registry, Part::Producers, Part::Groups]
+            .into_iter()
+            .chain(listeners)
+            .chain([Part::Dialer])
+        {
             self.start_child(part, ctx);
         }
     }
@@ -88,23 +93,29 @@ impl Root {
         if self.deadline.is_some() {
             return;
         }
-        let guard = ExitGuard::of(part, ctx.address().recipient());
+        let parent = ctx.address().recipient();
+        let guard = || ExitGuard::of(part, parent);
         let services = Arc::clone(&self.services);
         let child = match part {
             Part::Producers => {
-                let actor = ProducerSupervisor::new(services, ctx.address().recipient(), guard);
+                let actor = ProducerSupervisor::new(services, ctx.address().recipient(), guard());
                 let address = actor.start();
                 self.services.producers.provide(address.clone().recipient());
                 Child::new(address)
             }
-            Part::Registry => Child::new(Registry::new(services, guard).start()),
+            Part::Dialer => {
+                let Some(peer) = services.settings.dial.clone() else { return };
+                Child::new(Dialer::new(peer, services, self.arbiters[0].clone(), guard()).start())
+            }
+            Part::Registry => Child::new(Registry::new(services, guard()).start()),
             Part::Groups => {
-                let address = GroupSupervisor::new(services, guard).start();
+                let address = GroupSupervisor::new(services, guard()).start();
                 self.services.groups.provide(address.clone().recipient());
                 Child::new(address)
             }
             Part::Listener(index) => {
-                match Listener::new(&self.sockets[index], services, self.arbiters.clone(), guard) {
+                match Listener::new(&self.sockets[index], services, self.arbiters.clone(), guard())
+                {
                     Ok(listener) => Child::new(listener.start()),
                     // Its guard has reported a failure, so it will be tried again.
                     Err(error) => return tracing::error!("cannot start a listener: {error}"),
@@ -135,7 +146,7 @@ impl Root {
         let Some(deadline) = self.deadline else { return };
         let Some(first) = self.children.keys().min() else { return self.finish(ctx) };
         for (part, child) in &self.children {
-            if part.name() == first.name() {
+            if part == first || part.has_connections() {
                 child.stop(Stop::DrainBy(deadline));
             }
         }

@@ -75,6 +75,7 @@ pub(super) const RESTARTS: &Events = &Events {
         "partition_producer",
         "kafka_client",
         "listener",
+        "dialer",
         "producer_supervisor",
         "group_supervisor",
         "registry",

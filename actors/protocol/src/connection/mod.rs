@@ -34,6 +34,7 @@ use crate::{
 #[derive(Debug, Clone)]
 pub struct ConnectionSettings {
     pub container_id: String,
+    pub offers_anonymous_relay: bool,
     pub max_frame_size: u32,
     pub channel_max: u16,
     pub handshake_timeout: Duration,
@@ -275,10 +276,12 @@ impl Connection {
     }
 
     fn send_open(&mut self) {
-        let (hostname, offered_capabilities) = match &self.side {
-            Side::Server => (None, Some(Array(vec![Symbol::from("ANONYMOUS-RELAY")]))),
-            Side::Client { hostname, .. } => (Some(hostname.clone()), None),
+        let hostname = match &self.side {
+            Side::Server => None,
+            Side::Client { hostname, .. } => Some(hostname.clone()),
         };
+        let relay = || Array(vec![Symbol::from("ANONYMOUS-RELAY")]);
+        let offered_capabilities = self.settings.offers_anonymous_relay.then(relay);
         let half_in_ms = |limit: Duration| u32::try_from(limit.as_millis() / 2).unwrap_or(u32::MAX);
         let open = Open {
             container_id: self.settings.container_id.clone(),

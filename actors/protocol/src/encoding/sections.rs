@@ -68,8 +68,24 @@ pub enum Body<'a> {
     Sequences(Vec<View<'a>>),
 }
 
+impl Body<'_> {
+    pub fn write_to(&self, out: &mut BytesMut) {
+        match self {
+            Self::None => {}
+            Self::Value(value) => value.write_to(Section::Value.start(out)),
+            Self::Data(first, further) => {
+                let parts = [first].into_iter().chain(further);
+                parts.for_each(|part| write::binary(Section::Data.start(out), part));
+            }
+            Self::Sequences(all) => {
+                all.iter().for_each(|it| it.write_to(Section::Sequence.start(out)))
+            }
+        }
+    }
+}
+
 /// A scanned message. A section that is absent reads as null, which has no fields and no pairs.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Sections<'a> {
     pub header: View<'a>,
     pub annotations: View<'a>,
@@ -81,14 +97,7 @@ pub struct Sections<'a> {
 
 impl<'a> Sections<'a> {
     pub fn scan(mut message: &'a [u8]) -> Result<Self, Malformed> {
-        let mut sections = Self {
-            header: View::NULL,
-            annotations: View::NULL,
-            properties: View::NULL,
-            application_properties: View::NULL,
-            body: Body::None,
-            footer: View::NULL,
-        };
+        let mut sections = Self::default();
         let mut seen = [false; NAMES.len()];
         while !message.is_empty() {
             let item;

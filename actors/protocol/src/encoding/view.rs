@@ -107,6 +107,12 @@ pub struct View<'a> {
     data: &'a [u8],
 }
 
+impl Default for View<'_> {
+    fn default() -> Self {
+        Self::NULL
+    }
+}
+
 impl<'a> View<'a> {
     pub const NULL: Self = Self { descriptors: &[], code: 0x40, data: &[] };
 

@@ -18,6 +18,7 @@ use router_protocol::{
 pub(crate) fn settings() -> ConnectionSettings {
     ConnectionSettings {
         container_id: "test".to_owned(),
+        offers_anonymous_relay: false,
         max_frame_size: 512,
         channel_max: 7,
         handshake_timeout: Duration::from_secs(10),

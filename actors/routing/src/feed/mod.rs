@@ -17,7 +17,9 @@ pub use self::{
     settle::{Disposal, Verdict},
     tracker::OffsetTracker,
 };
-use crate::{Fetched, Offsets, Policies, Subscription, TopicPartition, format};
+use crate::{
+    Fetched, Offsets, Policies, Subscription, TopicPartition, dead_letter::Cause, format::Format,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Guarantee {
@@ -58,6 +60,7 @@ pub struct Commit {
 #[derive(Debug)]
 struct Lease {
     epoch: u64,
+    format: Format,
     tracker: OffsetTracker,
     /// Where reading was to begin. Kafka may no longer have that offset.
     start: i64,
@@ -74,6 +77,7 @@ struct Lease {
 #[derive(Debug)]
 struct Held {
     fetched: Fetched,
+    format: Format,
     taken: Instant,
     weight: usize,
     /// False while a commit must come before its delivery.
@@ -133,6 +137,7 @@ impl Feed {
         self.counter += 1;
         let lease = Lease {
             epoch: self.counter,
+            format: self.policies.of(&partition.topic).format,
             tracker: OffsetTracker::starting_at((basis != Basis::Found).then_some(start)),
             start,
             position: None,
@@ -211,6 +216,7 @@ impl Feed {
         let weight = fetched.record.weight();
         let held = Held {
             fetched,
+            format: lease.format,
             taken: now,
             weight,
             cleared,
@@ -232,8 +238,9 @@ impl Feed {
         }
     }
 
-    /// The next message to send. A record that must wait holds back those behind it.
-    pub fn poll_offer(&mut self, now: Instant) -> Option<Offer> {
+    /// The next message to send. A record that must wait holds back those behind it. One that
+    /// cannot be read gets a verdict instead.
+    pub fn poll_offer(&mut self, now: Instant) -> Option<Result<Offer, Verdict>> {
         let &tag = self.waiting.first()?;
         let held = self.held.get(&tag)?;
         if !held.cleared || held.due.is_some_and(|due| due > now) {
@@ -241,7 +248,10 @@ impl Feed {
         }
         self.waiting.remove(&tag);
         self.waiting_weight -= held.weight;
-        Some(Offer { tag, message: format::load(&held.fetched, &self.subscription, held.failures) })
+        match held.format.load(&held.fetched, &self.subscription, held.failures) {
+            Ok(message) => Some(Ok(Offer { tag, message })),
+            Err(why) => self.judge(tag, Cause::Unreadable(Box::new(why)), false).map(Err),
+        }
     }
 
     /// When the next record's back-off ends.

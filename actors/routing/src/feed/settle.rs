@@ -19,6 +19,7 @@ const MAX_BACK_OFF: Duration = Duration::from_secs(2);
 /// A record that will not be delivered again, and what is to be done about it.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Verdict {
+    pub tag: u64,
     /// Such as `orders[2] offset 17`.
     pub place: String,
     pub cause: Cause,
@@ -69,24 +70,28 @@ impl Feed {
                 Cause::MaxDeliveries
             }
         };
+        let is_expired =
+            cause == Cause::Undeliverable && format::is_expired(&held.fetched, unix_ms);
+        self.judge(tag, cause, is_expired)
+    }
+
+    pub(super) fn judge(&mut self, tag: u64, cause: Cause, is_expired: bool) -> Option<Verdict> {
         let fetched = &self.held.get(&tag)?.fetched;
         let place = format!("{} offset {}", fetched.partition, fetched.offset);
-        let disposal = self.dispose(fetched, &place, &cause, unix_ms);
+        let disposal =
+            if is_expired { Disposal::Expired } else { self.dispose(fetched, &place, &cause) };
         if matches!(disposal, Disposal::Skipped | Disposal::Expired) {
             self.finish(tag);
         }
-        Some(Verdict { place, cause, disposal })
+        Some(Verdict { tag, place, cause, disposal })
     }
 
-    fn dispose(&self, fetched: &Fetched, place: &str, cause: &Cause, unix_ms: i64) -> Disposal {
-        if *cause == Cause::Undeliverable && format::is_expired(fetched, unix_ms) {
-            return Disposal::Expired;
-        }
+    fn dispose(&self, fetched: &Fetched, place: &str, cause: &Cause) -> Disposal {
         let origin = &fetched.partition.topic;
         let policy = self.policies.of(origin);
         let detach = |why: &str| {
             let cause = cause.name();
-            let description = format!("{place} came back ({cause}) and stays in Kafka: {why}");
+            let description = format!("{place} was refused ({cause}) and stays in Kafka: {why}");
             Disposal::Detach(Condition::PRECONDITION_FAILED.because(description))
         };
         match (policy.on_reject, policy.dead_letter.of(origin)) {

@@ -1,17 +1,79 @@
-//! The stored format: headers that any Kafka consumer can read, and an exact AMQP round trip.
+//! The stored formats: how a message becomes a record, and a record a message.
 //!
-//! `docs/stored-format.md` specifies it. Records outlive releases, so what version 1 means can
-//! never change.
+//! `docs/stored-format.md` specifies them. Records outlive releases, so what a released format
+//! means can never change.
 
-mod fields;
+mod envelope;
+mod headers;
 mod json;
-mod load;
-mod meta;
-mod store;
+mod origin;
+mod plain;
+mod raw;
 mod text;
 
-pub use self::{json::write_json, load::load, store::body_bytes};
-pub(crate) use self::{
-    load::is_expired,
-    store::{plain, store},
+use bytes::{Bytes, BytesMut};
+use router_protocol::{
+    CloseReason, Condition,
+    encoding::{Malformed, Sections},
 };
+
+use self::origin::Origin;
+pub(crate) use self::{headers::is_expired, plain::plain_bytes};
+pub use self::{json::write_json, plain::body_bytes};
+use crate::{Fetched, Record, Subscription};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    /// The body as the value, and all else in headers.
+    Headers,
+    /// The body alone.
+    Body,
+    /// A JSON object, as the original bridge wrote it.
+    Json,
+    /// The encoded message.
+    Amqp,
+}
+
+impl Format {
+    /// The record for `message`, whose sections these are. It has no key yet.
+    pub(crate) fn store(
+        self,
+        message: &Bytes,
+        sections: &Sections<'_>,
+    ) -> Result<Record, Malformed> {
+        let value = match self {
+            Self::Headers => return headers::store(message, sections),
+            Self::Body => body_bytes(message, &sections.body)?,
+            Self::Json => Some(envelope::store(message, sections)?),
+            Self::Amqp => Some(message.clone()),
+        };
+        Ok(Record { value, ..Record::default() })
+    }
+
+    /// The encoded message for a receiver, after `delivery_count` failed deliveries. Only `json`
+    /// and `amqp` can find a record unreadable.
+    pub fn load(
+        self,
+        fetched: &Fetched,
+        subscription: &Subscription,
+        delivery_count: u32,
+    ) -> Result<Bytes, CloseReason> {
+        let origin = Origin { fetched, subscription, delivery_count };
+        let mut out = BytesMut::with_capacity(fetched.record.weight() + subscription.address.len());
+        let unreadable = |name, why: Malformed| {
+            Condition::DECODE_ERROR.because(format!("the record is not in format {name}: {why}"))
+        };
+        match (self, &fetched.record.value) {
+            (Self::Headers, _) => headers::load(&mut out, &origin),
+            (Self::Json, Some(value)) => {
+                let message = envelope::load(value).map_err(|why| unreadable("json", why))?;
+                raw::load(&mut out, &origin, &message).map_err(|why| unreadable("json", why))?;
+            }
+            (Self::Amqp, Some(value)) => {
+                raw::load(&mut out, &origin, value).map_err(|why| unreadable("amqp", why))?;
+            }
+            (_, value) => raw::load_body(&mut out, &origin, value.as_deref()),
+        }
+        Ok(out.freeze())
+    }
+}

@@ -107,9 +107,9 @@ impl Model {
                 self.position[index] = offset + 1;
                 self.feed.take(fetched(index as i32, offset, Record::default()), self.now);
             }
-            Step::Offer => self
-                .with_link
-                .extend(self.feed.poll_offer(self.now).map(|it| (it.tag, origin(&it)))),
+            Step::Offer => self.with_link.extend(
+                self.feed.poll_offer(self.now).map(Result::unwrap).map(|it| (it.tag, origin(&it))),
+            ),
             Step::Settle(which, how) if !self.with_link.is_empty() => {
                 let (tag, record) = self.with_link.remove(which.index(self.with_link.len()));
                 self.settle(tag, record, how);
@@ -229,7 +229,7 @@ fn a_record_that_keeps_coming_back_waits_longer_each_time_and_holds_back_the_res
     let (mut feed, mut now) = (feed(Guarantee::AtLeastOnce, 2), Instant::now());
     let mut waits = Vec::new();
     for _ in 0..10 {
-        let offer = feed.poll_offer(now).unwrap();
+        let offer = feed.poll_offer(now).unwrap().unwrap();
         assert_eq!(origin(&offer), (0, 0));
         assert_eq!(feed.settle(offer.tag, Outcome::Released, now, 0), None);
         let due = feed.next_due().unwrap_or(now);
@@ -264,7 +264,7 @@ fn only_an_expired_message_that_is_undeliverable_is_skipped() {
             ),
             Instant::now(),
         );
-        let tag = feed.poll_offer(Instant::now()).unwrap().tag;
+        let tag = feed.poll_offer(Instant::now()).unwrap().unwrap().tag;
         feed.settle(tag, outcome, Instant::now(), unix_ms).unwrap().disposal
     };
     let undeliverable = Outcome::Modified { delivery_failed: true, undeliverable_here: true };

@@ -13,7 +13,7 @@ use router_protocol::{
         primitives::{Dec32, Dec64, SimpleValue, Symbol, Timestamp, Uuid, Value},
     },
 };
-use router_routing::{Addresser, Header, Record, SendAddress, format::load};
+use router_routing::{Addresser, Header, Record, SendAddress, format::Format};
 
 use crate::{fetched, subscription};
 
@@ -26,7 +26,7 @@ fn stored(message: Whole) -> Record {
 }
 
 fn encoded(record: Record) -> Bytes {
-    load(&fetched(0, 0, record), &subscription("t/group.id/g").unwrap(), 0)
+    Format::Headers.load(&fetched(0, 0, record), &subscription("t/group.id/g").unwrap(), 0).unwrap()
 }
 
 /// The message for a record, without what the router sets.
@@ -268,15 +268,18 @@ fn a_value_that_was_changed_after_it_was_stored_wins_over_its_old_types() {
 }
 
 #[test]
-fn headers_that_fit_no_field_become_properties_and_the_last_of_a_name_counts() {
-    let headers = [("a", "1"), ("amqp.ttl", "soon"), ("amqp.meta", "2;b=string"), ("a", "2")];
+fn headers_that_fit_no_field_become_properties_and_repeated_names_are_numbered() {
+    let headers =
+        [("a", "1"), ("amqp.ttl", "soon"), ("amqp.meta", "2;b=string"), ("a#1", "x"), ("a", "2")];
     let loaded = loaded(record("x", &headers));
     assert_eq!(loaded.body, data(b"x"));
     assert_eq!(
         loaded.application_properties,
         properties([
+            ("a#2", "1".into()),
             ("amqp.ttl", "soon".into()),
             ("amqp.meta", "2;b=string".into()),
+            ("a#1", "x".into()),
             ("a", "2".into())
         ])
     );

@@ -4,6 +4,7 @@
 mod address;
 mod feed;
 mod format;
+mod original_formats;
 mod partitioner;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use actix::{AsyncContext, Context};
 use router_protocol::CloseReason;
-use router_routing::{Disposal, Offsets, Start};
+use router_routing::{Disposal, Offsets, Start, Verdict};
 
 use super::{GroupMember, Woken};
 use crate::{
@@ -68,12 +68,8 @@ impl GroupMember {
         let now = Instant::now();
         let unix_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_millis() as i64);
         for (tag, outcome) in demand.settlements {
-            let Some(verdict) = self.feed.settle(tag, outcome, now, unix_ms) else { continue };
-            self.label.disposed(&verdict);
-            match verdict.disposal {
-                Disposal::DeadLetter(letter) => self.dead_letters.add(tag, letter, now),
-                Disposal::Detach(reason) => self.close(Exit::Failed(reason), ctx),
-                Disposal::Skipped | Disposal::Expired => {}
+            if let Some(verdict) = self.feed.settle(tag, outcome, now, unix_ms) {
+                self.carry_out(verdict, now, ctx);
             }
         }
         if demand.allowance.drain != self.supply.allowance.drain {
@@ -81,6 +77,15 @@ impl GroupMember {
             self.supply.drain = demand.allowance.drain.map(begin);
         }
         self.supply.allowance = demand.allowance;
+    }
+
+    fn carry_out(&mut self, verdict: Verdict, now: Instant, ctx: &mut Context<Self>) {
+        self.label.disposed(&verdict);
+        match verdict.disposal {
+            Disposal::DeadLetter(letter) => self.dead_letters.add(verdict.tag, letter, now),
+            Disposal::Detach(reason) => self.close(Exit::Failed(reason), ctx),
+            Disposal::Skipped | Disposal::Expired => {}
+        }
     }
 
     pub(super) fn collect_dead_letters(&mut self, now: Instant) {
@@ -104,12 +109,25 @@ impl GroupMember {
             return Ok(());
         }
         self.take_records(now, ctx)?;
-        let mut offers = Vec::new();
+        let (mut offers, mut found_unreadable) = (Vec::new(), false);
         while self.supply.has_room()
-            && let Some(offer) = self.feed.poll_offer(now)
+            && self.exit.is_none()
+            && let Some(next) = self.feed.poll_offer(now)
         {
-            self.supply.offered.add(offer.message.len());
-            offers.push(offer);
+            match next {
+                Ok(offer) => {
+                    self.supply.offered.add(offer.message.len());
+                    offers.push(offer);
+                }
+                Err(verdict) => {
+                    found_unreadable = true;
+                    self.carry_out(verdict, now, ctx);
+                }
+            }
+        }
+        if found_unreadable {
+            // Its credit is unspent, so the link has no reason to ask again.
+            ctx.address().do_send(Woken);
         }
         if self.feed.awaits_commit() {
             self.commit(ctx);

@@ -3,42 +3,44 @@
 //! Anyone may have written the record, so nothing here fails. What `amqp.meta` says is used only
 //! where it agrees with the record, which a stream processor may have changed since.
 
-use std::{borrow::Cow, collections::HashSet};
+use std::{
+    borrow::Cow,
+    collections::{HashMap, HashSet},
+};
 
 use bytes::{Bytes, BytesMut};
 use router_protocol::encoding::{
-    Body, Kind, Section, Sections, View, scan,
+    Kind, Section, Sections, View, scan,
     write::{self, Compound},
 };
 
 use super::{
     fields::{self, EXPIRY_TIME, Field, HEADER_FIELDS, META, PROPERTY_FIELDS, TTL},
     meta::{BodyForm, Meta, ValueForm},
-    store::{body_bytes, own_annotations, plain_bytes},
-    text::{parse_time, write_parsed},
 };
-use crate::{Fetched, Subscription, names};
+use crate::{
+    Fetched,
+    format::{
+        origin::Origin,
+        plain::{body_bytes, plain_bytes},
+        text::{parse_time, write_parsed},
+    },
+};
 
-const METADATA_PROPERTIES: [&str; 5] =
-    ["kafka_topic", "kafka_partition", "kafka_offset", "kafka_key", "kafka_timestamp"];
-
-/// The encoded message for a receiver, after `delivery_count` failed deliveries.
-pub fn load(fetched: &Fetched, subscription: &Subscription, delivery_count: u32) -> Bytes {
-    let record = &fetched.record;
-    let meta = record.header(META).and_then(Meta::parse);
+pub(in crate::format) fn load(out: &mut BytesMut, origin: &Origin<'_>) {
+    let fetched = origin.fetched;
+    let meta = fetched.record.header(META).and_then(Meta::parse);
     let used = if meta.is_some() { vec![META] } else { Vec::new() };
     let mut load = Load { fetched, meta: meta.unwrap_or_default(), used };
 
-    let mut out = BytesMut::with_capacity(record.weight() + subscription.address.len());
-    load.header(&mut out, delivery_count);
-    load.annotations(&mut out);
-    load.properties(&mut out, &subscription.address);
-    load.application_properties(&mut out, subscription.metadata_as_properties);
-    load.body(&mut out);
+    load.header(out, origin.delivery_count);
+    origin.write_annotations(out, annotation_map(&load.meta.annotations).unwrap_or_default());
+    load.properties(out, &origin.subscription.address);
+    load.application_properties(out, origin);
+    load.body(out);
     if let Some(footer) = annotation_map(&load.meta.footer) {
-        footer.write_to(Section::Footer.start(&mut out));
+        footer.write_to(Section::Footer.start(out));
     }
-    out.freeze()
 }
 
 /// Whether the message's time to live or expiry time has passed at `now`, in Unix milliseconds.
@@ -76,38 +78,6 @@ impl Load<'_> {
         }
     }
 
-    fn annotations(&self, out: &mut BytesMut) {
-        let mut map = Compound::map(Section::MessageAnnotations.start(out));
-        let names = [
-            names::TOPIC_ANNOTATION,
-            names::PARTITION_ANNOTATION,
-            names::OFFSET_ANNOTATION,
-            names::KEY_ANNOTATION,
-        ];
-        self.origin(&mut map, write::symbol, names);
-        for (key, value) in
-            annotation_map(&self.meta.annotations).into_iter().flat_map(own_annotations)
-        {
-            key.write_to(map.item());
-            value.write_to(map.item());
-        }
-    }
-
-    /// Writes the record's topic, partition, offset and key under these names.
-    fn origin(&self, map: &mut Compound<'_>, name: fn(&mut BytesMut, &str), names: [&str; 4]) {
-        let [topic, partition, offset, key] = names;
-        name(map.item(), topic);
-        write::string(map.item(), self.fetched.partition.topic.as_str());
-        name(map.item(), partition);
-        write::int(map.item(), self.fetched.partition.index);
-        name(map.item(), offset);
-        write::long(map.item(), self.fetched.offset);
-        if let Some(bytes) = &self.fetched.record.key {
-            name(map.item(), key);
-            write::string_or_binary(map.item(), bytes);
-        }
-    }
-
     fn properties(&mut self, out: &mut BytesMut, to: &str) {
         let mut list = Compound::list(Section::Properties.start(out));
         for field in PROPERTY_FIELDS {
@@ -135,46 +105,45 @@ impl Load<'_> {
         }
     }
 
-    fn application_properties(&self, out: &mut BytesMut, with_metadata: bool) {
-        let headers = &self.fetched.record.headers;
-        let headers: Vec<_> = headers
-            .iter()
-            .filter(|header| !self.used.iter().any(|&name| header.name == name))
-            .map(|header| (String::from_utf8_lossy(&header.name), header.value.as_deref()))
-            .collect();
-        if headers.is_empty() && !with_metadata {
+    fn application_properties(&mut self, out: &mut BytesMut, origin: &Origin<'_>) {
+        // A map's keys must differ, so of headers that share a name the last one gets it.
+        let mut taken: HashSet<Cow<'_, str>> =
+            origin.metadata_names().iter().map(|&it| it.into()).collect();
+        let mut headers = Vec::new();
+        for header in self.fetched.record.headers.iter().rev() {
+            match self.used.iter().position(|&name| header.name == name) {
+                Some(used) => _ = self.used.swap_remove(used),
+                None => {
+                    headers.push((String::from_utf8_lossy(&header.name), header.value.as_deref()))
+                }
+            }
+        }
+        if headers.is_empty() && taken.is_empty() {
             return;
         }
-        // A map's keys must differ, so of headers that share a name the last one counts.
-        let mut taken: HashSet<Cow<'_, str>> = HashSet::new();
-        if with_metadata {
-            taken.extend(METADATA_PROPERTIES.map(Cow::from));
-        }
-        let mut properties = Vec::with_capacity(headers.len());
-        for (header, value) in headers.iter().rev() {
+        let named = headers.iter().map(|(header, value)| {
             let property = match self.meta.property_names.get(header) {
                 Some(name) => Cow::from(&**name),
                 None => fields::property_for(header),
             };
-            if taken.insert(property.clone()) {
-                properties.push((property, header, *value));
-            }
-        }
+            (taken.insert(property.clone()), property, header, *value)
+        });
+        let named: Vec<_> = named.collect();
 
         let mut map = Compound::map(Section::ApplicationProperties.start(out));
-        for (property, header, value) in properties.into_iter().rev() {
-            write::string(map.item(), &property);
+        let mut repeats: HashMap<Cow<'_, str>, usize> = HashMap::new();
+        for (mut is_unique, property, header, value) in named.into_iter().rev() {
+            let mut name = property.clone();
+            while !is_unique {
+                let number = repeats.entry(property.clone()).or_default();
+                *number += 1;
+                name = format!("{property}#{number}").into();
+                is_unique = taken.insert(name.clone());
+            }
+            write::string(map.item(), &name);
             self.any_value(map.item(), header, value);
         }
-        if with_metadata {
-            let [origin @ .., timestamp] = METADATA_PROPERTIES;
-            self.origin(&mut map, write::string, origin);
-            if let Some(milliseconds) = self.fetched.timestamp {
-                write::string(map.item(), timestamp);
-                // JMS has no property of type timestamp.
-                write::long(map.item(), milliseconds);
-            }
-        }
+        origin.write_metadata(&mut map);
     }
 
     fn any_value(&self, out: &mut BytesMut, header: &str, bytes: Option<&[u8]>) {
@@ -224,11 +193,5 @@ fn write_if_text_is(out: &mut BytesMut, encoded: &[u8], text: Option<&[u8]>) -> 
 fn write_body_if_json_is(out: &mut BytesMut, encoded: &[u8], json: &Bytes) -> Option<()> {
     let encoded = Bytes::copy_from_slice(encoded);
     let body = Sections::scan(&encoded).ok()?.body;
-    body_bytes(&encoded, &body).ok()?.filter(|text| text == json)?;
-    match body {
-        Body::Value(value) => value.write_to(Section::Value.start(out)),
-        Body::Sequences(all) => all.iter().for_each(|it| it.write_to(Section::Sequence.start(out))),
-        Body::None | Body::Data(..) => return None,
-    }
-    Some(())
+    (body_bytes(&encoded, &body).ok()?? == json).then(|| body.write_to(out))
 }

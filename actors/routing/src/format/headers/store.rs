@@ -4,72 +4,31 @@ use std::collections::HashSet;
 
 use bytes::{Bytes, BytesMut};
 use router_protocol::{
-    CloseReason,
-    encoding::{Body, Kind, Malformed, Section, Sections, View, write::Compound},
+    encoding::{Body, Kind, Malformed, Sections, View, write::Compound},
     quoted,
 };
 
 use super::{
     fields::{self, Field, HEADER_FIELDS, META, PROPERTY_FIELDS},
-    json,
     meta::{BodyForm, MetaWriter, ValueForm},
-    text::{READABLE_KINDS, not_unicode, text_of},
 };
-use crate::{Header, Record, names::ANNOTATION_PREFIX};
+use crate::{
+    Header, Record,
+    format::{
+        origin::own_annotations,
+        plain::{body_bytes, is_stored_bare, plain_bytes},
+        text::READABLE_KINDS,
+    },
+};
 
-/// The record for `message`, whose sections these are. It has no key yet.
-pub(crate) fn store(message: &Bytes, sections: &Sections<'_>) -> Result<Record, CloseReason> {
-    let store = Store { message, headers: Vec::new(), meta: MetaWriter::default() };
-    store.all(sections).map_err(|malformed| malformed.in_a("message"))
-}
-
-/// A value of `message` as a header or key holds it: binary as it is, null as null, the rest
-/// as text.
-pub(crate) fn plain(message: &Bytes, value: View<'_>) -> Result<Option<Bytes>, CloseReason> {
-    plain_bytes(message, value).map_err(|malformed| malformed.in_a("message"))
-}
-
-pub(super) fn plain_bytes(message: &Bytes, value: View<'_>) -> Result<Option<Bytes>, Malformed> {
-    Ok(Some(match value.kind() {
-        Kind::Null => return Ok(None),
-        Kind::String | Kind::Symbol if value.text().is_none() => return Err(not_unicode(value)),
-        Kind::String | Kind::Symbol | Kind::Binary => message.slice_ref(value.content()),
-        Kind::List | Kind::Map | Kind::Array => json_text(|out| json::write_json(out, value))?,
-        _ => text_of(value)?.into(),
-    }))
-}
-
-/// The body of `message` as a record's value holds it.
-pub fn body_bytes(message: &Bytes, body: &Body<'_>) -> Result<Option<Bytes>, Malformed> {
-    Ok(Some(match body {
-        Body::None => return Ok(None),
-        Body::Data(only, further) if further.is_empty() => message.slice_ref(only),
-        Body::Data(first, further) => [*first, &further.concat()].concat().into(),
-        &Body::Value(value) if is_stored_bare(value) => return plain_bytes(message, value),
-        &Body::Value(value) => json_text(|out| json::write_json(out, value))?,
-        Body::Sequences(all) => {
-            json_text(|out| json::write_array(out, all.iter().flat_map(View::items)))?
-        }
-    }))
-}
-
-fn is_stored_bare(value: View<'_>) -> bool {
-    !value.is_described() && matches!(value.kind(), Kind::Null | Kind::Binary | Kind::String)
-}
-
-fn json_text(
-    write: impl FnOnce(&mut Vec<u8>) -> Result<(), Malformed>,
-) -> Result<Bytes, Malformed> {
-    let mut text = Vec::new();
-    write(&mut text).map(|()| text.into())
+pub(in crate::format) fn store(
+    message: &Bytes,
+    sections: &Sections<'_>,
+) -> Result<Record, Malformed> {
+    Store { message, headers: Vec::new(), meta: MetaWriter::default() }.all(sections)
 }
 
 fn body_form(body: &Body<'_>) -> BodyForm {
-    let encoded = |section: Section, values: &[View<'_>]| {
-        let mut out = BytesMut::new();
-        values.iter().for_each(|value| value.write_to(section.start(&mut out)));
-        BodyForm::Encoded(out.into())
-    };
     match body {
         Body::None => BodyForm::None,
         Body::Data(_, further) if further.is_empty() => BodyForm::Plain,
@@ -81,14 +40,12 @@ fn body_form(body: &Body<'_>) -> BodyForm {
             Kind::Binary => BodyForm::Binary,
             _ => BodyForm::Plain,
         },
-        &Body::Value(value) => encoded(Section::Value, &[value]),
-        Body::Sequences(all) => encoded(Section::Sequence, all),
+        Body::Value(_) | Body::Sequences(_) => {
+            let mut sections = BytesMut::new();
+            body.write_to(&mut sections);
+            BodyForm::Encoded(sections.into())
+        }
     }
-}
-
-/// The entries of an annotation map that are the sender's own.
-pub(super) fn own_annotations(map: View<'_>) -> impl Iterator<Item = (View<'_>, View<'_>)> {
-    map.pairs().filter(|(key, _)| !key.content().starts_with(ANNOTATION_PREFIX.as_bytes()))
 }
 
 struct Store<'a> {
@@ -120,9 +77,7 @@ impl Store<'_> {
     fn field(&mut self, field: Field, value: View<'_>) -> Result<(), Malformed> {
         let is_text = |kind| matches!(kind, Kind::String | Kind::Symbol);
         let (name, kind, default) = match field {
-            // `to` decides the topic, so one that cannot be read must not pass for absent.
-            Field::Unstored if value.text().is_some() => return Ok(()),
-            Field::Unstored => return Err(Malformed::Invalid("its `to` is not a string".into())),
+            Field::Unstored => return Ok(()),
             Field::Id(name) => return self.any_value(name, name.into(), value),
             Field::Typed(name, kind) => (name, kind, None),
             Field::Defaulted(name, kind, default) => (name, kind, Some(default)),

@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use router_protocol::encoding::Kind;
 
-use super::text::READABLE_KINDS;
+use crate::format::text::READABLE_KINDS;
 
 const VERSION: &str = "1";
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b';').add(b'=');

@@ -1,0 +1,46 @@
+//! A value or a body as Kafka's consumers read it, with no AMQP type bytes.
+
+use bytes::Bytes;
+use router_protocol::encoding::{Body, Kind, Malformed, View};
+
+use super::{
+    json,
+    text::{not_unicode, text_of},
+};
+
+/// A value of `message` as a header or key holds it: binary as it is, null as null, the rest
+/// as text.
+pub(crate) fn plain_bytes(message: &Bytes, value: View<'_>) -> Result<Option<Bytes>, Malformed> {
+    Ok(Some(match value.kind() {
+        Kind::Null => return Ok(None),
+        Kind::String | Kind::Symbol if value.text().is_none() => return Err(not_unicode(value)),
+        Kind::String | Kind::Symbol | Kind::Binary => message.slice_ref(value.content()),
+        Kind::List | Kind::Map | Kind::Array => json_text(|out| json::write_json(out, value))?,
+        _ => text_of(value)?.into(),
+    }))
+}
+
+/// The body of `message` as a record's value holds it.
+pub fn body_bytes(message: &Bytes, body: &Body<'_>) -> Result<Option<Bytes>, Malformed> {
+    Ok(Some(match body {
+        Body::None => return Ok(None),
+        Body::Data(only, further) if further.is_empty() => message.slice_ref(only),
+        Body::Data(first, further) => [*first, &further.concat()].concat().into(),
+        &Body::Value(value) if is_stored_bare(value) => return plain_bytes(message, value),
+        &Body::Value(value) => json_text(|out| json::write_json(out, value))?,
+        Body::Sequences(all) => {
+            json_text(|out| json::write_array(out, all.iter().flat_map(View::items)))?
+        }
+    }))
+}
+
+pub(super) fn is_stored_bare(value: View<'_>) -> bool {
+    !value.is_described() && matches!(value.kind(), Kind::Null | Kind::Binary | Kind::String)
+}
+
+fn json_text(
+    write: impl FnOnce(&mut Vec<u8>) -> Result<(), Malformed>,
+) -> Result<Bytes, Malformed> {
+    let mut text = Vec::new();
+    write(&mut text).map(|()| text.into())
+}

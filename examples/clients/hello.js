@@ -1,0 +1,18 @@
+// rhea: node hello.js amqp://127.0.0.1:5672 orders
+"use strict";
+
+const rhea = require("rhea");
+
+const [url, topic] = process.argv.slice(2);
+const [host, port] = url.replace("amqp://", "").split(":");
+const connection = rhea.connect({ host, port: Number(port) });
+
+connection.open_sender(topic).once("sendable", ({ sender }) => {
+  sender.send({ body: "one pizza", message_annotations: { "x-opt-bridge.key": "customer-7" } });
+});
+
+// rhea accepts each message after this handler has returned.
+connection.open_receiver(`${topic}/group.id/kitchen`).on("message", ({ message }) => {
+  console.log(message.body);
+  setImmediate(() => connection.close());
+});

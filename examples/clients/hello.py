@@ -1,0 +1,18 @@
+"""Qpid Proton: python hello.py amqp://127.0.0.1:5672 orders"""
+
+import sys
+
+from proton import Message, symbol
+from proton.utils import BlockingConnection
+
+url, topic = sys.argv[1:]
+connection = BlockingConnection(url)
+
+# It returns once Kafka has the record, and raises if the message is rejected.
+message = Message(body="one pizza", annotations={symbol("x-opt-bridge.key"): "customer-7"})
+connection.create_sender(topic).send(message)
+
+receiver = connection.create_receiver(f"{topic}/group.id/kitchen")
+print(receiver.receive().body)
+receiver.accept()
+connection.close()

@@ -1,0 +1,240 @@
+//! The settings of a `.properties` file and of the environment, under one set of names.
+
+use std::{collections::BTreeMap, env};
+
+use java_properties::{LineContent, PropertiesIter};
+
+use crate::{Error, config::reader::unknown_key};
+
+/// The original named its settings in three ways over the years.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Family {
+    Rhiot,
+    EnMasse,
+    Strimzi,
+}
+
+/// The last family's name of a setting, its two earlier names, and the ending of its variables.
+const NAMES: [[&str; 4]; 15] = [
+    ["kafka.bootstrap.servers", "bootstrap.servers", "kafka.bootstrapServers", "BOOTSTRAP_SERVERS"],
+    ["kafka.producer.acks", "acks", "", "PRODUCER_ACKS"],
+    [
+        "kafka.consumer.auto.offset.reset",
+        "auto.offset.reset",
+        "kafka.consumer.autoOffsetReset",
+        "CONSUMER_AUTO_OFFSET_RESET",
+    ],
+    ["kafka.producer.key.serializer", "key.serializer", "kafka.producer.keySerializer", ""],
+    ["kafka.producer.value.serializer", "value.serializer", "kafka.producer.valueSerializer", ""],
+    ["kafka.consumer.key.deserializer", "key.deserializer", "kafka.consumer.keyDeserializer", ""],
+    [
+        "kafka.consumer.value.deserializer",
+        "value.deserializer",
+        "kafka.consumer.valueDeserializer",
+        "",
+    ],
+    [
+        "kafka.consumer.enable.auto.commit",
+        "enable.auto.commit",
+        "kafka.consumer.enableAutoCommit",
+        "",
+    ],
+    ["amqp.flowCredit", "flow.credit", "", "AMQP_FLOW_CREDIT"],
+    ["amqp.host", "bind.host", "", "AMQP_HOST"],
+    ["amqp.port", "bind.port", "", "AMQP_PORT"],
+    ["amqp.messageConverter", "message.converter", "", "AMQP_MESSAGE_CONVERTER"],
+    ["amqp.mode", "", "", "AMQP_MODE"],
+    ["amqp.certDir", "", "", "AMQP_CERT_DIR"],
+    ["amqp.enabled", "", "", "AMQP_ENABLED"],
+];
+
+/// What the script in the last family's image read, beside the settings of `NAMES`.
+const SCRIPT_VARIABLES: [(&str, &str); 5] = [
+    ("KAFKA_BRIDGE_ID", "bridge.id"),
+    ("KAFKA_BRIDGE_HTTP_ENABLED", "http.enabled"),
+    ("KAFKA_BRIDGE_HTTP_HOST", "http.host"),
+    ("KAFKA_BRIDGE_HTTP_PORT", "http.port"),
+    ("EMBEDDED_HTTP_SERVER_PORT", "EMBEDDED_HTTP_SERVER_PORT"),
+];
+
+/// That script built Java key stores from these. Going on without them would drop the security.
+const SECURITY_VARIABLES: [(&str, &str); 3] = [
+    ("KAFKA_BRIDGE_TLS", "kafka.security.protocol and kafka.ssl.ca.location"),
+    ("KAFKA_BRIDGE_TLS_AUTH_CERT", "kafka.ssl.certificate.location and kafka.ssl.key.location"),
+    (
+        "KAFKA_BRIDGE_SASL_MECHANISM",
+        "kafka.sasl.mechanism, kafka.sasl.username and kafka.sasl.password",
+    ),
+];
+
+pub(super) struct Entry {
+    pub(super) value: String,
+    /// Such as `bridge.properties:7: bind.port`, or a variable's name.
+    pub(super) origin: String,
+}
+
+pub(super) struct Entries {
+    pub(super) family: Family,
+    file: String,
+    unread: BTreeMap<String, Entry>,
+    notices: Vec<String>,
+    problems: Vec<String>,
+}
+
+impl Entries {
+    pub(super) fn read(file: &str, text: &str) -> Self {
+        let (unread, notices, problems) = Default::default();
+        let mut entries =
+            Self { family: Family::EnMasse, file: file.into(), unread, notices, problems };
+        let keys = entries.add_lines(file, "", text);
+        let has = |column: usize| keys.iter().any(|key| NAMES.iter().any(|it| it[column] == key));
+        let is_strimzi = |key: &String| {
+            let prefixes = ["kafka.bootstrap.servers", "amqp.enabled", "bridge.", "http."];
+            prefixes.iter().any(|prefix| key.starts_with(prefix))
+        };
+        let converter = entries.unread.get("amqp.messageConverter");
+        if keys.iter().any(is_strimzi)
+            || converter.is_some_and(|it| it.value.starts_with("io.strimzi."))
+        {
+            entries.family = Family::Strimzi;
+        } else if has(1) && !has(2) {
+            entries.family = Family::Rhiot;
+        }
+        entries.add_environment();
+        entries
+    }
+
+    /// Parses and removes a setting.
+    pub(super) fn take<T>(
+        &mut self,
+        key: &str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Option<T> {
+        let Entry { value, origin } = self.unread.remove(key)?;
+        parse(&value).map_err(|problem| self.complain(&origin, &problem)).ok()
+    }
+
+    pub(super) fn take_all(&mut self, is_wanted: impl Fn(&str) -> bool) -> BTreeMap<String, Entry> {
+        self.unread.extract_if(.., |key, _| is_wanted(key)).collect()
+    }
+
+    pub(super) fn ignore(&mut self, is_ignored: impl Fn(&str) -> bool, why: &str) {
+        for Entry { origin, .. } in self.take_all(is_ignored).into_values() {
+            self.notices.push(format!("{origin} is ignored: {why}"));
+        }
+    }
+
+    pub(super) fn notice(&mut self, text: &str) {
+        self.notices.push(format!("{}: {text}", self.file));
+    }
+
+    pub(super) fn complain(&mut self, origin: &str, problem: &str) {
+        self.problems.push(format!("{origin}: {problem}").replace(char::is_control, " "));
+    }
+
+    pub(super) fn complain_of_all(&mut self, problem: &str) {
+        self.complain(&self.file.clone(), problem);
+    }
+
+    /// Returns the notices. A key that nobody took is a problem.
+    pub(super) fn finish(mut self) -> Result<Vec<String>, Error> {
+        for (key, Entry { origin, .. }) in std::mem::take(&mut self.unread) {
+            let known =
+                NAMES.iter().flat_map(|names| &names[..3]).copied().filter(|it| !it.is_empty());
+            self.complain(&origin, &unknown_key(&key, known));
+        }
+        if self.problems.is_empty() {
+            Ok(self.notices)
+        } else {
+            Err(Error::Config(self.problems.join("\n")))
+        }
+    }
+
+    /// Adds lines in Java's syntax, each key behind `prefix`. Returns the keys as they were written.
+    fn add_lines(&mut self, source: &str, prefix: &str, text: &str) -> Vec<String> {
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let mut keys = Vec::new();
+        for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
+            let line = match line {
+                Ok(line) => line,
+                Err(error) => {
+                    let origin = format!("{source}:{}", error.line_number().unwrap_or(1));
+                    self.complain(&origin, "it has a malformed \\u escape");
+                    break;
+                }
+            };
+            let number = line.line_number();
+            if let LineContent::KVPair(key, value) = line.consume_content() {
+                let key = format!("{prefix}{}", key.trim());
+                let names =
+                    NAMES.iter().find(|names| !key.is_empty() && names[1..3].contains(&&*key));
+                let entry = Entry {
+                    value: value.trim().to_owned(),
+                    origin: format!("{source}:{number}: {key}"),
+                };
+                self.unread.insert(names.map_or(key.clone(), |names| names[0].to_owned()), entry);
+                keys.push(key);
+            }
+        }
+        keys
+    }
+
+    /// Later variables beat earlier ones.
+    fn add_environment(&mut self) {
+        self.add_enmasse_image_variables();
+        for [key, _, _, ending] in NAMES.into_iter().filter(|names| !names[3].is_empty()) {
+            let kafka = if key.starts_with("kafka.") { "KAFKA_" } else { "" };
+            self.add_variable(&format!("{kafka}{ending}"), key);
+            self.add_variable(&format!("KAFKA_BRIDGE_{ending}"), key);
+        }
+        SCRIPT_VARIABLES.into_iter().for_each(|(name, key)| self.add_variable(name, key));
+        for (name, prefix) in [
+            ("KAFKA_BRIDGE_PRODUCER_CONFIG", "kafka.producer."),
+            ("KAFKA_BRIDGE_CONSUMER_CONFIG", "kafka.consumer."),
+        ] {
+            self.add_lines(name, prefix, &variable(name).unwrap_or_default());
+        }
+        for (name, instead) in SECURITY_VARIABLES {
+            if variable(name).is_some_and(|value| value != "false") {
+                self.complain(name, &format!("it is not read; set {instead} in the file"));
+            }
+        }
+        let is_key = |name: &String| {
+            ["kafka.", "amqp.", "http.", "bridge."].iter().any(|it| name.starts_with(it))
+        };
+        let dotted = env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(is_key);
+        dotted.for_each(|name| self.add_variable(&name, &name));
+    }
+
+    /// That image's script dialled the messaging service, and found Kafka by its service too.
+    fn add_enmasse_image_variables(&mut self) {
+        const HOST: &str = "MESSAGING_SERVICE_HOST";
+        if self.family != Family::EnMasse || variable(HOST).is_none() {
+            return;
+        }
+        self.unread
+            .insert("amqp.mode".into(), Entry { value: "CLIENT".into(), origin: HOST.into() });
+        self.add_variable(HOST, "amqp.host");
+        self.add_variable("MESSAGING_SERVICE_PORT_AMQPS_BROKER", "amqp.port");
+        self.add_variable("MESSAGING_SERVICE_PORT_INTERNAL", "amqp.port");
+        if let Some((host, port)) =
+            variable("KAFKA_SERVICE_HOST").zip(variable("KAFKA_SERVICE_PORT"))
+        {
+            let entry =
+                Entry { value: format!("{host}:{port}"), origin: "KAFKA_SERVICE_HOST".into() };
+            self.unread.insert("kafka.bootstrap.servers".into(), entry);
+        }
+    }
+
+    fn add_variable(&mut self, name: &str, key: &str) {
+        if let Some(value) = variable(name) {
+            self.unread.insert(key.to_owned(), Entry { value, origin: name.to_owned() });
+        }
+    }
+}
+
+/// Kubernetes sets `AMQP_PORT=tcp://...` for any service named `amqp`, and that is no setting.
+fn variable(name: &str) -> Option<String> {
+    let value = env::var(name).ok()?.trim().to_owned();
+    (!value.is_empty() && !value.starts_with("tcp://")).then_some(value)
+}

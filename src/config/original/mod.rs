@@ -1,0 +1,117 @@
+//! Reads the original bridge's `.properties` file, with its environment variables.
+//!
+//! `docs/moving-over.md` lists the keys, and what is deliberately different.
+
+mod entries;
+mod kafka;
+
+use std::{net::Ipv4Addr, sync::Arc};
+
+use globset::Glob;
+use router_actors::Peer;
+use router_protocol::quoted;
+use router_routing::{Policies, TopicPolicy, format::Format, names::ErrorPrefix};
+
+use self::entries::{Entries, Family};
+use super::{AMQP_PORT, Config, HTTP_PORT, values};
+use crate::Error;
+
+const DEFAULT_CREDIT: u32 = 1024;
+
+/// Keys that only meant something to the original's Java frameworks, or to its HTTP bridge.
+const IGNORED_PREFIXES: [&str; 7] =
+    ["http.", "bridge.tracing", "kafka.admin.", "logging.", "spring.", "log4j.", "server."];
+
+pub(super) fn read(file: &str, text: &str) -> Result<Config, Error> {
+    let mut entries = Entries::read(file, text);
+    let mut config = Config { default_host: Ipv4Addr::UNSPECIFIED.into(), ..Config::default() };
+    read_amqp(&mut entries, &mut config);
+    read_http(&mut entries, &mut config);
+    entries.ignore(
+        |key| IGNORED_PREFIXES.iter().any(|it| key.starts_with(it)),
+        "it has no meaning here",
+    );
+    config.settings.kafka = kafka::read(&mut entries);
+    config.notices = entries.finish()?;
+    Ok(config)
+}
+
+fn read_amqp(entries: &mut Entries, config: &mut Config) {
+    entries.take("amqp.enabled", |text| match flag(text)? {
+        true => Ok(()),
+        false => Err("AMQP is turned off, and it is all that the router serves".to_owned()),
+    });
+    entries.take("amqp.certDir", |text| match text {
+        "" => Ok(()),
+        _ => Err("the router has no TLS for AMQP".to_owned()),
+    });
+    let modes = [("SERVER", false), ("CLIENT", true)];
+    let is_client = entries.take("amqp.mode", |text| values::one_of(text, &modes));
+    let port = entries.take("amqp.port", port).unwrap_or(AMQP_PORT);
+    let settings = &mut config.settings;
+    if is_client == Some(true) {
+        // The original's default, 0.0.0.0, reaches this machine.
+        let host = entries.take("amqp.host", |text| Ok(text.replace("0.0.0.0", "localhost")));
+        settings.dial =
+            Some(Peer { host: host.unwrap_or("localhost".into()), port, credentials: None });
+        // An AMQP router's link routes find the bridge by this name.
+        let prefix = if entries.family == Family::Strimzi { "" } else { "amqp-" };
+        settings.container_id = Some(format!("{prefix}kafka-bridge-service"));
+        config.listeners = Some(Vec::new());
+    } else {
+        let address = entries.take("amqp.host", |host| address(host, port));
+        config.listeners = Some(vec![address.unwrap_or((config.default_host, port).into())]);
+    }
+
+    let credit = entries.take("amqp.flowCredit", |text| values::count(text, 1..=1_000_000));
+    settings.limits.link_credit = credit.unwrap_or(DEFAULT_CREDIT);
+    if entries.family == Family::Strimzi {
+        settings.error_prefix = ErrorPrefix::Strimzi;
+    }
+    let format = entries.take("amqp.messageConverter", format_of).unwrap_or(Format::Body);
+    let mut policies = Policies::default();
+    let every_topic = Glob::new("*").expect("it is a valid glob");
+    policies.push(&every_topic, TopicPolicy { format, ..TopicPolicy::default() });
+    settings.policies = Arc::new(policies);
+}
+
+/// Health and metrics stay on the port that had them.
+fn read_http(entries: &mut Entries, config: &mut Config) {
+    let is_bridge = entries.take("http.enabled", flag).unwrap_or(entries.family == Family::Strimzi);
+    let spare_port = entries.take("EMBEDDED_HTTP_SERVER_PORT", port);
+    let (port, address) = if is_bridge {
+        entries.notice("the HTTP bridge is not offered: its port serves health and metrics");
+        let port = entries.take("http.port", port).unwrap_or(HTTP_PORT);
+        (port, entries.take("http.host", |host| address(host, port)))
+    } else {
+        (spare_port.unwrap_or(HTTP_PORT), None)
+    };
+    config.http = Some(address.unwrap_or((config.default_host, port).into()));
+}
+
+/// The packages of these classes changed over the years, and their endings did not.
+fn format_of(class: &str) -> Result<Format, String> {
+    let formats = [("Default", Format::Body), ("Json", Format::Json), ("Raw", Format::Amqp)];
+    let name = class.rsplit('.').next().unwrap_or(class);
+    let name = name.trim_start_matches("Amqp").strip_suffix("MessageConverter");
+    match formats.into_iter().find(|&(known, _)| Some(known) == name) {
+        Some((_, format)) => Ok(format),
+        None if class.is_empty() => Ok(Format::Body),
+        None => Err(format!("{} is not the Default, Json or Raw converter", quoted(class))),
+    }
+}
+
+fn flag(text: &str) -> Result<bool, String> {
+    values::one_of(text, &[("true", true), ("false", false)])
+}
+
+fn port(text: &str) -> Result<u16, String> {
+    values::count(text, 0..=u16::MAX.into()).map(|port| port as u16)
+}
+
+fn address(host: &str, port: u16) -> Result<std::net::SocketAddr, String> {
+    match host.contains(':') && !host.starts_with('[') {
+        true => values::socket_address(&format!("[{host}]:{port}")),
+        false => values::socket_address(&format!("{host}:{port}")),
+    }
+}

@@ -1,0 +1,171 @@
+"""The router in the original bridge's place: its files, its variables and its client mode."""
+
+import json
+import socket
+import subprocess
+
+import pytest
+
+from support import PATIENCE
+from support.amqp import Connection, message
+from support.broker import free_port
+from support.router import PROGRAM
+
+FILES = {
+    "rhiot": """
+        bootstrap.servers={servers}
+        key.serializer=org.apache.kafka.common.serialization.StringSerializer
+        acks=1
+        auto.offset.reset=earliest
+        flow.credit=77
+        bind.host=127.0.0.1
+        bind.port={port}
+        message.converter=io.rhiot.kafka.bridge.DefaultMessageConverter
+    """,
+    "enmasse": """
+        kafka.bootstrapServers={servers}
+        kafka.producer.keySerializer=org.apache.kafka.common.serialization.StringSerializer
+        kafka.producer.acks=1
+        amqp.flowCredit=77
+        amqp.host=127.0.0.1
+        amqp.port={port}
+        amqp.mode=SERVER
+    """,
+    "strimzi": """
+        bridge.id=my-bridge
+        kafka.bootstrap.servers={servers}
+        kafka.consumer.key.deserializer=org.apache.kafka.common.serialization.StringDeserializer
+        kafka.producer.acks=1
+        kafka.consumer.auto.offset.reset=earliest
+        amqp.enabled=true
+        amqp.flowCredit=77
+        amqp.host=127.0.0.1
+        amqp.port={port}
+        amqp.certDir=
+        amqp.messageConverter=io.strimzi.kafka.bridge.amqp.converter.AmqpDefaultMessageConverter
+        http.enabled=false
+        http.cors.enabled=false
+    """,
+}
+
+
+@pytest.fixture
+def start_original(kafka, start_router):
+    def start(text, port=0, **env):
+        text = text.format(servers=kafka.servers, port=port)
+        return start_router(text, flags=["--http", "127.0.0.1:0"], suffix="properties", env=env)
+
+    return start
+
+
+@pytest.mark.parametrize("family", FILES)
+def test_a_file_of_each_family_works_unchanged(kafka, start_original, clients, group, family):
+    port, topic = free_port(), kafka.topic(values=["old"])
+    router = start_original(FILES[family], port)
+    assert router.address == f"127.0.0.1:{port}"
+    assert "raised to acks=all" in router.log() and "erializer is ignored" in router.log()
+
+    amqp = clients.connect(router)
+    sender = amqp.sender(topic)
+    assert amqp.until(lambda: sender.link.credit) == 77
+    sender.store(message("new", subject="dropped"))
+    assert [(it.value(), it.headers()) for it in kafka.records(topic)] == [
+        (b"old", None),
+        (b"new", None),
+    ]
+    assert amqp.receiver(f"{topic}/group.id/{group}").one().text == "old"
+
+    prefix = "io.strimzi" if family == "strimzi" else "enmasse"
+    assert amqp.receiver(topic).refusal()[0] == f"{prefix}:no-group-id"
+    assert sender.send("x" * 1_000_001)[0][0] == f"{prefix}:error-to-kafka"
+
+
+@pytest.mark.parametrize(("family", "prefix"), [("enmasse", ""), ("strimzi", "KAFKA_BRIDGE_")])
+def test_the_originals_variables_beat_its_file_but_service_links_do_not(
+    kafka, start_original, clients, family, prefix
+):
+    topic, port, converter = (
+        kafka.topic(),
+        free_port(),
+        "enmasse.kafka.bridge.converter.JsonMessageConverter",
+    )
+    env = {
+        f"{prefix or 'KAFKA_'}BOOTSTRAP_SERVERS": kafka.servers,
+        f"{prefix}AMQP_MESSAGE_CONVERTER": converter,
+        f"{prefix}AMQP_PORT": "tcp://127.0.0.1:1",
+        "amqp.flowCredit": "5",
+    }
+    router = start_original(FILES[family].replace("{servers}", "127.0.0.1:1"), port, **env)
+    sender = clients.connect(router).sender(topic)
+    assert router.address.endswith(f":{port}") and clients.until(lambda: sender.link.credit) == 5
+    sender.store("x")
+    assert json.loads(kafka.values(topic)[0]) == {"body": {"type": "amqpValue", "section": "x"}}
+
+
+def test_the_originals_variables_mean_nothing_beside_a_toml_file(kafka, start_router, clients):
+    sender = clients.connect(start_router(env={"AMQP_FLOW_CREDIT": "5"})).sender(kafka.topic())
+    assert clients.until(lambda: sender.link.credit) == 2048
+
+
+def test_a_file_as_people_save_it_works_the_same(kafka, start_original, clients):
+    text = "\ufeff! made on Windows\r\nkafka.bootstrapServers : {servers},\\\r\n   {servers}  \r\n"
+    router = start_original(
+        text + "amqp.host 127.0.0.1 \r\namqp.port = 0\r\namqp.flowCredit=\\u0037 "
+    )
+    sender = clients.connect(router).sender(kafka.topic())
+    assert clients.until(lambda: sender.link.credit) == 7
+
+
+JAAS = 'scram.ScramLoginModule required username="u" password="s3cret";'
+LOGIN = "kafka.security.protocol=SASL_PLAINTEXT\nkafka.sasl.mechanism=SCRAM-SHA-512\n"
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        (f"{LOGIN}kafka.sasl.jaas.config={JAAS}", None),
+        ("kafka.producer.max.request.size=500000\nkafka.consumer.max.poll.records=5", None),
+        (LOGIN, "sasl.username and sasl.password must be set"),
+        (f"kafka.sasl.jaas.config={JAAS.replace('Scram', 'Krb5')}", "set kafka.sasl.username"),
+        ("kafka.ssl.truststore.location=/trust.jks", "set kafka.ssl.ca.location"),
+        ("kafka.producer.acks=0", "accepted before Kafka has it"),
+        ("amqp.certDir=/certs", "no TLS"),
+        ("amqp.enabled=false", "AMQP is turned off"),
+        ("amqp.messageConverter=com.example.Mine", "not the Default, Json or Raw converter"),
+        (
+            "\namqp.flowcredit=1",
+            "b.properties:2: amqp.flowcredit: unknown key; did you mean `amqp.flowCredit`",
+        ),
+    ],
+)
+def test_java_settings_are_translated_or_refused_with_what_to_use(tmp_path, lines, words):
+    (file := tmp_path / "b.properties").write_text(lines)
+    result = subprocess.run(
+        [PROGRAM, "check", file], capture_output=True, text=True, timeout=PATIENCE
+    )
+    assert result.returncode == (2 if words else 0), result.stderr
+    assert (words or "") in result.stderr and "s3cret" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("family", "container"),
+    [("enmasse", "amqp-kafka-bridge-service"), ("strimzi", "kafka-bridge-service")],
+)
+def test_in_client_mode_it_serves_the_peers_links_and_redials_for_ever(
+    kafka, start_original, clients, group, family, container
+):
+    topic, port = kafka.topic(), free_port()
+    router = start_original(FILES[family], port, AMQP_MODE="CLIENT")
+    router.logged(f"waiting for the AMQP router at 127.0.0.1:{port}")
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        listener.settimeout(PATIENCE)
+        for number in range(3):
+            peer = Connection(clients, listener.accept()[0], is_server=True)
+            peer.sender(topic).store(str(number))
+            assert peer.endpoint.remote_container == container
+            receiver = peer.receiver(f"{topic}/group.id/{group}")
+            assert receiver.one().settle().text == str(number)
+            clients.until(lambda number=number: kafka.committed(group) == {0: number + 1})
+            [peer.drop, peer.close, router.terminate][number]()
+        assert peer.closed()[0] == "amqp:connection:forced"
+    assert router.process.wait(PATIENCE) == 0

@@ -1,0 +1,71 @@
+"""Five AMQP clients behind one interface, each in a process of its own with one connection.
+
+A command is a line of tab-separated words on the driver's standard input. Its answer is a line
+that begins with `ok` or `error`. An empty word stands for no value.
+"""
+
+import collections
+import os
+import subprocess
+import sys
+
+from support import PROJECT, TARGET
+
+STACK, INTEROP = TARGET / "stack", PROJECT / "tests/interop"
+JAVA = ["java", "-XX:TieredStopAtLevel=1", "-cp", f"{STACK}/classes:{STACK}/java/*"]
+ENV = os.environ | {"NODE_PATH": str(STACK / "node/node_modules")}
+DRIVERS = {
+    "proton": [sys.executable, INTEROP / "proton_driver.py"],
+    "rhea": ["node", INTEROP / "rhea_driver.js"],
+    "go-amqp": [STACK / "bin/go-driver"],
+    "protonj2": [*JAVA, "ProtonJ2Driver"],
+    "jms": [*JAVA, "JmsDriver"],
+}
+
+Received = collections.namedtuple("Received", "body partition offset key colour")
+
+
+class Refused(Exception):
+    pass
+
+
+class Driver:
+    def __init__(self, name, router, frame_size=""):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        command = [*DRIVERS[name], router.url, str(frame_size)]
+        self.name, self.process = name, subprocess.Popen(command, env=ENV, text=True, **pipes)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+    def call(self, *words):
+        print(*words, sep="\t", file=self.process.stdin, flush=True)
+        status, *fields = self.process.stdout.readline().rstrip("\n").split("\t")
+        if status != "ok":
+            raise Refused(*fields)
+        return fields
+
+    def send(self, address, body, key="", partition=""):
+        """Every message has the property colour=red."""
+        self.call("send", address, body, key, partition)
+
+    def attach(self, address, partition="", offset="", selector=""):
+        self.call("attach", address, partition, offset, selector)
+
+    def receive(self, outcome="accept"):
+        body, partition, offset, key, colour = self.call("receive")
+        self.call("settle", outcome)
+        return Received(body, int(partition), int(offset), key, colour)
+
+    def drain(self, address):
+        """Attaches, takes and accepts what is there, detaches, and says how much it was."""
+        [count] = self.call("drain", address)
+        self.detach()
+        return int(count)
+
+    def detach(self):
+        self.call("detach")
