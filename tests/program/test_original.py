@@ -130,6 +130,10 @@ LOGIN = "kafka.security.protocol=SASL_PLAINTEXT\nkafka.sasl.mechanism=SCRAM-SHA-
         ("kafka.ssl.truststore.location=/trust.jks", "set kafka.ssl.ca.location"),
         ("kafka.producer.acks=0", "accepted before Kafka has it"),
         ("amqp.certDir=/certs", "no TLS"),
+        ("kafka.ssl.enabled.protocols=TLSv1.3", "set it on the brokers"),
+        ("kafka.sasl.password=\ns3cret", "b.properties:2: this is no known setting"),
+        ("amqp.mode=CLIENT\namqp.port=0", "from 1 to 65535"),
+        ("kafka.metrics.num.samples=3\namqp.flow-credit=5", None),
         ("amqp.enabled=false", "AMQP is turned off"),
         ("amqp.messageConverter=com.example.Mine", "not the Default, Json or Raw converter"),
         (

@@ -39,10 +39,15 @@ const NAMES: [[&str; 4]; 15] = [
         "kafka.consumer.enableAutoCommit",
         "",
     ],
-    ["amqp.flowCredit", "flow.credit", "", "AMQP_FLOW_CREDIT"],
+    ["amqp.flowCredit", "flow.credit", "amqp.flow-credit", "AMQP_FLOW_CREDIT"],
     ["amqp.host", "bind.host", "", "AMQP_HOST"],
     ["amqp.port", "bind.port", "", "AMQP_PORT"],
-    ["amqp.messageConverter", "message.converter", "", "AMQP_MESSAGE_CONVERTER"],
+    [
+        "amqp.messageConverter",
+        "message.converter",
+        "amqp.message-converter",
+        "AMQP_MESSAGE_CONVERTER",
+    ],
     ["amqp.mode", "", "", "AMQP_MODE"],
     ["amqp.certDir", "", "", "AMQP_CERT_DIR"],
     ["amqp.enabled", "", "", "AMQP_ENABLED"],
@@ -58,7 +63,9 @@ const SCRIPT_VARIABLES: [(&str, &str); 5] = [
 ];
 
 /// That script built Java key stores from these. Going on without them would drop the security.
-const SECURITY_VARIABLES: [(&str, &str); 3] = [
+const SECURITY_VARIABLES: [(&str, &str); 5] = [
+    ("KAFKA_BRIDGE_TRUSTED_CERTS", "kafka.ssl.ca.location"),
+    ("KAFKA_BRIDGE_OAUTH_CONFIG", "a PLAIN, SCRAM or TLS login"),
     ("KAFKA_BRIDGE_TLS", "kafka.security.protocol and kafka.ssl.ca.location"),
     ("KAFKA_BRIDGE_TLS_AUTH_CERT", "kafka.ssl.certificate.location and kafka.ssl.key.location"),
     (
@@ -138,7 +145,15 @@ impl Entries {
 
     /// Returns the notices. A key that nobody took is a problem.
     pub(super) fn finish(mut self) -> Result<Vec<String>, Error> {
-        for (key, Entry { origin, .. }) in std::mem::take(&mut self.unread) {
+        for (key, Entry { origin, value }) in std::mem::take(&mut self.unread) {
+            // It may be the second line of a password or a private key, so it is not repeated.
+            if let Some(line) = origin
+                .strip_suffix(&format!(": {key}"))
+                .filter(|_| !key.contains('.') || value.is_empty())
+            {
+                self.complain(line, "this is no known setting; does the line before lack a `\\`?");
+                continue;
+            }
             let known =
                 NAMES.iter().flat_map(|names| &names[..3]).copied().filter(|it| !it.is_empty());
             self.complain(&origin, &unknown_key(&key, known));
@@ -191,6 +206,7 @@ impl Entries {
         for (name, prefix) in [
             ("KAFKA_BRIDGE_PRODUCER_CONFIG", "kafka.producer."),
             ("KAFKA_BRIDGE_CONSUMER_CONFIG", "kafka.consumer."),
+            ("KAFKA_BRIDGE_ADMIN_CLIENT_CONFIG", "kafka.admin."),
         ] {
             self.add_lines(name, prefix, &variable(name).unwrap_or_default());
         }

@@ -12,7 +12,8 @@ use crate::config::{
 
 const JAVA_ONLY: &str = "buffer.memory config.providers default.api.timeout.ms exclude.internal.topics \
     interceptor.classes key.deserializer key.serializer max.block.ms max.poll.records \
-    metric.reporters ssl.enabled.protocols ssl.protocol value.deserializer value.serializer";
+    metadata.max.idle.ms metric.reporters metrics \
+    partitioner.adaptive.partitioning.enable value.deserializer value.serializer";
 
 const RENAMED: [(&str, &str); 7] = [
     ("fetch.max.wait.ms", "fetch.wait.max.ms"),
@@ -87,7 +88,9 @@ fn translate<'a>(
     all: &BTreeMap<String, Entry>,
 ) -> Result<Vec<(&'a str, String)>, String> {
     let store_is = |kind: &str| {
-        let stated = all.get(&key.replace(".location", ".type"));
+        let stated = [key, &format!("kafka.{name}")]
+            .into_iter()
+            .find_map(|key| all.get(&key.replace(".location", ".type")));
         stated.is_some_and(|entry| entry.value.eq_ignore_ascii_case(kind))
     };
     let one = |name, value: &str| Ok(vec![(name, value.to_owned())]);
@@ -108,6 +111,10 @@ fn translate<'a>(
              and kafka.ssl.key.location"
                 .into(),
         ),
+        "ssl.protocol" | "ssl.enabled.protocols" => {
+            Err("the TLS version cannot be chosen here; remove this, and set it on the brokers"
+                .into())
+        }
         "ssl.truststore.type" | "ssl.truststore.password" | "ssl.keystore.type" => Ok(Vec::new()),
         "ssl.endpoint.identification.algorithm" if value.is_empty() => one(name, "none"),
         "partition.assignment.strategy" => {

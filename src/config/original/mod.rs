@@ -37,21 +37,30 @@ pub(super) fn read(file: &str, text: &str) -> Result<Config, Error> {
 }
 
 fn read_amqp(entries: &mut Entries, config: &mut Config) {
-    entries.take("amqp.enabled", |text| match flag(text)? {
+    let enabled = entries.take("amqp.enabled", |text| match flag(text)? {
         true => Ok(()),
         false => Err("AMQP is turned off, and it is all that the router serves".to_owned()),
     });
+    if enabled.is_none() && entries.family == Family::Strimzi {
+        entries.notice("AMQP is served, though the original needed amqp.enabled=true for that");
+    }
     entries.take("amqp.certDir", |text| match text {
         "" => Ok(()),
         _ => Err("the router has no TLS for AMQP".to_owned()),
     });
     let modes = [("SERVER", false), ("CLIENT", true)];
     let is_client = entries.take("amqp.mode", |text| values::one_of(text, &modes));
-    let port = entries.take("amqp.port", port).unwrap_or(AMQP_PORT);
+    let least_port = u32::from(is_client == Some(true));
+    let port = entries.take("amqp.port", |text| values::count(text, least_port..=u16::MAX.into()));
+    let port = port.map_or(AMQP_PORT, |port| port as u16);
     let settings = &mut config.settings;
     if is_client == Some(true) {
         // The original's default, 0.0.0.0, reaches this machine.
-        let host = entries.take("amqp.host", |text| Ok(text.replace("0.0.0.0", "localhost")));
+        let host = entries.take("amqp.host", |host| match host {
+            "" => Err("it must name the AMQP router to dial".to_owned()),
+            "0.0.0.0" => Ok("localhost".to_owned()),
+            host => Ok(host.to_owned()),
+        });
         settings.dial =
             Some(Peer { host: host.unwrap_or("localhost".into()), port, credentials: None });
         // An AMQP router's link routes find the bridge by this name.

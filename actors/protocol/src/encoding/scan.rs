@@ -28,6 +28,8 @@ pub enum Malformed {
     TooManyElements,
     #[error("the size of a list, map or array does not match its elements")]
     WrongSize,
+    #[error("a {0} is not valid Unicode")]
+    NotUnicode(&'static str),
     #[error("{0}")]
     Invalid(String),
 }
@@ -42,6 +44,7 @@ impl Malformed {
 /// Checks the first value of `bytes`, without recursion or allocation. Returns it and the rest.
 pub fn scan(bytes: &[u8]) -> Result<(View<'_>, &[u8]), Malformed> {
     let (root, rest) = View::split(bytes)?;
+    check_text(root)?;
     if !root.kind().is_compound() {
         return Ok((root, rest));
     }
@@ -53,6 +56,7 @@ pub fn scan(bytes: &[u8]) -> Result<(View<'_>, &[u8]), Malformed> {
         match items.try_next()? {
             Some(item) => {
                 allowance = allowance.checked_sub(1).ok_or(Malformed::TooManyElements)?;
+                check_text(item)?;
                 if item.kind().is_compound() {
                     *parents.get_mut(depth).ok_or(Malformed::TooDeep)? = Some(items);
                     depth += 1;
@@ -65,6 +69,16 @@ pub fn scan(bytes: &[u8]) -> Result<(View<'_>, &[u8]), Malformed> {
             },
         }
     }
+}
+
+/// Some clients throw on bad text before their application can refuse the message.
+fn check_text(value: View<'_>) -> Result<(), Malformed> {
+    let is_valid = match value.kind() {
+        Kind::String | Kind::Symbol => value.text().is_some(),
+        Kind::Char => value.character().is_some(),
+        _ => true,
+    };
+    is_valid.then_some(()).ok_or_else(|| Malformed::NotUnicode(value.kind().name()))
 }
 
 /// Splits a constructor (1.2) into its descriptors, its type code and what follows.
@@ -80,7 +94,13 @@ pub(super) fn constructor(bytes: &[u8]) -> Result<(&[u8], u8, &[u8]), Malformed>
         if !matches!(Kind::of(code), Some(Kind::Symbol | Kind::Ulong)) {
             return Err(Malformed::BadDescriptor);
         }
-        rest = extent(code, after)?.1;
+        let name;
+        (name, rest) = extent(code, after)?;
+        if Kind::of(code) == Some(Kind::Symbol)
+            && str::from_utf8(&name[size_width(code)..]).is_err()
+        {
+            return Err(Malformed::BadDescriptor);
+        }
     }
     Err(Malformed::TooDeep)
 }

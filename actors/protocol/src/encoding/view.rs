@@ -160,7 +160,12 @@ impl<'a> View<'a> {
         Some(self.data.iter().fold(-i128::from(negative), |sum, &byte| sum << 8 | i128::from(byte)))
     }
 
-    /// A string or symbol that is valid UTF-8.
+    pub fn character(&self) -> Option<char> {
+        let code = self.data.try_into().ok().filter(|_| self.kind() == Kind::Char)?;
+        char::from_u32(u32::from_be_bytes(code))
+    }
+
+    /// A string or symbol.
     pub fn text(&self) -> Option<&'a str> {
         matches!(self.kind(), Kind::String | Kind::Symbol)
             .then(|| str::from_utf8(self.content()).ok())?

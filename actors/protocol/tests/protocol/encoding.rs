@@ -98,9 +98,11 @@ fn nesting_is_allowed_up_to_the_limit() {
 }
 
 #[test]
-fn input_that_would_exhaust_the_decoder_is_refused() {
+fn input_that_would_break_a_decoder_is_refused() {
     let described = [[0x00, 0x44].repeat(2563), vec![0x40]].concat();
-    let cases: [(&[u8], _); 6] = [
+    let cases: [(&[u8], _); 8] = [
+        (b"\xc1\x05\x02\x40\xa1\x01\xff", Malformed::NotUnicode("string")),
+        (b"\x73\x00\x00\xd8\x00", Malformed::NotUnicode("char")),
         (&described, Malformed::TooDeep),
         (&[0x00; 5000], Malformed::BadDescriptor),
         (b"\xb0\xff\xff\xff\xff", Malformed::Truncated),

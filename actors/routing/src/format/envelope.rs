@@ -37,7 +37,10 @@ pub(super) fn store(message: &Bytes, sections: &Sections<'_>) -> Result<Bytes, M
         ("body", body(message, &sections.body)?.map(Ok)),
     ];
     let members = members.into_iter().filter_map(|(name, json)| Some((name, json?)));
-    Ok(object(members)?.unwrap_or_else(|| b"{}".to_vec()).into())
+    let text = object(members)?.unwrap_or_else(|| b"{}".to_vec());
+    // What no receiver could be sent must be rejected now, while its sender can be told.
+    Sections::scan(&load(&text)?)?;
+    Ok(text.into())
 }
 
 type JsonText = Result<Vec<u8>, Malformed>;
@@ -94,14 +97,20 @@ pub(super) fn load(value: &[u8]) -> Result<BytesMut, Malformed> {
     if let Some(body) = member("body")? {
         write_body(&mut out, &body)?;
     }
-    // Any other JSON would be delivered as an empty message, and so be lost.
-    match members.keys().next() {
+    refuse_others(&members, &[])?;
+    Ok(out)
+}
+
+/// Any other JSON would be delivered as an empty message, and so be lost.
+fn refuse_others(members: &Map<String, Json>, known: &[Option<&str>]) -> Result<(), Malformed> {
+    match members.keys().find(|name| !known.contains(&Some(name))) {
         Some(name) => Err(Malformed::Invalid(format!("it has a member {}", quoted(name)))),
-        None => Ok(out),
+        None => Ok(()),
     }
 }
 
 fn write_properties(out: &mut BytesMut, properties: &Map<String, Json>) -> Result<(), Malformed> {
+    refuse_others(properties, &PROPERTIES)?;
     let mut list = Compound::list(Section::Properties.start(out));
     for name in PROPERTIES.map(Option::unwrap_or_default) {
         let value = properties.get(name).unwrap_or(&Json::Null);
@@ -115,6 +124,7 @@ fn write_properties(out: &mut BytesMut, properties: &Map<String, Json>) -> Resul
 }
 
 fn write_body(out: &mut BytesMut, body: &Map<String, Json>) -> Result<(), Malformed> {
+    refuse_others(body, &[Some("type"), Some("section")])?;
     let decoded = |text: &str| BASE64.decode(BASE64.decode(text).ok()?).ok();
     match (body.get("type").and_then(Json::as_str), body.get("section")) {
         (Some("amqpValue"), Some(section)) => write_value(Section::Value.start(out), section),

@@ -1,5 +1,7 @@
 //! Writes any AMQP value as JSON text. Descriptors are left out.
 
+use std::collections::HashSet;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use router_protocol::encoding::{Kind, Malformed, View};
 
@@ -8,8 +10,7 @@ use super::text::text_of;
 pub fn write_json(out: &mut Vec<u8>, value: View<'_>) -> Result<(), Malformed> {
     match value.kind() {
         Kind::List | Kind::Array => write_array(out, value.items()),
-        // As a key, JSON text would have its quotes escaped again at every level.
-        Kind::Map if value.pairs().any(|(key, _)| key.kind().is_compound()) => {
+        Kind::Map if !has_object_keys(value) => {
             write_joined(out, b"[]", value.pairs(), |out, pair| write_array(out, [pair.0, pair.1]))
         }
         Kind::Map => write_joined(out, b"{}", value.pairs(), |out, (key, value)| {
@@ -36,6 +37,16 @@ pub fn write_json(out: &mut Vec<u8>, value: View<'_>) -> Result<(), Malformed> {
             Ok(())
         }
     }
+}
+
+/// Whether a map's keys make names that differ, as 1 and "1" do not. A compound key makes none:
+/// its JSON text would have its quotes escaped again at every level.
+fn has_object_keys(map: View<'_>) -> bool {
+    let mut names = HashSet::new();
+    map.pairs().all(|(key, _)| key.kind() == Kind::String)
+        || map.pairs().all(|(key, _)| {
+            !key.kind().is_compound() && simple_text(key).is_ok_and(|name| names.insert(name))
+        })
 }
 
 pub(super) fn write_array<'a>(

@@ -45,6 +45,7 @@ impl Format {
             Self::Headers => return headers::store(message, sections),
             Self::Body => body_bytes(message, &sections.body)?,
             Self::Json => Some(envelope::store(message, sections)?),
+            Self::Amqp if message.is_empty() => None,
             Self::Amqp => Some(message.clone()),
         };
         Ok(Record { value, ..Record::default() })
@@ -68,6 +69,9 @@ impl Format {
             (Self::Json, Some(value)) => {
                 let message = envelope::load(value).map_err(|why| unreadable("json", why))?;
                 raw::load(&mut out, &origin, &message).map_err(|why| unreadable("json", why))?;
+            }
+            (Self::Amqp, Some(value)) if value.is_empty() => {
+                return Err(unreadable("amqp", Malformed::Invalid("it is empty".into())));
             }
             (Self::Amqp, Some(value)) => {
                 raw::load(&mut out, &origin, value).map_err(|why| unreadable("amqp", why))?;

@@ -3,17 +3,14 @@
 use bytes::Bytes;
 use router_protocol::encoding::{Body, Kind, Malformed, View};
 
-use super::{
-    json,
-    text::{not_unicode, text_of},
-};
+use super::{json, text::text_of};
 
 /// A value of `message` as a header or key holds it: binary as it is, null as null, the rest
 /// as text.
 pub(crate) fn plain_bytes(message: &Bytes, value: View<'_>) -> Result<Option<Bytes>, Malformed> {
     Ok(Some(match value.kind() {
         Kind::Null => return Ok(None),
-        Kind::String | Kind::Symbol if value.text().is_none() => return Err(not_unicode(value)),
+
         Kind::String | Kind::Symbol | Kind::Binary => message.slice_ref(value.content()),
         Kind::List | Kind::Map | Kind::Array => json_text(|out| json::write_json(out, value))?,
         _ => text_of(value)?.into(),

@@ -38,7 +38,7 @@ pub(super) fn text_of(value: View<'_>) -> Result<String, Malformed> {
         Kind::Decimal32 => Some(decimal(bits(), 32, 8, 101)),
         Kind::Decimal64 => Some(decimal(bits(), 64, 10, 398)),
         Kind::Decimal128 => Some(decimal(bits(), 128, 14, 6176)),
-        Kind::Char => char::from_u32(bits() as u32).map(String::from),
+        Kind::Char => value.character().map(String::from),
         Kind::Timestamp => Some(time(bits() as i64)),
         Kind::Uuid => {
             let parts = [&bytes[..4], &bytes[4..6], &bytes[6..8], &bytes[8..10], &bytes[10..]];
@@ -47,11 +47,7 @@ pub(super) fn text_of(value: View<'_>) -> Result<String, Malformed> {
         Kind::String | Kind::Symbol => value.text().map(str::to_owned),
         _ => value.integer().map(|number| number.to_string()),
     };
-    text.ok_or_else(|| not_unicode(value))
-}
-
-pub(super) fn not_unicode(value: View<'_>) -> Malformed {
-    Malformed::Invalid(format!("a {} is not valid Unicode", value.kind().name()))
+    text.ok_or(Malformed::NotUnicode(value.kind().name()))
 }
 
 /// Writes the value of type `kind` that `bytes` stand for. Writes nothing if there is none.
@@ -83,7 +79,7 @@ pub(super) fn write_parsed(out: &mut BytesMut, kind: Kind, bytes: &[u8]) -> Opti
             write::value(out, &Uuid::from(bytes));
         }
         Kind::String => write::string(out, text),
-        Kind::Symbol => write::symbol(out, text),
+        Kind::Symbol if text.is_ascii() => write::symbol(out, text),
         _ => return None,
     }
     Some(())

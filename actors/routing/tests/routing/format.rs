@@ -241,6 +241,58 @@ fn version_one_records_keep_their_meaning() {
     }
 }
 
+/// The rest of version one. `x` counts only where it gives the record's text again, so that text is
+/// fixed to the byte.
+#[test]
+fn version_one_text_and_fields_keep_their_form() {
+    let mut annotated = message(Body::Value(AmqpValue(Value::Binary(b"raw".to_vec().into()))));
+    let map = |key: &str| [(key.into(), Value::Byte(5))].into_iter().collect();
+    annotated.message_annotations = Some(MessageAnnotations(map("a")));
+    annotated.footer = Some(Footer(map("f")));
+    annotated.application_properties = properties([
+        ("a;=%é", SimpleValue::Double(1e300.into())),
+        ("ce_x", SimpleValue::Binary(b"b".to_vec().into())),
+        ("null", SimpleValue::Null),
+    ]);
+    let meta = "1;b=binary;t.a%3B%3D%25%C3%A9=double;n.ce_x=ce_x;t.ce_x=binary;a=0QAAAAkAAAACowFhUQU;f=0QAAAAkAAAACowFmUQU";
+    let mut annotated_record =
+        record("raw", &[("a;=%é", "1e300"), ("ce_x", "b"), ("amqp.meta", meta)]);
+    annotated_record.headers.insert(2, Header { name: "null".into(), value: None });
+    let sequence = Body::Sequence(vec![AmqpSequence(vec![Value::Bool(true)])].into());
+    for (message, record) in [
+        (annotated, annotated_record),
+        (message(sequence), record("[true]", &[("amqp.meta", "1;x=AFN2wAIBQQ")])),
+    ] {
+        assert_eq!(stored(message.clone()), record);
+        assert_eq!(loaded(record), message);
+    }
+    let no_body = Record { value: None, ..record("", &[("amqp.meta", "1;b=none")]) };
+    assert_eq!(loaded(no_body).body, Body::Empty);
+
+    let floats = [1.0, 0.1, 1e-7, 1e15, 1e16, f64::NAN].map(|it| Value::Double(it.into()));
+    let clashing =
+        Value::Map([(Value::Int(1), Value::Null), ("1".into(), Value::Null)].into_iter().collect());
+    let others =
+        [Value::Float(0.1.into()), "\"\n\u{1}/é".into(), Value::Binary(vec![255].into()), clashing];
+    let text =
+        stored(message(Body::Value(AmqpValue(Value::List([&floats[..], &others].concat())))));
+    let wanted = r#"[1.0,0.1,1e-7,1000000000000000.0,1e16,"NaN",0.1,"\"\n\u0001/é","/w==",[[1,null],["1",null]]]"#;
+    assert_eq!(text.value.unwrap(), wanted);
+}
+
+#[test]
+fn a_field_of_meta_that_is_unknown_or_unsafe_is_passed_over_alone() {
+    let meta = "1;b=string;b.later=binary;t.n=int;t.p=later;a=wQcCoQFhoQH_;later";
+    let loaded =
+        loaded(record("x", &[("n", "1"), ("p", "2"), ("content-type", "é"), ("amqp.meta", meta)]));
+    assert_eq!(
+        (loaded.body, loaded.message_annotations),
+        (Body::Value(AmqpValue("x".into())), None)
+    );
+    let wanted = [("n", SimpleValue::Int(1)), ("p", "2".into()), ("content-type", "é".into())];
+    assert_eq!(loaded.application_properties, properties(wanted));
+}
+
 #[test]
 fn decimals_are_readable_in_both_of_their_layouts() {
     let text = |value| {

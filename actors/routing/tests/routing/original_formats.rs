@@ -105,7 +105,9 @@ fn a_record_in_another_format_is_unreadable_and_not_an_empty_message() {
         (Format::Json, "plain text", "expected value"),
         (Format::Json, r#"{"order":1}"#, "\"order\""),
         (Format::Json, r#"{"body":"text"}"#, "body is not an object"),
-        (Format::Json, r#"{"body":{"total":1}}"#, "body"),
+        (Format::Json, r#"{"body":{"type":"amqpValue","value":1}}"#, "\"value\""),
+        (Format::Json, r#"{"properties":{"total":1}}"#, "\"total\""),
+        (Format::Amqp, "", "empty"),
         (Format::Json, r#"{"body":{"type":"data","section":"!"}}"#, "base64"),
         (Format::Amqp, "plain text", "not in format amqp"),
     ] {

@@ -95,42 +95,43 @@ pub(super) struct Meta<'a> {
 }
 
 impl<'a> Meta<'a> {
-    /// `None` for another version, or for text that is not in this format.
+    /// `None` for another version. A field that is not understood is passed over, so that a later
+    /// release can add some.
     pub(super) fn parse(header: &'a [u8]) -> Option<Self> {
         let mut fields = str::from_utf8(header).ok()?.split(';');
         fields.next().filter(|&version| version == VERSION)?;
-        let unescaped = |text: &'a str| percent_decode_str(text).decode_utf8().ok();
         let mut meta = Self::default();
-        for field in fields {
-            let (key, value) = field.split_once('=')?;
-            match (key.split_once('.').unwrap_or((key, "")), value) {
-                (("b", _), "none") => meta.body = BodyForm::None,
-                (("b", _), "string") => meta.body = BodyForm::String,
-                (("b", _), "binary") => meta.body = BodyForm::Binary,
-                (("d", _), lengths) => {
-                    let lengths = lengths.split(',').map(|length| length.parse().ok());
-                    meta.body = BodyForm::Parts(lengths.collect::<Option<_>>()?);
-                }
-                (("x", _), _) if key == "x" => {
-                    meta.body = BodyForm::Encoded(BASE64.decode(value).ok()?);
-                }
-                (("x", header), _) => {
-                    let form = ValueForm::Encoded(BASE64.decode(value).ok()?);
-                    meta.values.insert(unescaped(header)?, form);
-                }
-                (("t", header), _) => {
-                    let kind = READABLE_KINDS.into_iter().find(|kind| kind.name() == value)?;
-                    meta.values.insert(unescaped(header)?, ValueForm::Parsed(kind));
-                }
-                (("n", header), _) => {
-                    meta.property_names.insert(unescaped(header)?, unescaped(value)?);
-                }
-                (("a", _), _) => meta.annotations = BASE64.decode(value).ok()?,
-                (("f", _), _) => meta.footer = BASE64.decode(value).ok()?,
-                // A later release may add fields that this one can do without.
-                _ => {}
-            }
-        }
+        fields.for_each(|field| _ = meta.add(field));
         Some(meta)
+    }
+
+    fn add(&mut self, field: &'a str) -> Option<()> {
+        let unescaped = |text: &'a str| percent_decode_str(text).decode_utf8().ok();
+        let (key, value) = field.split_once('=')?;
+        match (key, key.split_once('.'), value) {
+            ("b", _, "none") => self.body = BodyForm::None,
+            ("b", _, "string") => self.body = BodyForm::String,
+            ("b", _, "binary") => self.body = BodyForm::Binary,
+            ("d", ..) => {
+                let lengths = value.split(',').map(|length| length.parse().ok());
+                self.body = BodyForm::Parts(lengths.collect::<Option<_>>()?);
+            }
+            ("x", ..) => self.body = BodyForm::Encoded(BASE64.decode(value).ok()?),
+            ("a", ..) => self.annotations = BASE64.decode(value).ok()?,
+            ("f", ..) => self.footer = BASE64.decode(value).ok()?,
+            (_, Some(("x", header)), _) => {
+                let form = ValueForm::Encoded(BASE64.decode(value).ok()?);
+                self.values.insert(unescaped(header)?, form);
+            }
+            (_, Some(("t", header)), _) => {
+                let kind = READABLE_KINDS.into_iter().find(|kind| kind.name() == value)?;
+                self.values.insert(unescaped(header)?, ValueForm::Parsed(kind));
+            }
+            (_, Some(("n", header)), _) => {
+                self.property_names.insert(unescaped(header)?, unescaped(value)?);
+            }
+            _ => {}
+        }
+        Some(())
     }
 }
