@@ -49,7 +49,8 @@ def settle(outcome):
 def drain(address):
     attach(address, "", "", "")
     receiver.drain(100)
-    connection.wait(lambda: not receiver.draining())
+    # Proton calls a drain over while deliveries still wait on the link for its fetcher.
+    connection.wait(lambda: not receiver.draining() and not receiver.queued)
     count = receiver.fetcher.has_message
     for _ in range(count):
         receiver.fetcher.pop()
