@@ -90,6 +90,8 @@ def test_the_embedded_kafka_says_what_it_is_and_serves_real_clients(start_router
     router.logged(r"embedded Kafka at 127.0.0.1:\d+.*nothing across restarts")
     amqp = clients.connect(router)
     receiver = amqp.receiver("new/group.id/g")
+    # It has joined its group before any sender names the topic.
+    router.logged(r"reading new\[0\]")
     amqp.sender("new").store("hello")
     assert receiver.one().text == "hello"
     by_time = amqp.receiver("new/group.id/h?from=2020-01-01T00:00:00Z")

@@ -183,7 +183,10 @@ impl KafkaSettings {
     }
 
     pub(super) fn consumer(&self, group: &str) -> Properties {
-        let mut properties = self.layered(&[CONSUMER_DEFAULTS], &self.consumer);
+        // The mock cluster never assigns a topic that was created after the member joined.
+        let create = [("allow.auto.create.topics", "true")];
+        let create = if self.is_embedded { &create[..] } else { &[] };
+        let mut properties = self.layered(&[CONSUMER_DEFAULTS, create], &self.consumer);
         properties.insert("group.id".to_owned(), group.to_owned());
         // The router itself places a group that has no commit. This is left to apply when
         // retention has overtaken a commit, and then nothing more may be skipped.
