@@ -34,6 +34,15 @@ fetch_node() {
   npm install --silent --no-audit --no-fund --prefix "$stack/node"
 }
 
+fetch_rabbitmq() {
+  command -v micromamba >/dev/null || {
+    echo "The tests need micromamba, to fetch RabbitMQ from conda-forge." >&2
+    exit 1
+  }
+  micromamba create -q -y -p "$stack/rabbitmq/env" --override-channels -c conda-forge \
+    -f tests/support/rabbitmq/packages.txt
+}
+
 has_java_17() {
   [ "$(javac --version | sed -nE '1s/^[a-z]+ ([0-9]+).*/\1/p')" -ge 17 ]
 }
@@ -51,6 +60,7 @@ need maven mvn --version
 need python3-venv python3 -c 'import ensurepip, sys; assert sys.version_info >= (3, 11)'
 need python3-dev python3 -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
 need npm npm --version
+need openssl openssl version
 need kcat kcat -V
 need prometheus promtool --version
 need chromium chromium --version
@@ -58,6 +68,9 @@ need golang-go go -C tests/interop/go list -m
 
 fetch kafka tests/support/kafka/pom.xml fetch_jars tests/support/kafka/pom.xml kafka
 fetch java tests/interop/java/pom.xml fetch_jars tests/interop/java/pom.xml java
+fetch artemis tests/support/artemis/pom.xml fetch_jars tests/support/artemis/pom.xml artemis
+fetch activemq tests/support/activemq/pom.xml fetch_jars tests/support/activemq/pom.xml activemq
+fetch rabbitmq tests/support/rabbitmq/packages.txt fetch_rabbitmq
 fetch venv tests/requirements.txt fetch_python
 fetch node tests/package.json fetch_node
 export PATH=$stack/venv/bin:$stack/node/node_modules/.bin:$PATH

@@ -1,0 +1,58 @@
+"""Certificates for TLS on loopback, made by the openssl command."""
+
+import ipaddress
+import subprocess
+import uuid
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Identity(NamedTuple):
+    cert: Path
+    key: Path
+
+
+def openssl(*arguments):
+    result = subprocess.run(["openssl", *arguments], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def create(stem, common_name, days, extensions, signer=None):
+    made = Identity(Path(f"{stem}.pem"), Path(f"{stem}.key"))
+    # An empty configuration keeps the system's default extensions out.
+    command = ["req", "-x509", "-config", "/dev/null", "-subj", f"/CN={common_name}"]
+    command += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc"]
+    command += ["-days", str(days), "-out", made.cert, "-keyout", made.key]
+    if signer:
+        command += ["-CA", signer.cert, "-CAkey", signer.key]
+    for extension in extensions:
+        command += ["-addext", extension]
+    openssl(*command)
+    return made
+
+
+def alternative_name(host):
+    try:
+        return f"IP:{ipaddress.ip_address(host)}"
+    except ValueError:
+        return f"DNS:{host}"
+
+
+class Authority:
+    def __init__(self, folder, name="ca"):
+        self.stem = Path(folder) / name
+        extensions = ["basicConstraints=critical,CA:TRUE", "keyUsage=critical,keyCertSign,cRLSign"]
+        self.identity = create(self.stem, name, 30, extensions)
+        self.certificate = self.identity.cert
+
+    def issue(self, common_name, hosts=("localhost", "127.0.0.1"), days=2):
+        """A certificate and its key, good for a server and for a client."""
+        extensions = [
+            "basicConstraints=critical,CA:FALSE",
+            "keyUsage=critical,digitalSignature",
+            "extendedKeyUsage=serverAuth,clientAuth",
+        ]
+        if hosts:
+            extensions.append("subjectAltName=" + ",".join(map(alternative_name, hosts)))
+        stem = f"{self.stem}-{uuid.uuid4().hex[:10]}"
+        return create(stem, common_name, days, extensions, self.identity)

@@ -1,0 +1,79 @@
+"""Artemis and ActiveMQ Classic, each embedded in a launcher that takes commands on its input."""
+
+import select
+import subprocess
+import threading
+
+from support import PROJECT, TARGET
+from support.certificates import openssl
+from support.queues.base import QueueBroker
+from support.queues.client import PASSWORD
+
+OPTIONS = [
+    "-Xms64m",
+    "-Xmx1g",  # ActiveMQ holds several copies of a 100 MB message.
+    "-XX:TieredStopAtLevel=1",
+    "-XX:+UseSerialGC",
+    "-XX:-UsePerfData",
+    "-Djava.io.tmpdir=.",
+    "-Djavax.net.ssl.keyStore=identity.p12",
+    f"-Djavax.net.ssl.keyStorePassword={PASSWORD}",
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+]
+
+
+class JavaBroker(QueueBroker):
+    def __init__(self):
+        super().__init__()
+        self.arguments = [str(self.port), str(self.tls_port)]
+        self.asking = threading.Lock()
+        pair = ["-in", self.identity.cert, "-inkey", self.identity.key]
+        store = ["-out", self.folder / "identity.p12", "-passout", f"pass:{PASSWORD}"]
+        openssl("pkcs12", "-export", *pair, *store)
+
+    def start(self):
+        launcher = PROJECT / "tests/support" / self.preset / "Launcher.java"
+        jars = f"{TARGET}/stack/{self.preset}/*"
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(
+                ["java", *OPTIONS, "-cp", jars, launcher, *self.arguments],
+                cwd=self.folder,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
+        assert self.answer() == "started", self.last_words()
+
+    def answer(self):
+        assert select.select([self.process.stdout], [], [], 120)[0], self.last_words()
+        line = self.process.stdout.readline()
+        assert line, self.last_words()
+        return line.strip()
+
+    def ask(self, *words):
+        with self.asking:
+            print(*words, file=self.process.stdin, flush=True)
+            return self.answer()
+
+    def depth(self, queue):
+        return int(self.ask("depth", queue))
+
+
+class Artemis(JavaBroker):
+    preset = "artemis"
+
+    def create(self, queue, exclusive):
+        self.ask("create", queue, self.dead_letters(queue), exclusive)
+
+
+class ActiveMQ(JavaBroker):
+    preset = "activemq"
+
+    def create(self, queue, _exclusive):
+        self.ask("create", queue, self.dead_letters(queue))
+        # KahaDB may forget an empty queue when it is killed, so the next start declares it.
+        self.arguments += [queue, self.dead_letters(queue)]
+
+    def exclusive_address(self, queue):
+        return f"{queue}?consumer.exclusive=true"

@@ -1,0 +1,143 @@
+"""RabbitMQ, administered by Erlang calls because its own tools take seconds to start."""
+
+import json
+import os
+import subprocess
+import uuid
+
+from support import PATIENCE, TARGET, until
+from support.broker import free_port
+from support.queues.base import QueueBroker
+from support.queues.client import PASSWORD
+
+HOME = TARGET / "stack/rabbitmq/env"
+
+SETTINGS = """
+listeners.tcp.1 = 127.0.0.1:{it.port}
+listeners.ssl.1 = 127.0.0.1:{it.tls_port}
+ssl_options.certfile = {it.identity.cert}
+ssl_options.keyfile = {it.identity.key}
+ssl_options.verify = verify_none
+distribution.listener.interface = 127.0.0.1
+anonymous_login_user = none
+max_message_size = 268435456
+definitions.import_backend = local_filesystem
+definitions.local.path = {it.folder}/users.json
+log.console = true
+log.file = false
+"""
+
+# What each user may configure, write and read. Putting on a queue writes to the default exchange.
+PERMISSIONS = {
+    "admin": (".*", ".*", ".*"),
+    "bridge": ("^$", "^amq\\.default$", ".*"),
+    "getter": ("^$", "^$", ".*"),
+}
+USERS = {
+    "vhosts": [{"name": "/"}],
+    "users": [{"name": user, "password": PASSWORD, "tags": []} for user in PERMISSIONS],
+    "permissions": [
+        {"user": user, "vhost": "/", "configure": configure, "write": write, "read": read}
+        for user, (configure, write, read) in PERMISSIONS.items()
+    ],
+}
+
+# These also reach the short-lived nodes that the broker starts while it boots.
+ERLANG_FLAGS = (
+    "+S 2:2 +SDcpu 1:1 +SDio 2 +sbwt none +sbwtdcpu none +sbwtdio none"
+    " -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}"
+)
+
+DEPTH = """
+{ok, Queue} = rabbit_amqqueue:lookup(%s),
+case amqqueue:get_pid(Queue) of
+    Classic when is_pid(Classic) ->
+        [{messages, Count}] = rabbit_amqqueue:info(Queue, [messages]), Count;
+    Quorum ->
+        {ok, {_, Count}, _} = ra:local_query(Quorum, fun rabbit_fifo:query_messages_total/1), Count
+end
+"""
+
+
+def resource(queue):
+    return f'rabbit_misc:r(<<"/">>, queue, <<"{queue}">>)'
+
+
+class RabbitMQ(QueueBroker):
+    preset = "rabbitmq"
+
+    def __init__(self):
+        super().__init__()
+        (self.folder / "rabbitmq.conf").write_text(SETTINGS.format(it=self))
+        (self.folder / "users.json").write_text(json.dumps(USERS))
+        self.cookie, self.erlang_port, self.epmd = uuid.uuid4().hex, free_port(), None
+        self.environment = {
+            "PATH": f"{HOME}/bin:{os.environ['PATH']}",
+            "HOME": self.folder,
+            "LANG": "C.UTF-8",
+            "ERL_AFLAGS": f"{ERLANG_FLAGS} -setcookie {self.cookie}",
+            "ERL_EPMD_ADDRESS": "127.0.0.1",
+            "ERL_EPMD_PORT": str(free_port()),
+            "RABBITMQ_NODENAME": "rabbit@localhost",
+            "RABBITMQ_DIST_PORT": str(self.erlang_port),
+            "RABBITMQ_CONFIG_FILE": self.folder / "rabbitmq.conf",
+            "RABBITMQ_ENABLED_PLUGINS_FILE": self.folder / "plugins",
+            "RABBITMQ_MNESIA_BASE": self.folder / "data",
+            "RABBITMQ_LOG_BASE": self.folder,
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "-noinput -ra wal_sync_method none",
+            # With this the script becomes the broker, instead of staying as its parent.
+            "RABBITMQ_ALLOW_INPUT": "true",
+        }
+
+    def start(self):
+        with self.log.open("w") as log:
+            options = {"cwd": self.folder, "env": self.environment, "stdin": subprocess.DEVNULL}
+            options |= {"stdout": log, "stderr": log}
+            self.epmd = subprocess.Popen([HOME / "bin/epmd"], **options)
+            self.process = subprocess.Popen([HOME / "lib/rabbitmq/sbin/rabbitmq-server"], **options)
+
+        def has_started():
+            assert self.process.poll() is None, self.last_words()
+            return "Server startup complete" in self.log.read_text()
+
+        until(has_started, timeout=120)
+
+    def kill(self):
+        super().kill()
+        if self.epmd:
+            self.epmd.kill()
+            self.epmd.wait()
+
+    def evaluate(self, expression):
+        command = [HOME / "lib/erlang/bin/erl_call", "-address", f"127.0.0.1:{self.erlang_port}"]
+        command += ["-c", self.cookie, "-h", f"call-{uuid.uuid4().hex[:10]}", "-e"]
+        result = subprocess.run(
+            command, input=f"{expression}.\n", capture_output=True, text=True, timeout=PATIENCE
+        )
+        assert result.stdout.startswith("{ok, "), result.stdout + result.stderr
+        return result.stdout.strip().removeprefix("{ok, ").removesuffix("}")
+
+    def declare(self, queue, *arguments):
+        listed = ", ".join(arguments)
+        call = f'declare({resource(queue)}, true, false, [{listed}], none, <<"admin">>)'
+        self.evaluate(f"{{new, _}} = rabbit_amqqueue:{call}, ok")
+
+    def create(self, queue, exclusive):
+        """An exclusive queue is a quorum queue, and any other is classic."""
+        arguments = [
+            '{<<"x-dead-letter-exchange">>, longstr, <<>>}',
+            f'{{<<"x-dead-letter-routing-key">>, longstr, <<"{self.dead_letters(queue)}">>}}',
+        ]
+        if exclusive:
+            arguments.append('{<<"x-queue-type">>, longstr, <<"quorum">>}')
+            arguments.append('{<<"x-single-active-consumer">>, bool, true}')
+        self.declare(self.dead_letters(queue))
+        self.declare(queue, *arguments)
+        # A kill would lose a new quorum queue, whose name is written to disk only later.
+        self.evaluate("lists:foreach(fun dets:sync/1, dets:all())")
+
+    def address(self, queue):
+        return f"/queues/{queue}"
+
+    def depth(self, queue):
+        return int(self.evaluate(DEPTH % resource(queue)))
