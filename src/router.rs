@@ -7,8 +7,8 @@ use std::{
 };
 
 use actix_rt::System;
-
-use router_actors::{EmbeddedKafka, Monitoring, Settings, Telemetry, Tree};
+use metrics_exporter_prometheus::PrometheusHandle;
+use router_actors::{EmbeddedKafka, Entrance, Security, Settings, Telemetry, Tree};
 use tokio::sync::watch;
 
 use crate::{Config, Error, http};
@@ -21,6 +21,8 @@ pub struct Router {
     amqp_addresses: Vec<SocketAddr>,
     http_address: SocketAddr,
     kafka_servers: String,
+    security: watch::Sender<Arc<Security>>,
+    telemetry: Arc<Telemetry>,
     /// Dropping this stops the router, and the router drops the other end when it has stopped.
     running: watch::Sender<()>,
     result: mpsc::Receiver<Result<(), Error>>,
@@ -29,11 +31,11 @@ pub struct Router {
 impl Router {
     /// Binds the ports and starts serving. It does not wait for Kafka, which may be down.
     pub fn start(config: Config) -> Result<Self, Error> {
-        config.warnings().for_each(|warning| tracing::warn!("{warning}"));
-        let (listeners, http) = (config.listeners(), config.http());
+        config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        let (security, http) = (config.security(), config.http());
         let Config { mut settings, monitoring, embedded_kafka, .. } = config;
-        let (sockets, amqp_addresses): (Vec<_>, Vec<_>) =
-            listeners.into_iter().map(|address| bind("AMQP", address)).collect::<Result<_, _>>()?;
+        let bound = security.entrances.iter().map(|entrance| bind("AMQP", entrance.address));
+        let (sockets, amqp_addresses): (Vec<_>, Vec<_>) = bound.collect::<Result<_, _>>()?;
         let (http_socket, http_address) = bind("HTTP", http)?;
 
         let embedded = embedded_kafka.then(EmbeddedKafka::start).transpose();
@@ -50,28 +52,58 @@ impl Router {
         if let Some(peer) = &settings.dial {
             tracing::info!("dialling the AMQP router at {peer}");
         }
-        amqp_addresses.iter().for_each(|address| tracing::info!("listening for AMQP on {address}"));
+        for (address, entrance) in amqp_addresses.iter().zip(&security.entrances) {
+            tracing::info!("listening for AMQP on {address}{}", layers(entrance));
+        }
         tracing::info!("listening for HTTP on {http_address}");
 
         let kafka_servers = settings.kafka.servers();
         let (running, stop) = watch::channel(());
         let (report, result) = mpsc::channel();
+        let (security, recorder) = (watch::Sender::new(Arc::new(security)), http::recorder());
+        let metrics = recorder.handle();
+        let telemetry = Arc::new(Telemetry::new(recorder, monitoring));
+        let parts = Parts {
+            settings,
+            sockets,
+            http_socket,
+            security: security.subscribe(),
+            telemetry: Arc::clone(&telemetry),
+            metrics,
+        };
         let run = move || {
             let system = System::new();
             // With the handle gone, there is nobody to tell.
-            drop(report.send(system.block_on(serve(
-                settings,
-                monitoring,
-                sockets,
-                http_socket,
-                stop,
-            ))));
+            drop(report.send(system.block_on(parts.serve(stop))));
             System::current().stop();
             drop((system.run(), embedded));
         };
         let spawned = thread::Builder::new().name("router".into()).spawn(run);
         spawned.map_err(|error| Error::Failed(format!("cannot start a thread: {error}")))?;
-        Ok(Self { amqp_addresses, http_address, kafka_servers, running, result })
+        Ok(Self {
+            amqp_addresses,
+            http_address,
+            kafka_servers,
+            security,
+            telemetry,
+            running,
+            result,
+        })
+    }
+
+    /// Takes who may come in, and how, from a configuration that has been read again.
+    pub(crate) fn reload(&self, config: Result<Config, Error>) {
+        let addresses = |of: &Security| Vec::from_iter(of.entrances.iter().map(|it| it.address));
+        let reloaded = config.map_err(|error| error.to_string()).and_then(|config| {
+            let security = config.security();
+            if addresses(&security) != addresses(&self.security.borrow()) {
+                return Err("the listeners' addresses have changed, which takes a restart".into());
+            }
+            config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+            self.security.send_replace(Arc::new(security));
+            Ok("certificates, users and permissions; other changes take a restart".to_owned())
+        });
+        self.telemetry.reloaded(reloaded);
     }
 
     /// The address of each listener, with the real port where port 0 was asked for.
@@ -114,20 +146,33 @@ fn bind(protocol: &str, address: SocketAddr) -> Result<(TcpListener, SocketAddr)
     }
 }
 
-async fn serve(
+fn layers(entrance: &Entrance) -> String {
+    let tls = entrance.tls.as_ref().map(|tls| match tls.verifies_clients() {
+        true => ", with mutual TLS",
+        false => ", with TLS",
+    });
+    tls.into_iter().chain(entrance.websocket.then_some(", over WebSocket")).collect()
+}
+
+/// What the router's own thread is given.
+struct Parts {
     settings: Settings,
-    monitoring: Monitoring,
     sockets: Vec<TcpListener>,
     http_socket: TcpListener,
-    mut stop: watch::Receiver<()>,
-) -> Result<(), Error> {
-    let recorder = http::recorder();
-    let metrics = recorder.handle();
-    let telemetry = Arc::new(Telemetry::new(recorder, monitoring));
-    let http = http::serve(http_socket, Arc::clone(&telemetry), metrics)
-        .map_err(|error| Error::Failed(format!("cannot serve HTTP: {error}")))?;
-    let result = Tree::start(settings, sockets, telemetry).run_until(stop.changed()).await;
-    // It runs to the end, so that `/ready` can say that the router is shutting down.
-    http.stop(false).await;
-    result.map_err(Error::Failed)
+    security: watch::Receiver<Arc<Security>>,
+    telemetry: Arc<Telemetry>,
+    metrics: PrometheusHandle,
+}
+
+impl Parts {
+    async fn serve(self, mut stop: watch::Receiver<()>) -> Result<(), Error> {
+        let Self { settings, sockets, http_socket, security, telemetry, metrics } = self;
+        let http = http::serve(http_socket, security.clone(), Arc::clone(&telemetry), metrics)
+            .map_err(|error| Error::Failed(format!("cannot serve HTTP: {error}")))?;
+        let tree = Tree::start(settings, sockets, security, telemetry);
+        let result = tree.run_until(stop.changed()).await;
+        // It runs to the end, so that `/ready` can say that the router is shutting down.
+        http.stop(false).await;
+        result.map_err(Error::Failed)
+    }
 }

@@ -2,11 +2,15 @@
 
 use std::{
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     task::{Context, Poll, Waker},
 };
+
+use router_protocol::Limit;
+
+use crate::lock;
 
 /// A share may hold this much even when the whole is used up. So every link makes progress, and
 /// none ever has to wait for memory that another holds.
@@ -45,9 +49,15 @@ impl Budget {
         self.0.limit.saturating_sub(used).min(in_whole.max(GUARANTEED_BYTES.saturating_sub(used)))
     }
 
+    /// The limit that leaves no room, if one does: this share's `own`, or the whole's.
+    pub(crate) fn used_up(&self, own: Limit) -> Option<Limit> {
+        let is_own = self.0.used.load(Relaxed) >= self.0.limit;
+        (self.room() == 0).then_some(if is_own { own } else { Limit::Memory })
+    }
+
     /// Pending until a permit of this budget is given back. One task may wait.
     pub(crate) fn poll_room(&self, cx: &Context<'_>) -> Poll<()> {
-        let mut waiter = self.0.waiter.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut waiter = lock(&self.0.waiter);
         if self.room() > 0 {
             return Poll::Ready(());
         }
@@ -79,7 +89,7 @@ impl Permit {
             budget.0.used.fetch_add(bytes.wrapping_sub(before), Relaxed);
         }
         if bytes < before {
-            let waiter = self.budget.0.waiter.lock().unwrap_or_else(PoisonError::into_inner).take();
+            let waiter = lock(&self.budget.0.waiter).take();
             waiter.into_iter().for_each(Waker::wake);
         }
     }

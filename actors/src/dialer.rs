@@ -1,15 +1,14 @@
-//! The dialer actor: keeps a connection to an AMQP router, and serves the links that it attaches.
+//! The dialer actor: keeps a connection to one of some AMQP servers, for an errand.
 
 use std::{
-    io,
-    net::SocketAddr,
+    net::{SocketAddr, TcpStream},
+    ops::ControlFlow,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 use actix_rt::ArbiterHandle;
-use tokio::net::TcpStream;
 
 use crate::{
     Peer,
@@ -23,64 +22,95 @@ use crate::{
 /// A connection that lasted this long was no failed attempt, so the next is made at once.
 const STABLE: Duration = Duration::from_secs(10);
 
-pub(crate) struct Dialer {
-    peer: Peer,
+/// What a dialer's connections are for.
+pub(crate) trait Errand: Unpin + 'static {
+    fn purpose(&self, peer: Peer) -> Purpose;
+
+    /// An attempt or a connection has ended unasked. `Break` makes it the last.
+    fn ended(&mut self, peer: &Peer, exit: Exit) -> ControlFlow<()>;
+}
+
+/// The original bridge's client mode: serve the links that an AMQP router attaches.
+#[derive(Default)]
+pub(crate) struct ServeRouter(Throttle);
+
+impl Errand for ServeRouter {
+    fn purpose(&self, peer: Peer) -> Purpose {
+        Purpose::Serve(peer)
+    }
+
+    fn ended(&mut self, peer: &Peer, exit: Exit) -> ControlFlow<()> {
+        if self.0.admit().is_some() {
+            tracing::warn!("waiting for the AMQP router at {peer}: {}", exit.cause());
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+pub(crate) struct Dialer<E> {
+    /// They are tried in turn. The first is the one that is being tried.
+    peers: Vec<Peer>,
+    errand: E,
     services: Arc<Services>,
     arbiter: ArbiterHandle,
-    connection: Option<(SocketAddr, Instant, Child)>,
+    connection: Option<(Instant, Child)>,
     failures: u32,
-    log: Throttle,
     stopping: bool,
     guard: ExitGuard<Part>,
 }
 
-impl Dialer {
+impl<E: Errand> Dialer<E> {
     pub(crate) fn new(
-        peer: Peer,
+        peers: Vec<Peer>,
+        errand: E,
         services: Arc<Services>,
         arbiter: ArbiterHandle,
         guard: ExitGuard<Part>,
     ) -> Self {
-        let log = Throttle::default();
-        Self { peer, services, arbiter, connection: None, failures: 0, log, stopping: false, guard }
+        Self {
+            peers,
+            errand,
+            services,
+            arbiter,
+            connection: None,
+            failures: 0,
+            stopping: false,
+            guard,
+        }
     }
 
     fn dial(&mut self, ctx: &mut Context<Self>) {
-        let peer = self.peer.clone();
-        ctx.spawn(async move { peer.connect().await }.into_actor(self).map(
-            |socket, dialer, ctx| {
-                if let Err(error) = socket.and_then(|socket| dialer.serve(socket, ctx)) {
-                    if dialer.log.admit().is_some() {
-                        tracing::warn!("waiting for the AMQP router at {}: {error}", dialer.peer);
-                    }
-                    dialer.redial(ctx);
-                }
-            },
-        ));
+        let peer = self.peers[0].clone();
+        let connect = async move { peer.connect().await };
+        ctx.spawn(connect.into_actor(self).map(|connected, dialer, ctx| match connected {
+            Ok((socket, address)) => dialer.serve(socket, address, ctx),
+            Err(reason) => dialer.redial(Exit::Failed(reason), ctx),
+        }));
     }
 
-    fn serve(&mut self, socket: TcpStream, ctx: &mut Context<Self>) -> io::Result<()> {
-        let (address, socket) = (socket.peer_addr()?, socket.into_std()?);
-        let (purpose, services) = (Purpose::Serve(self.peer.side()), Arc::clone(&self.services));
+    fn serve(&mut self, socket: TcpStream, address: SocketAddr, ctx: &mut Context<Self>) {
+        let (purpose, services) =
+            (self.errand.purpose(self.peers[0].clone()), Arc::clone(&self.services));
         let guard = ExitGuard::of(0, ctx.address().recipient());
         let connection = Connection::start_in_arbiter(&self.arbiter, move |_| {
-            Connection::new(TcpStream::from_std(socket), address, purpose, services, guard)
+            Connection::new(socket, address, purpose, services, guard)
         });
-        self.connection = Some((address, Instant::now(), Child::new(connection)));
-        Ok(())
+        self.connection = Some((Instant::now(), Child::new(connection)));
     }
 
-    fn redial(&mut self, ctx: &mut Context<Self>) {
-        if self.stopping {
+    fn redial(&mut self, exit: Exit, ctx: &mut Context<Self>) {
+        if self.stopping || self.errand.ended(&self.peers[0], exit).is_break() {
             self.guard.set_exit(Exit::Clean);
             return ctx.stop();
         }
-        ctx.run_later(back_off(self.failures), Self::dial);
+        self.peers.rotate_left(1);
+        // The wait grows with each round, so that a long list is got through as quickly.
+        ctx.run_later(back_off(self.failures / self.peers.len() as u32), Self::dial);
         self.failures = self.failures.saturating_add(1);
     }
 }
 
-impl Actor for Dialer {
+impl<E: Errand> Actor for Dialer<E> {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
@@ -88,28 +118,25 @@ impl Actor for Dialer {
     }
 }
 
-impl Handler<Exited<usize>> for Dialer {
+impl<E: Errand> Handler<Exited<usize>> for Dialer<E> {
     type Result = ();
 
     fn handle(&mut self, Exited { exit, .. }: Exited<usize>, ctx: &mut Context<Self>) {
-        if let Some((address, since, _)) = self.connection.take() {
-            self.services.telemetry.connection_closed(address, &exit);
-            if since.elapsed() >= STABLE {
-                self.failures = 0;
-            }
+        if self.connection.take().is_some_and(|(since, _)| since.elapsed() >= STABLE) {
+            self.failures = 0;
         }
-        self.redial(ctx);
+        self.redial(exit, ctx);
     }
 }
 
-impl Handler<Stop> for Dialer {
+impl<E: Errand> Handler<Stop> for Dialer<E> {
     type Result = ();
 
     fn handle(&mut self, how: Stop, ctx: &mut Context<Self>) {
         self.stopping = true;
         match &self.connection {
-            Some((_, _, connection)) => connection.stop(how),
-            None => self.redial(ctx),
+            Some((_, connection)) => connection.stop(how),
+            None => self.redial(Exit::Clean, ctx),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The listener actor: accepts sockets and supervises their connections.
+//! The listener actor: accepts sockets, supervises their connections, and follows its certificate.
 
 use std::{
     collections::HashMap,
@@ -9,34 +9,44 @@ use std::{
     time::Duration,
 };
 
-use actix::{Actor, ActorContext, AsyncContext, Context, Handler};
+use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 use actix_rt::ArbiterHandle;
-use router_protocol::Side;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::spawn_blocking,
+};
 
 use crate::{
+    access::Admitted,
     connection::{Connection, Purpose, drive},
     fault,
     messages::{Child, Exit, ExitGuard, Exited, Part, Stop, messages},
     services::Services,
+    telemetry::Throttle,
 };
 
 /// After an error such as running out of file descriptors, which would repeat at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 
+/// How often the files of a certificate are compared with those that were loaded.
+const CERTIFICATE_INTERVAL: Duration = Duration::from_secs(2);
+
 pub(crate) struct Listener {
+    entrance: usize,
     /// `None` once the listener is stopping.
     socket: Option<TcpListener>,
     paused: bool,
     services: Arc<Services>,
     arbiters: Vec<ArbiterHandle>,
     accepted: usize,
-    connections: HashMap<usize, (SocketAddr, Child)>,
+    connections: HashMap<usize, (SocketAddr, Child, Admitted)>,
+    log: Throttle,
     guard: ExitGuard<Part>,
 }
 
 impl Listener {
     pub(crate) fn new(
+        entrance: usize,
         socket: &std::net::TcpListener,
         services: Arc<Services>,
         arbiters: Vec<ArbiterHandle>,
@@ -44,8 +54,18 @@ impl Listener {
     ) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         let socket = Some(TcpListener::from_std(socket.try_clone()?)?);
-        let connections = HashMap::new();
-        Ok(Self { socket, paused: false, services, arbiters, accepted: 0, connections, guard })
+        let (connections, log) = Default::default();
+        Ok(Self {
+            entrance,
+            socket,
+            paused: false,
+            services,
+            arbiters,
+            accepted: 0,
+            connections,
+            log,
+            guard,
+        })
     }
 
     fn poll_accept(&mut self, ctx: &mut Context<Self>, cx: &mut task::Context<'_>) {
@@ -53,7 +73,7 @@ impl Listener {
             && let Poll::Ready(accepted) = socket.poll_accept(cx)
         {
             if let Err(error) = accepted.and_then(|(socket, peer)| self.serve(socket, peer, ctx)) {
-                tracing::warn!("cannot accept a connection: {error}");
+                self.services.telemetry.accept_failed(&error, &mut self.log);
                 self.paused = true;
                 ctx.run_later(ACCEPT_PAUSE, |_, ctx| ctx.address().do_send(Resume));
             }
@@ -66,22 +86,45 @@ impl Listener {
         peer: SocketAddr,
         ctx: &mut Context<Self>,
     ) -> io::Result<()> {
+        let Services { admission, settings, telemetry, .. } = &*self.services;
+        let admitted = match admission.admit(peer.ip(), &settings.limits) {
+            Ok(admitted) => admitted,
+            Err(reason) => {
+                telemetry.connection_dropped(peer, &reason, &mut self.log);
+                return Ok(());
+            }
+        };
+        let purpose = Purpose::Admit { entrance: self.entrance, refusal: admitted.refusal.clone() };
         let socket = socket.into_std()?;
         self.accepted += 1;
         let arbiter = &self.arbiters[self.accepted % self.arbiters.len()];
         let guard = ExitGuard::of(self.accepted, ctx.address().recipient());
         let services = Arc::clone(&self.services);
         let connection = Connection::start_in_arbiter(arbiter, move |_| {
-            Connection::new(
-                TcpStream::from_std(socket),
-                peer,
-                Purpose::Serve(Side::Server),
-                services,
-                guard,
-            )
+            Connection::new(socket, peer, purpose, services, guard)
         });
-        self.connections.insert(self.accepted, (peer, Child::new(connection)));
+        self.connections.insert(self.accepted, (peer, Child::new(connection), admitted));
         Ok(())
+    }
+
+    /// A reload may have given the listener other files, or its first.
+    fn follow_certificate(&mut self, ctx: &mut Context<Self>) {
+        let tls = self.services.security.borrow().entrances[self.entrance].tls.clone();
+        let telemetry = Arc::clone(&self.services.telemetry);
+        let refresh = async move {
+            let Some(tls) = tls else { return };
+            let refresh = move || {
+                if let Some(loaded) = tls.refresh() {
+                    telemetry
+                        .reloaded(loaded.map(|path| format!("the certificate {}", path.display())));
+                }
+            };
+            // A panic there has been logged, and leaves the old certificate.
+            drop(spawn_blocking(refresh).await);
+        };
+        ctx.spawn(refresh.into_actor(self).map(|(), _, ctx| {
+            ctx.run_later(CERTIFICATE_INTERVAL, Self::follow_certificate);
+        }));
     }
 
     fn stop_if_drained(&mut self, ctx: &mut Context<Self>) {
@@ -97,6 +140,7 @@ impl Actor for Listener {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         ctx.spawn(drive(Self::poll_accept));
+        self.follow_certificate(ctx);
     }
 }
 
@@ -118,7 +162,7 @@ impl Handler<Stop> for Listener {
 
     fn handle(&mut self, how: Stop, ctx: &mut Context<Self>) {
         self.socket = None;
-        self.connections.values().for_each(|(_, connection)| connection.stop(how));
+        self.connections.values().for_each(|(_, connection, _)| connection.stop(how));
         self.stop_if_drained(ctx);
     }
 }
@@ -130,7 +174,7 @@ impl Handler<Exited<usize>> for Listener {
         if let Exit::ByPeer(reason) = &exit {
             fault::panic_if_wanted("listener", reason.description.as_bytes());
         }
-        if let Some((peer, _)) = self.connections.remove(&id) {
+        if let Some((peer, ..)) = self.connections.remove(&id) {
             self.services.telemetry.connection_closed(peer, &exit);
         }
         self.stop_if_drained(ctx);

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use router_protocol::ConnectionSettings;
+use router_protocol::{ConnectionSettings, Limit};
+use tokio::sync::watch;
 
 use crate::{
-    Settings, Telemetry,
+    Security, Settings, Telemetry,
+    access::{Admission, Gate},
     budget::Budget,
     messages::{OpenMember, ProducerRequest},
+    quota::Quota,
     supervision::Service,
 };
 
@@ -15,6 +18,11 @@ pub(crate) struct Services {
     pub(crate) settings: Settings,
     pub(crate) connection_settings: Arc<ConnectionSettings>,
     pub(crate) telemetry: Arc<Telemetry>,
+    pub(crate) security: watch::Receiver<Arc<Security>>,
+    pub(crate) admission: Admission,
+    pub(crate) gate: Gate,
+    pub(crate) sessions: Arc<Quota>,
+    pub(crate) links: Arc<Quota>,
     pub(crate) producers: Service<ProducerRequest>,
     pub(crate) groups: Service<OpenMember>,
     /// Each direction has half of the process's budget, so that neither can starve the other.
@@ -28,19 +36,34 @@ impl Services {
     pub(crate) fn new(
         settings: Settings,
         telemetry: Arc<Telemetry>,
-        serves_links: bool,
+        security: watch::Receiver<Arc<Security>>,
     ) -> Arc<Self> {
+        let limits = &settings.limits;
         Arc::new(Self {
-            connection_settings: Arc::new(settings.connection_settings(serves_links)),
-            ingress_budget: Budget::new(settings.limits.memory / 2),
-            egress_budget: Budget::new(settings.limits.memory / 2),
-            assembly_budget: Budget::new(
-                (settings.limits.memory / 2).max(settings.limits.message_size),
-            ),
+            connection_settings: Arc::new(limits.connection_settings()),
+            security,
+            admission: Admission::default(),
+            gate: Gate::new(),
+            sessions: Quota::new(Limit::Sessions, limits.sessions, "sessions in the router", None),
+            links: Quota::new(Limit::Links, limits.links, "links in the router", None),
+            ingress_budget: Budget::new(limits.memory / 2),
+            egress_budget: Budget::new(limits.memory / 2),
+            assembly_budget: Budget::new((limits.memory / 2).max(limits.message_size)),
             producers: Service::default(),
             groups: Service::default(),
             telemetry,
             settings,
         })
+    }
+
+    /// Resolves at the next reload.
+    pub(crate) fn reloaded(&self) -> impl Future<Output = ()> + use<> {
+        let mut security = self.security.clone();
+        security.mark_unchanged();
+        async move {
+            if security.changed().await.is_err() {
+                std::future::pending().await
+            }
+        }
     }
 }

@@ -1,11 +1,11 @@
 //! The session actor: passes batches between its connection and its links.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, Recipient};
 use router_protocol::{
     self as protocol, Condition, LinkId, LinkInput, SessionEvent, SessionFrame, SessionId,
-    SessionStart,
+    SessionStart, types::performatives::Attach,
 };
 
 use crate::{
@@ -15,8 +15,13 @@ use crate::{
         Child, Exit, ExitGuard, Exited, FramesReceived, InputsReceived, LinkAddress, LinkNews,
         Reply, SendOutputs, Stop, WriteFrames, Written,
     },
+    quota::Seat,
     telemetry::{ActorKind, Listed, Presence, SessionStatus},
 };
+
+/// A refused link keeps its handle until the peer answers the detach. A peer that goes on attaching
+/// past a limit, and leaves this many unanswered, loses its session.
+const MAX_UNSEATED_LINKS: usize = 64;
 
 #[derive(Default)]
 struct LinkEntry {
@@ -36,8 +41,9 @@ pub(crate) struct Session {
     links: HashMap<LinkId, LinkEntry>,
     /// Links with something in their inbox, or with bytes in the output.
     touched: Vec<LinkId>,
-    /// Such a session is a client's, and ends with its link.
-    has_one_link: bool,
+    site: Arc<Site>,
+    /// For the links that the peer has attached, until both sides have detached them.
+    seats: Vec<Seat>,
     /// Set once the session is to end, which it does when its links have stopped.
     ending: Option<Exit>,
     guard: ExitGuard<SessionId>,
@@ -48,7 +54,7 @@ impl Session {
     pub(crate) fn start(
         start: SessionStart,
         request: Option<Box<LinkRequest>>,
-        site: &Site,
+        site: &Arc<Site>,
         status: Listed<SessionStatus>,
         connection: Recipient<WriteFrames>,
         guard: ExitGuard<SessionId>,
@@ -56,7 +62,7 @@ impl Session {
         Self::create(|ctx| {
             let address = ctx.address();
             let supervisor = LinkSupervisor::new(
-                site.clone(),
+                Arc::clone(site),
                 status,
                 address.clone().recipient(),
                 address.clone().recipient(),
@@ -71,7 +77,8 @@ impl Session {
                 supervisor,
                 links: HashMap::new(),
                 touched: Vec::new(),
-                has_one_link: site.has_one_link,
+                site: Arc::clone(site),
+                seats: Vec::new(),
                 ending: None,
                 guard,
                 _presence: site.services.telemetry.series.presence(ActorKind::Session),
@@ -93,10 +100,28 @@ impl Session {
         }
     }
 
+    fn admit_link(&mut self, id: LinkId, attach: Box<Attach>, unseated: &mut usize) {
+        match self.site.links.take() {
+            Ok(seat) => {
+                self.seats.push(seat);
+                self.start_link(id, Opening::Answer(attach));
+            }
+            Err(reason) if *unseated >= MAX_UNSEATED_LINKS => {
+                self.end(Stop::Now, Exit::Failed(reason))
+            }
+            Err(reason) => {
+                *unseated += 1;
+                self.start_link(id, Opening::Refuse(attach, reason));
+            }
+        }
+    }
+
     fn start_link(&mut self, id: LinkId, opening: Opening) {
         if self.ending.is_none() {
-            self.links.insert(id, LinkEntry::default());
+            self.links.entry(id).or_default();
             self.supervisor.do_send(StartLink(id, opening));
+        } else {
+            self.links.remove(&id);
         }
     }
 
@@ -111,10 +136,13 @@ impl Session {
     /// Sends on what the state machine has found: one message to each link, one to the connection.
     fn flush(&mut self) {
         let frames = self.machine.poll_output();
-        let mut failure = None;
+        let (mut failure, mut attached) = (None, Vec::new());
         while let Some(event) = self.machine.poll_event() {
             match event {
-                SessionEvent::Attached(id, attach) => self.start_link(id, Opening::Answer(attach)),
+                SessionEvent::Attached(id, attach) => {
+                    self.links.insert(id, LinkEntry::default());
+                    attached.push((id, attach));
+                }
                 SessionEvent::Input(id, input) => {
                     if let Some(link) = self.touch(id) {
                         link.inbox.push(input);
@@ -128,6 +156,10 @@ impl Session {
                 SessionEvent::Failed(reason) => failure = Some(reason),
             }
         }
+        let earlier = self.machine.link_count().saturating_sub(attached.len());
+        self.seats.truncate(earlier);
+        let mut unseated = earlier - self.seats.len();
+        attached.into_iter().for_each(|(id, attach)| self.admit_link(id, attach, &mut unseated));
         let mut write =
             WriteFrames { session: self.id, frames, message_bytes: 0, receipts: Vec::new() };
         for id in self.touched.drain(..) {
@@ -152,6 +184,8 @@ impl Session {
     }
 
     fn end(&mut self, how: Stop, exit: Exit) {
+        // A client reports its link's error, even if the session had begun to end.
+        self.ending.take_if(|first| self.site.has_one_link && *first == Exit::Clean);
         self.ending.get_or_insert(exit);
         self.supervisor_child.stop(how);
     }
@@ -201,7 +235,7 @@ impl Handler<LinkNews> for Session {
                 if self.ending.is_none() || error.is_some() || self.machine.has_peer_detached(id) {
                     self.machine.detach(id, error.as_ref());
                 }
-                if self.has_one_link {
+                if self.site.has_one_link {
                     self.end(Stop::Now, exit);
                 }
             }

@@ -2,48 +2,57 @@
 
 use std::{sync::Arc, time::Duration};
 
-use router_protocol::{ConnectionSettings, SessionSettings};
+use router_protocol::{
+    ConnectionSettings, SessionSettings,
+    encoding::{Bounds, MAX_DEPTH},
+};
 use router_routing::{Policies, names::ErrorPrefix};
 
-use crate::{KafkaSettings, Peer};
+use crate::{Bridge, KafkaSettings, Peer};
 
 const MIB: usize = 1024 * 1024;
 
-/// Larger frames save little, and each connection may buffer one.
-const MAX_FRAME_SIZE: u32 = 64 * 1024;
-
 /// More frames than one socket read can hold, so the window never slows a sender down.
 const INCOMING_WINDOW: u32 = 32 * 1024;
-
-const CHANNEL_MAX: u16 = 1023;
-const HANDLE_MAX: u32 = 4095;
 
 #[derive(Debug, Clone, Default)]
 pub struct Settings {
     pub kafka: KafkaSettings,
     pub policies: Arc<Policies>,
-    pub limits: Limits,
     pub error_prefix: ErrorPrefix,
     /// An AMQP router to connect to, whose links are served like a client's.
     pub dial: Option<Peer>,
-    /// A random one if this is `None`.
-    pub container_id: Option<String>,
+    pub bridges: Vec<Arc<Bridge>>,
+    pub limits: Limits,
 }
 
 /// `docs/configuration.md` explains each of these.
 #[derive(Debug, Clone)]
 pub struct Limits {
+    pub connections: usize,
+    pub address_connections: usize,
+    pub sessions: usize,
+    pub connection_sessions: usize,
+    pub links: usize,
+    pub connection_links: usize,
+    pub session_links: usize,
+    pub receivers: usize,
+    pub topics: usize,
+    pub name_length: usize,
+    pub frame_size: usize,
     pub message_size: usize,
-    pub link_credit: u32,
-    pub link_unsettled: u32,
+    pub nesting: usize,
+    pub elements: usize,
+    pub link_credit: usize,
+    pub link_unsettled: usize,
     pub link_memory: usize,
     pub connection_memory: usize,
-    pub receivers: u32,
     pub memory: usize,
     pub handshake_timeout: Duration,
     /// Zero turns it off.
     pub idle_timeout: Duration,
     pub write_timeout: Duration,
+    pub transfer_timeout: Duration,
     pub producer_idle: Duration,
     pub shutdown_timeout: Duration,
 }
@@ -51,16 +60,31 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
+            connections: 50_000,
+            // All clients behind a load balancer have its address.
+            address_connections: 20_000,
+            sessions: 100_000,
+            connection_sessions: 1024,
+            links: 100_000,
+            connection_links: 20_000,
+            session_links: 4096,
+            receivers: 1000,
+            topics: 10_000,
+            name_length: 4096,
+            // Larger frames save little, and each connection may buffer one.
+            frame_size: 64 * 1024,
             message_size: 4 * MIB,
+            nesting: MAX_DEPTH,
+            elements: 1_000_000,
             link_credit: 2048,
             link_unsettled: 10_000,
             link_memory: 16 * MIB,
             connection_memory: 32 * MIB,
-            receivers: 1000,
             memory: 128 * MIB,
             handshake_timeout: Duration::from_secs(10),
             idle_timeout: Duration::from_secs(120),
             write_timeout: Duration::from_secs(30),
+            transfer_timeout: Duration::from_secs(120),
             producer_idle: Duration::from_secs(60),
             shutdown_timeout: Duration::from_secs(25),
         }
@@ -87,19 +111,24 @@ impl Default for Monitoring {
     }
 }
 
-impl Settings {
-    pub(crate) fn connection_settings(&self, serves_links: bool) -> ConnectionSettings {
-        let random_id = || format!("amqp-kafka-router-{:016x}", fastrand::u64(..));
+impl Limits {
+    pub(crate) fn bounds(&self) -> Bounds {
+        Bounds { depth: self.nesting, elements: self.elements }
+    }
+
+    /// For a connection that serves links.
+    pub(crate) fn connection_settings(&self) -> ConnectionSettings {
         ConnectionSettings {
-            container_id: self.container_id.clone().unwrap_or_else(random_id),
-            offers_anonymous_relay: serves_links,
-            max_frame_size: MAX_FRAME_SIZE,
-            channel_max: CHANNEL_MAX,
-            handshake_timeout: self.limits.handshake_timeout,
-            idle_timeout: Some(self.limits.idle_timeout).filter(|limit| !limit.is_zero()),
-            write_timeout: self.limits.write_timeout,
+            container_id: format!("amqp-kafka-router-{:016x}", fastrand::u64(..)),
+            offers_anonymous_relay: true,
+            max_frame_size: self.frame_size as u32,
+            bounds: self.bounds(),
+            channel_max: (self.connection_sessions - 1) as u16,
+            handshake_timeout: self.handshake_timeout,
+            idle_timeout: Some(self.idle_timeout).filter(|limit| !limit.is_zero()),
+            write_timeout: self.write_timeout,
             session: SessionSettings {
-                handle_max: HANDLE_MAX,
+                handle_max: (self.session_links - 1) as u32,
                 incoming_window: INCOMING_WINDOW,
                 first_outgoing_id: 0,
             },

@@ -1,5 +1,7 @@
 //! The command line.
 
+mod check;
+mod hash_password;
 mod health;
 mod logging;
 mod peer;
@@ -12,7 +14,7 @@ use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
-use self::{receive::Receive, send::Send, serve::Serve};
+use self::{check::check, hash_password::HashPassword, receive::Receive, send::Send, serve::Serve};
 use crate::Error;
 
 /// Lets anything that speaks AMQP 1.0 use Apache Kafka. With no command, it serves.
@@ -31,10 +33,12 @@ enum Command {
     Check {
         /// A TOML or .properties file
         config: PathBuf,
-        /// Also try to reach Kafka
+        /// Also try to reach Kafka, and every bridge's queue
         #[arg(long)]
         connect: bool,
     },
+    /// Read a password from the terminal or standard input, and print its `password_hash`
+    HashPassword(HashPassword),
     /// Exit with 0 if the router with this configuration and environment is running
     Health {
         /// A TOML or .properties file [env: ROUTER_CONFIG]
@@ -52,6 +56,7 @@ pub fn run_command_line() -> ExitCode {
     let result = match line.command {
         None => line.serve.run(),
         Some(Command::Check { config, connect }) => check(config, connect),
+        Some(Command::HashPassword(hash)) => hash.run(),
         Some(Command::Health { config }) => {
             Serve::of_file(config).config().and_then(|config| health::check(config.http()))
         }
@@ -61,22 +66,6 @@ pub fn run_command_line() -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
     error.to_string().lines().for_each(logging::report_error);
     ExitCode::from(if matches!(error, Error::Config(_)) { 2 } else { 1 })
-}
-
-fn check(path: PathBuf, connect: bool) -> Result<(), Error> {
-    let name = path.display().to_string();
-    let config = Serve::of_file(Some(path)).config()?;
-    config.warnings().for_each(|warning| eprintln!("warning: {warning}"));
-    let kafka = config.settings.kafka;
-    say(&format!("{name} is valid"));
-    if connect {
-        let servers = kafka.servers();
-        let brokers = kafka
-            .probe()
-            .map_err(|why| Error::Failed(format!("cannot reach Kafka at {servers}: {why}")))?;
-        say(&format!("Kafka at {servers} answers, with {}", counted(brokers as u64, "broker")));
-    }
-    Ok(())
 }
 
 /// Prints a line of a report. The exit code says the same, so a closed pipe is no failure.

@@ -1,46 +1,49 @@
-//! The `--url` option of the commands that are AMQP clients.
+//! The options that say where the commands that are AMQP clients connect.
+
+use std::{env, path::PathBuf};
 
 use clap::Args;
-use percent_encoding::percent_decode_str;
-use router_actors::{Peer, client::ClientError};
-use router_protocol::Credentials;
-use url::{Host, Url};
+use router_actors::{ClientTls, KeyPair, Peer};
+use router_protocol::CloseReason;
 
-use crate::{Error, config::AMQP_PORT};
+use crate::{Error, config};
 
 #[derive(Debug, Args)]
 pub(super) struct PeerOption {
-    /// The router, or another AMQP 1.0 server: amqp://[USER:PASSWORD@]HOST[:PORT]
+    /// The router, or another AMQP 1.0 server: amqp[s]://[USER[:PASSWORD]@]HOST[:PORT]. The
+    /// password may be in ROUTER_PASSWORD instead
     #[arg(long, default_value = "amqp://127.0.0.1:5672")]
     url: String,
+    /// For amqps: the authorities to trust, instead of the system's
+    #[arg(long, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// For amqps: a client certificate
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
 }
 
 impl PeerOption {
     /// Not left to clap, whose error would repeat the password.
     pub(super) fn peer(&self) -> Result<Peer, Error> {
-        let wrong = |why: &str| Error::Config(format!("--url: {why}"));
-        let scheme = if self.url.contains("://") { "" } else { "amqp://" };
-        let url =
-            Url::parse(&format!("{scheme}{}", self.url)).map_err(|it| wrong(&it.to_string()))?;
-        if url.scheme() != "amqp" {
-            return Err(wrong("it must begin with amqp://"));
-        }
-        if !matches!(url.path(), "" | "/") || url.query().is_some() {
-            return Err(wrong("it must end after the port; the address is a separate argument"));
-        }
-        let host = match url.host().ok_or_else(|| wrong("it has no host"))? {
-            Host::Ipv6(address) => address.to_string(),
-            host => host.to_string(),
+        let pair = self.tls_cert.clone().zip(self.tls_key.clone());
+        let tls = ClientTls {
+            ca: self.tls_ca.clone(),
+            pair: pair.map(|(cert, key)| KeyPair { cert, key }),
         };
-        let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let credentials = (!url.username().is_empty()).then(|| Credentials {
-            username: decoded(url.username()),
-            password: decoded(url.password().unwrap_or_default()),
-        });
-        Ok(Peer { host, port: url.port().unwrap_or(AMQP_PORT), credentials })
+        let tls = Some(tls).filter(|tls| tls.ca.is_some() || tls.pair.is_some());
+        tls.iter().try_for_each(ClientTls::check).map_err(Error::Config)?;
+        let peer = config::peer(&self.url, tls.as_ref());
+        let mut peer = peer.map_err(|why| Error::Config(format!("--url: {why}")))?;
+        if let Some(user) = peer.credentials.as_mut().filter(|user| user.password.is_empty()) {
+            user.password = env::var("ROUTER_PASSWORD").unwrap_or_default();
+        }
+        Ok(peer)
     }
 }
 
-pub(super) fn failed(error: ClientError) -> Error {
-    Error::Failed(error.to_string())
+pub(super) fn failed(reason: CloseReason) -> Error {
+    Error::Failed(reason.to_string())
 }

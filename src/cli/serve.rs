@@ -3,15 +3,19 @@
 use std::{env, net::SocketAddr, path::PathBuf};
 
 use clap::Args;
+use tokio::{signal::unix::SignalKind, task::spawn_blocking};
 use tracing::Level;
 
-use super::{logging, signals::StopSignals};
+use super::{
+    logging,
+    signals::{self, StopSignals},
+};
 use crate::{
     Config, Error, Router,
     config::{LogFormat, brokers, log_format, log_level, socket_address},
 };
 
-#[derive(Debug, Default, Args)]
+#[derive(Debug, Clone, Default, Args)]
 pub(super) struct Serve {
     /// A TOML file, or a .properties file of the original bridge [env: ROUTER_CONFIG]
     config: Option<PathBuf>,
@@ -65,8 +69,8 @@ impl Serve {
         if !problems.is_empty() {
             return Err(Error::Config(problems.join("\n")));
         }
+        listen.into_iter().for_each(|address| config.listen_at(address));
         Ok(Config {
-            listeners: listen.map(|address| vec![address]).or(config.listeners),
             http: http.or(config.http),
             default_host: host.unwrap_or(config.default_host),
             log_format: format.unwrap_or(config.log_format),
@@ -77,7 +81,7 @@ impl Serve {
     }
 
     pub(super) fn run(self) -> Result<(), Error> {
-        let config = self.config()?;
+        let config = self.clone().config()?;
         logging::install(config.log_format, config.log_level);
         // Many systems start a process with 1,024, for programs that still use `select`.
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
@@ -85,21 +89,29 @@ impl Serve {
         }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| Error::Failed(format!("cannot start: {error}")))?;
-        let result = runtime.block_on(serve(config));
+        let result = runtime.block_on(serve(&self, config));
         runtime.shutdown_background();
         result
     }
 }
 
-async fn serve(config: Config) -> Result<(), Error> {
-    let mut signals = StopSignals::catch()?;
+async fn serve(flags: &Serve, config: Config) -> Result<(), Error> {
+    let (mut signals, mut hangups) = (StopSignals::catch()?, signals::catch(SignalKind::hangup())?);
     let router = Router::start(config)?;
+    let reloads = async {
+        while hangups.recv().await.is_some() {
+            let flags = flags.clone();
+            let config = spawn_blocking(|| flags.config()).await;
+            router.reload(config.unwrap_or_else(|panic| Err(Error::Failed(panic.to_string()))));
+        }
+    };
     tokio::select! {
         () = signals.next() => {}
         () = router.failed() => {}
+        () = reloads => {}
     }
     tokio::select! {
-        stopped = tokio::task::spawn_blocking(|| router.stop()) => {
+        stopped = spawn_blocking(|| router.stop()) => {
             stopped.map_err(|panic| Error::Failed(panic.to_string()))??;
             tracing::info!("stopped");
             Ok(())

@@ -1,33 +1,40 @@
 //! The router's configuration, and where it comes from.
 
+mod access;
+mod bridges;
+mod limits;
 mod original;
+mod peer;
 mod reader;
 mod schema;
 mod values;
 
 use std::{
-    fs::File,
-    io::Read,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     path::Path,
 };
 
-use router_actors::{Monitoring, Settings};
+use router_actors::{Entrance, Monitoring, Security, Settings};
 use tracing::Level;
 
-pub(crate) use self::values::{LogFormat, brokers, log_format, log_level, socket_address};
+pub(crate) use self::{
+    peer::peer,
+    values::{
+        LogFormat, brokers, count, log_format, log_level, read_all, secret, secret_line,
+        socket_address,
+    },
+};
 use crate::Error;
 
-pub(crate) const AMQP_PORT: u16 = 5672;
+const AMQP_PORT: u16 = 5672;
 const HTTP_PORT: u16 = 8080;
-
-/// Far above any real file, and it keeps a mistaken path from filling the memory.
-const MAX_FILE_BYTES: u64 = 4 * 1024 * 1024;
 
 /// A checked configuration. The default is that of the program when it is given no argument.
 #[derive(Debug, Clone)]
 pub struct Config {
-    pub(crate) listeners: Option<Vec<SocketAddr>>,
+    pub(crate) listeners: Option<Vec<Entrance>>,
+    /// Without its entrances, which [`Self::security`] adds.
+    pub(crate) security: Security,
     pub(crate) http: Option<SocketAddr>,
     /// Where to listen if no address is given.
     pub(crate) default_host: IpAddr,
@@ -44,6 +51,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             listeners: None,
+            security: Security::default(),
             http: None,
             default_host: Ipv4Addr::LOCALHOST.into(),
             monitoring: Monitoring::default(),
@@ -62,25 +70,21 @@ impl Config {
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
         let name = path.as_ref().display().to_string();
         let problem = |what: String| Error::Config(format!("{name}: {what}"));
-        let mut bytes = Vec::new();
-        File::open(&path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| problem(format!("cannot be read: {error}")))?;
-        if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(problem(format!("it is larger than {MAX_FILE_BYTES} bytes")));
-        }
+        let bytes = values::file_bytes(path.as_ref()).map_err(problem)?;
         let text = values::file_text(&bytes);
         if name.to_ascii_lowercase().ends_with(".properties") {
             // Java's own encoding for these files is Latin-1.
             let latin1 = |_| bytes.iter().copied().map(char::from).collect();
             return original::read(&name, &text.unwrap_or_else(latin1));
         }
-        schema::read(&name, &text.map_err(problem)?)
+        let folder = path.as_ref().parent().unwrap_or(Path::new(""));
+        schema::read(&name, folder, &text.map_err(problem)?)
     }
 
-    /// Reads TOML text, as [`Self::from_file`] reads a file.
+    /// Reads TOML text, as [`Self::from_file`] reads a file. Paths in it are relative to the
+    /// current folder.
     pub fn from_toml(text: &str) -> Result<Self, Error> {
-        schema::read("configuration", text)
+        schema::read("configuration", Path::new(""), text)
     }
 
     /// Uses a Kafka in this process's memory instead of the configured brokers. It is for trying
@@ -90,12 +94,27 @@ impl Config {
         Self { embedded_kafka: true, ..self }
     }
 
-    pub(crate) fn warnings(&self) -> impl Iterator<Item = &str> {
-        self.notices.iter().map(String::as_str).chain(self.settings.kafka.warning())
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let mut all = self.notices.clone();
+        all.extend(self.settings.kafka.warning().map(str::to_owned));
+        all.extend(access::exposures(&self.security()));
+        all.extend(bridges::losses(&self.settings));
+        all
     }
 
-    pub(crate) fn listeners(&self) -> Vec<SocketAddr> {
-        self.listeners.clone().unwrap_or_else(|| vec![(self.default_host, AMQP_PORT).into()])
+    /// Listens at this one address, in the way that the first listener would have.
+    pub(crate) fn listen_at(&mut self, address: SocketAddr) {
+        let first = self.listeners.take().and_then(|all| all.into_iter().next());
+        self.listeners =
+            Some(vec![Entrance { address, ..first.unwrap_or(Entrance::plain(address)) }]);
+    }
+
+    pub(crate) fn security(&self) -> Security {
+        let default = || vec![Entrance::plain((self.default_host, AMQP_PORT).into())];
+        Security {
+            entrances: self.listeners.clone().unwrap_or_else(default),
+            ..self.security.clone()
+        }
     }
 
     pub(crate) fn http(&self) -> SocketAddr {

@@ -1,6 +1,9 @@
 //! Walks a TOML document, and collects every problem with its line and key.
 
-use std::cell::RefCell;
+use std::{
+    cell::RefCell,
+    path::{Path, PathBuf},
+};
 
 use toml::{
     Spanned,
@@ -15,14 +18,16 @@ const MIN_SIMILARITY: f64 = 0.5;
 
 pub(super) struct Problems<'a> {
     file: &'a str,
+    /// Paths in the document are relative to this.
+    folder: &'a Path,
     text: &'a str,
     /// By position in the text.
     found: RefCell<Vec<(usize, String)>>,
 }
 
 impl<'a> Problems<'a> {
-    pub(super) fn new(file: &'a str, text: &'a str) -> Self {
-        Self { file, text, found: RefCell::default() }
+    pub(super) fn new(file: &'a str, folder: &'a Path, text: &'a str) -> Self {
+        Self { file, folder, text, found: RefCell::default() }
     }
 
     pub(super) fn add(&self, at: usize, problem: String) {
@@ -82,8 +87,8 @@ impl<'a> Entry<'a> {
         entries
     }
 
-    /// The tables of `[[name]]`, or the one of `[name]`.
-    pub(super) fn tables(&self) -> Vec<Self> {
+    /// The elements of an array, such as the tables of `[[name]]`. A lone value stands for itself.
+    pub(super) fn elements(&self) -> Vec<Self> {
         let element =
             |at, value| Self { path: self.path.clone(), at, value, problems: self.problems };
         match self.value.as_array() {
@@ -103,6 +108,23 @@ impl<'a> Entry<'a> {
     /// Parses the value's text, so that `10` and `"10"` mean the same.
     pub(super) fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
         text_of(self.value).and_then(|text| parse(&text)).map_err(|it| self.complain(it)).ok()
+    }
+
+    /// The value as the path of a file.
+    pub(super) fn file(&self) -> Option<PathBuf> {
+        self.parse(|text| match text {
+            "" => Err("it must name a file".to_owned()),
+            path => Ok(self.problems.folder.join(path)),
+        })
+    }
+
+    /// `entry`, which is this table's `key`. That it is missing is a problem.
+    pub(super) fn needs(&self, key: &str, entry: Option<Self>) -> Option<Self> {
+        if entry.is_none() && self.value.is_table() {
+            let article = if key.starts_with(['a', 'e', 'i', 'o']) { "an" } else { "a" };
+            self.complain(format!("it needs {article} `{key}`"));
+        }
+        entry
     }
 
     /// Like [`Self::parse`], but an array stands for its elements joined by commas.

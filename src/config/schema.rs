@@ -1,23 +1,21 @@
 //! The keys of the configuration file.
 
-use std::{collections::HashSet, net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 
-use bytesize::ByteSize;
-use globset::Glob;
-use router_actors::{KafkaSettings, Limits, Monitoring, PropertyProblem};
+use router_actors::{KafkaSettings, Monitoring, PropertyProblem};
 use router_routing::{OnReject, Policies, Spread, TopicPolicy, format::Format};
 use toml::de::{DeTable, DeValue};
 
 use super::{
-    Config,
+    Config, access, bridges, limits,
     reader::{Entry, Problems, set, unknown_key},
-    values::{self, count, duration, one_of, size, socket_address},
+    values::{self, count, duration, one_of, socket_address},
 };
 use crate::Error;
 
-pub(super) fn read(file: &str, text: &str) -> Result<Config, Error> {
+pub(super) fn read(file: &str, folder: &Path, text: &str) -> Result<Config, Error> {
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    let problems = Problems::new(file, text);
+    let problems = Problems::new(file, folder, text);
     let (document, errors) = DeTable::parse_recoverable(text);
     let mut lines_in_error = HashSet::new();
     for error in errors {
@@ -37,14 +35,34 @@ pub(super) fn read(file: &str, text: &str) -> Result<Config, Error> {
 }
 
 fn read_document(root: &Entry<'_>, config: &mut Config) {
-    let [listeners, http, kafka, topics, limits, metrics, log] =
-        root.table(["listener", "http", "kafka", "topic", "limits", "metrics", "log"]);
-    if let Some(listeners) = listeners {
-        config.listeners = Some(read_listeners(&listeners));
+    let [listeners, http, kafka, topics, users, anonymous, bridges, limits, metrics, log] = root
+        .table([
+            "listener",
+            "http",
+            "kafka",
+            "topic",
+            "user",
+            "anonymous",
+            "bridge",
+            "limits",
+            "metrics",
+            "log",
+        ]);
+    let without_password = access::read_users(users, anonymous, &mut config.security);
+    config.listeners = listeners.map(|it| access::read_listeners(&it, &config.security));
+    let mut tls = config.listeners.iter().flatten().filter_map(|listener| listener.tls.as_ref());
+    if !tls.any(|tls| tls.verifies_clients()) {
+        for user in without_password {
+            user.complain("it needs a password, since no listener has a `tls.client_ca`");
+        }
     }
     if let Some(http) = http {
-        let [address] = http.table(["address"]);
+        let [address, token, token_file] = http.table(["address", "token", "token_file"]);
         set(&mut config.http, address, |text| socket_address(text).map(Some));
+        config.security.http_token = access::read_token(token, token_file);
+    }
+    if let Some(bridges) = bridges {
+        config.settings.bridges = bridges::read(&bridges);
     }
     if let Some(kafka) = kafka {
         config.settings.kafka = read_kafka(kafka);
@@ -53,7 +71,7 @@ fn read_document(root: &Entry<'_>, config: &mut Config) {
         config.settings.policies = Arc::new(read_topics(&topics));
     }
     if let Some(limits) = limits {
-        read_limits(&limits, &mut config.settings.limits);
+        limits::read(&limits, &mut config.settings.limits);
     }
     if let Some(metrics) = metrics {
         read_metrics(&metrics, &mut config.monitoring);
@@ -63,27 +81,6 @@ fn read_document(root: &Entry<'_>, config: &mut Config) {
         set(&mut config.log_format, format, values::log_format);
         set(&mut config.log_level, level, values::log_level);
     }
-}
-
-fn read_listeners(entry: &Entry<'_>) -> Vec<SocketAddr> {
-    let tables = entry.tables();
-    if tables.is_empty() {
-        entry.complain("there must be at least one");
-    }
-    let mut addresses = Vec::new();
-    for listener in tables {
-        let [Some(address)] = listener.table(["address"]) else {
-            listener.complain("it needs an `address`");
-            continue;
-        };
-        match address.parse(socket_address) {
-            Some(twice) if twice.port() != 0 && addresses.contains(&twice) => {
-                address.complain(format!("another listener has {twice}"));
-            }
-            parsed => addresses.extend(parsed),
-        }
-    }
-    addresses
 }
 
 fn read_kafka(table: Entry<'_>) -> KafkaSettings {
@@ -115,7 +112,7 @@ fn read_kafka(table: Entry<'_>) -> KafkaSettings {
 
 fn read_topics(entry: &Entry<'_>) -> Policies {
     let mut policies = Policies::default();
-    for topic in entry.tables() {
+    for topic in entry.elements() {
         let [pattern, format, key, spread, on_reject, dead_letter, max_deliveries] = topic.table([
             "match",
             "format",
@@ -141,10 +138,7 @@ fn read_topics(entry: &Entry<'_>) -> Policies {
         set(&mut policy.dead_letter, dead_letter, str::parse);
         set(&mut policy.max_deliveries, max_deliveries, |text| count(text, 1..=u32::MAX));
 
-        // Topics are matched after their slashes have become dots.
-        let glob =
-            |text: &str| Glob::new(&text.trim().replace('/', ".")).map_err(|it| it.to_string());
-        match pattern.map(|pattern| pattern.parse(glob)) {
+        match pattern.map(|pattern| pattern.parse(values::topic_glob)) {
             Some(Some(pattern)) => policies.push(&pattern, policy),
             Some(None) => {}
             None => topic.complain("it needs a `match`, such as \"orders*\""),
@@ -156,59 +150,11 @@ fn read_topics(entry: &Entry<'_>) -> Policies {
 fn read_metrics(table: &Entry<'_>, monitoring: &mut Monitoring) {
     let [stall_after, max_links, max_groups, group_retention] =
         table.table(["stall_after", "max_links", "max_groups", "group_retention"]);
-    let cap = |text: &str| count(text, 0..=1_000_000).map(|count| count as usize);
+    let cap = |text: &str| count(text, 0..=1_000_000);
     set(&mut monitoring.stall_after, stall_after, |it| duration(it, Duration::from_secs(1)));
     set(&mut monitoring.max_links, max_links, cap);
     set(&mut monitoring.max_groups, max_groups, cap);
     set(&mut monitoring.group_retention, group_retention, |it| {
         duration(it, Duration::from_secs(5))
     });
-}
-
-fn read_limits(table: &Entry<'_>, limits: &mut Limits) {
-    let [
-        message_size,
-        link_credit,
-        link_unsettled,
-        link_memory,
-        connection_memory,
-        memory,
-        receivers,
-        handshake_timeout,
-        idle_timeout,
-        write_timeout,
-        producer_idle,
-        shutdown_timeout,
-    ] = table.table([
-        "message_size",
-        "link_credit",
-        "link_unsettled",
-        "link_memory",
-        "connection_memory",
-        "memory",
-        "receivers",
-        "handshake_timeout",
-        "idle_timeout",
-        "write_timeout",
-        "producer_idle",
-        "shutdown_timeout",
-    ]);
-    let budget = |text: &str| size(text, ByteSize::kib(64)..=ByteSize::tib(1));
-    let deliveries = |text: &str| count(text, 1..=1_000_000);
-    let timeout = |text: &str| duration(text, Duration::from_millis(100));
-    set(&mut limits.message_size, message_size, |it| size(it, ByteSize::kib(1)..=ByteSize::gib(1)));
-    set(&mut limits.link_credit, link_credit, deliveries);
-    set(&mut limits.link_unsettled, link_unsettled, deliveries);
-    set(&mut limits.link_memory, link_memory, budget);
-    set(&mut limits.connection_memory, connection_memory, budget);
-    set(&mut limits.memory, memory, budget);
-    set(&mut limits.receivers, receivers, |text| count(text, 0..=1_000_000));
-    set(&mut limits.handshake_timeout, handshake_timeout, timeout);
-    set(&mut limits.idle_timeout, idle_timeout, |text| match text.trim() {
-        "off" => Ok(Duration::ZERO),
-        _ => timeout(text).map_err(|problem| problem + ", or \"off\""),
-    });
-    set(&mut limits.write_timeout, write_timeout, timeout);
-    set(&mut limits.producer_idle, producer_idle, timeout);
-    set(&mut limits.shutdown_timeout, shutdown_timeout, timeout);
 }

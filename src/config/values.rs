@@ -1,12 +1,18 @@
 //! Parses the text of single settings. An error is a sentence for the user.
 
 use std::{
+    fmt::Display,
+    fs::File,
+    io::Read,
     net::{SocketAddr, ToSocketAddrs},
     ops::RangeInclusive,
+    path::Path,
+    str::FromStr,
     time::Duration,
 };
 
 use bytesize::ByteSize;
+use globset::Glob;
 use router_actors::KafkaClient;
 use router_protocol::quoted;
 use tracing::Level;
@@ -14,10 +20,39 @@ use tracing::Level;
 /// Longer than anyone waits, and short enough to add to a clock.
 const MAX_DURATION: Duration = Duration::from_secs(30 * 24 * 3600);
 
+/// Far above any real file, and it keeps a mistaken path from filling the memory.
+const MAX_FILE_BYTES: u64 = 4 * 1024 * 1024;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum LogFormat {
     Text,
     Json,
+}
+
+pub(super) fn file_bytes(path: &Path) -> Result<Vec<u8>, String> {
+    read_all(File::open(path).map_err(|error| format!("cannot be read: {error}"))?)
+}
+
+pub(crate) fn read_all(input: impl Read) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    let read = input.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes);
+    match read.map_err(|error| format!("cannot be read: {error}"))? as u64 {
+        0..=MAX_FILE_BYTES => Ok(bytes),
+        _ => Err(format!("it is larger than {MAX_FILE_BYTES} bytes")),
+    }
+}
+
+/// The one line of a file that holds a secret.
+pub(crate) fn secret_line(bytes: &[u8]) -> Result<String, String> {
+    secret(file_text(bytes)?.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']))
+}
+
+pub(crate) fn secret(text: &str) -> Result<String, String> {
+    match text {
+        "" => Err("it is empty".to_owned()),
+        _ if text.contains(['\0', '\r', '\n']) => Err("it must be one line of text".to_owned()),
+        _ => Ok(text.to_owned()),
+    }
 }
 
 /// The text of a file in UTF-8, or in UTF-16 with a byte-order mark as Windows tools write it.
@@ -121,7 +156,23 @@ pub(super) fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, St
     })
 }
 
-pub(super) fn count(text: &str, range: RangeInclusive<u32>) -> Result<u32, String> {
+pub(super) fn flag(text: &str) -> Result<bool, String> {
+    one_of(text, &[("true", true), ("false", false)])
+}
+
+pub(super) fn glob(text: &str) -> Result<Glob, String> {
+    Glob::new(text.trim()).map_err(|error| error.to_string())
+}
+
+/// Topics are matched after their slashes have become dots.
+pub(super) fn topic_glob(text: &str) -> Result<Glob, String> {
+    glob(&text.replace('/', "."))
+}
+
+pub(crate) fn count<T>(text: &str, range: RangeInclusive<T>) -> Result<T, String>
+where
+    T: FromStr + PartialOrd + Display,
+{
     text.trim().parse().ok().filter(|count| range.contains(count)).ok_or_else(|| {
         format!("{} is not a whole number from {} to {}", quoted(text), range.start(), range.end())
     })

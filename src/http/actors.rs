@@ -70,7 +70,8 @@ impl Leaf<'_> {
             format!("#{id} {name} {address} {} {} {stalled} {reason}", role.name(), state.name())
         });
         let (peer, container) = (self.connection.peer, self.connection.container());
-        format!("{peer} {container} {}", of_link.unwrap_or_default()).to_lowercase()
+        let user = self.connection.user().unwrap_or_default();
+        format!("{peer} {container} {user} {}", of_link.unwrap_or_default()).to_lowercase()
     }
 }
 
@@ -96,6 +97,7 @@ pub(super) async fn list(
             "offset": query.offset,
             "limit": limit,
             "connections": tree(&shown[..limit.min(shown.len())]),
+            "bridges": snapshot.bridges,
             "groups": snapshot.groups,
             "detaches": snapshot.detaches,
         })
@@ -157,6 +159,7 @@ fn tree(leaves: &[Leaf<'_>]) -> Vec<Value> {
             "id": status.id,
             "peer": status.peer,
             "container": status.container(),
+            "user": status.user(),
             "sessions": Vec::from_iter(sessions),
         })
     };

@@ -4,7 +4,7 @@ use std::{fmt::Write, time::Duration};
 
 use actix_web::{HttpResponse, web};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle, PrometheusRecorder};
-use router_actors::{GroupView, LinkState, LinkView, Snapshot, Telemetry};
+use router_actors::{BridgeView, GroupView, LinkState, LinkView, Snapshot, Telemetry};
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -33,6 +33,18 @@ const LINK_METRICS: [LinkMetric; 7] = [
     }),
 ];
 
+type BridgeTotal = (&'static str, &'static str, fn(&BridgeView) -> u64);
+
+const BRIDGE_TOTALS: [BridgeTotal; 3] = [
+    ("router_bridge_failures_total", "Attempts, links and writes that failed.", |it| {
+        it.totals.failures
+    }),
+    ("router_bridge_oversize_total", "Messages too large for a record.", |it| it.totals.oversize),
+    ("router_bridge_unkeyed_total", "Messages without the field to partition by.", |it| {
+        it.totals.unkeyed
+    }),
+];
+
 pub(crate) fn recorder() -> PrometheusRecorder {
     let builder = PrometheusBuilder::new().set_buckets(&BUCKETS);
     builder.expect("the list of buckets is not empty").build_recorder()
@@ -53,6 +65,7 @@ pub(super) async fn scrape(
         let (mut text, snapshot) = (Exposition(recorded.render()), telemetry.snapshot());
         text.process(telemetry.health.readiness().is_ok());
         text.totals(&snapshot);
+        text.bridges(&snapshot.bridges);
         text.groups(&snapshot.groups);
         text.links(snapshot.links, telemetry.settings.max_links);
         text.0
@@ -97,6 +110,20 @@ impl Exposition {
             "The memory that they take.",
             Some(bytes as f64),
         );
+    }
+
+    fn bridges(&mut self, bridges: &[BridgeView]) {
+        let state = |it: &BridgeView| {
+            let pairs =
+                [("bridge", &*it.name), ("direction", it.direction), ("state", it.state.name())];
+            (labels(&pairs), 1.0)
+        };
+        let help = "1, for the state that the bridge is in on this copy.";
+        self.family("router_bridge_state", help, bridges.iter().map(state));
+        for (name, help, value) in BRIDGE_TOTALS {
+            let total = |it: &BridgeView| (labels(&[("bridge", &it.name)]), value(it) as f64);
+            self.family(name, help, bridges.iter().map(total));
+        }
     }
 
     fn groups(&mut self, groups: &[GroupView]) {

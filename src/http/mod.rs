@@ -2,14 +2,19 @@
 
 mod actors;
 mod metrics;
+mod token;
 
 use std::{io, net::TcpListener, sync::Arc};
 
 use actix_web::{
-    App, HttpResponse, HttpServer, Resource, dev::ServerHandle, middleware::DefaultHeaders, web,
+    App, HttpResponse, HttpServer, Resource,
+    dev::ServerHandle,
+    middleware::{DefaultHeaders, from_fn},
+    web,
 };
 use metrics_exporter_prometheus::PrometheusHandle;
-use router_actors::Telemetry;
+use router_actors::{Security, Telemetry};
+use tokio::sync::watch;
 
 pub(crate) use self::metrics::recorder;
 
@@ -22,6 +27,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
 /// Serves on threads of its own, so that a scrape never holds up an arbiter.
 pub(crate) fn serve(
     socket: TcpListener,
+    security: watch::Receiver<Arc<Security>>,
     telemetry: Arc<Telemetry>,
     recorded: PrometheusHandle,
 ) -> io::Result<ServerHandle> {
@@ -32,17 +38,21 @@ pub(crate) fn serve(
             .add(("content-security-policy", POLICY))
             .add(("x-content-type-options", "nosniff"))
             .add(("cache-control", "no-cache"));
+        let guarded = web::scope("")
+            .wrap(from_fn(token::guard))
+            .service(web::resource("/metrics").to(metrics::scrape))
+            .service(web::resource("/api/actors").to(actors::list))
+            .service(file("/", "text/html; charset=utf-8", include_str!("page/index.html")))
+            .service(file("/page.css", "text/css", include_str!("page/page.css")))
+            .service(file("/page.js", "text/javascript", include_str!("page/page.js")));
         App::new()
+            .app_data(security.clone())
             .app_data(telemetry.clone())
             .app_data(recorded.clone())
             .wrap(headers)
             .service(web::resource(["/healthy", "/health"]).to(healthy))
             .service(web::resource("/ready").to(ready))
-            .service(web::resource("/metrics").to(metrics::scrape))
-            .service(web::resource("/api/actors").to(actors::list))
-            .service(file("/", "text/html; charset=utf-8", include_str!("page/index.html")))
-            .service(file("/page.css", "text/css", include_str!("page/page.css")))
-            .service(file("/page.js", "text/javascript", include_str!("page/page.js")))
+            .service(guarded)
     };
     // Snapshots are made on the blocking threads, so that probes are answered meanwhile.
     let server = HttpServer::new(app).workers(1).worker_max_blocking_threads(1);

@@ -46,6 +46,10 @@ impl<T> Endpoints<T> {
         Some(EndpointId { number, epoch })
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
     pub(crate) fn bind(&mut self, peer_number: u32, id: EndpointId) {
         self.by_peer_number.insert(peer_number, id);
     }

@@ -4,7 +4,7 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use serde::Serialize;
 
 use crate::{
-    CloseReason, Condition, Transfer,
+    CloseReason, Condition, Limit, Transfer,
     encoding::write,
     types::performatives::{Attach, Detach, Disposition, Flow},
 };
@@ -39,7 +39,9 @@ pub(crate) fn split(
     let frame_type = header.get_u8();
     let channel = header.get_u16();
     let problem = if size > max_size as usize {
-        format!("a frame of {size} bytes is larger than the max-frame-size of {max_size}")
+        return Err(Limit::FrameSize.exceeded(format!(
+            "a frame of {size} bytes is larger than the max-frame-size of {max_size}"
+        )));
     } else if body_at < HEADER_BYTES || body_at > size {
         format!("a frame of {size} bytes cannot have its body at byte {body_at}")
     } else if frame_type != layer as u8 {

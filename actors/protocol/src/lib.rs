@@ -7,17 +7,21 @@ mod connection;
 pub mod encoding;
 mod endpoints;
 mod frame;
+mod limit;
 mod link;
 mod outcome;
 mod reason;
 mod session;
 mod transfer;
 
-pub use connection::{Connection, ConnectionEvent, ConnectionSettings, Credentials, Side};
+pub use connection::{
+    Connection, ConnectionEvent, ConnectionSettings, Credentials, LoginAnswer, LoginStep, Side,
+};
 pub use endpoints::{LinkId, SessionId};
 pub use fe2o3_amqp::types;
 pub use frame::SessionFrame;
-pub use link::{Delivery, LinkFlow, LinkInput, LinkOutput, Receiver, Sender, attach};
+pub use limit::Limit;
+pub use link::{Delivery, Discarded, LinkFlow, LinkInput, LinkOutput, Receiver, Sender, attach};
 pub use outcome::Outcome;
 pub use reason::{CloseReason, Condition, quoted};
 pub use session::{Session, SessionEvent, SessionSettings, SessionStart};

@@ -2,7 +2,10 @@
 
 use std::{borrow::Cow, fmt};
 
-use crate::types::{definitions, primitives::Symbol};
+use crate::{
+    Limit,
+    types::{definitions, primitives::Symbol},
+};
 
 /// With its condition and framing, a description this long fits the 512-byte frame that every
 /// peer must accept (2.7.1).
@@ -28,7 +31,9 @@ impl Condition {
     pub const NOT_FOUND: Self = Self::new("amqp:not-found");
     pub const NOT_IMPLEMENTED: Self = Self::new("amqp:not-implemented");
     pub const PRECONDITION_FAILED: Self = Self::new("amqp:precondition-failed");
+    pub const RESOURCE_DELETED: Self = Self::new("amqp:resource-deleted");
     pub const RESOURCE_LIMIT_EXCEEDED: Self = Self::new("amqp:resource-limit-exceeded");
+    pub const RESOURCE_LOCKED: Self = Self::new("amqp:resource-locked");
     pub const TRANSFER_LIMIT_EXCEEDED: Self = Self::new("amqp:link:transfer-limit-exceeded");
     pub const UNATTACHED_HANDLE: Self = Self::new("amqp:session:unattached-handle");
     pub const UNAUTHORIZED_ACCESS: Self = Self::new("amqp:unauthorized-access");
@@ -57,7 +62,7 @@ impl Condition {
             description.truncate(description.floor_char_boundary(MAX_DESCRIPTION_BYTES - 3));
             description.push_str("...");
         }
-        CloseReason { condition: self, description }
+        CloseReason { condition: self, description, limit: None }
     }
 }
 
@@ -66,6 +71,8 @@ impl Condition {
 pub struct CloseReason {
     pub condition: Condition,
     pub description: String,
+    /// The limit of ours that was met, if that is the cause.
+    pub limit: Option<Limit>,
 }
 
 /// Control characters are escaped, because a peer may have written the text.

@@ -1,7 +1,7 @@
 //! The syntax of addresses, and the meaning of a sender's.
 
 use percent_encoding::percent_decode_str;
-use router_protocol::{CloseReason, Condition, quoted};
+use router_protocol::{CloseReason, Condition, Limit, quoted};
 
 use crate::{KeyField, Topic};
 
@@ -42,6 +42,14 @@ impl<'a> Parts<'a> {
         }
         Ok(values)
     }
+}
+
+/// Refuses a name or address that is longer than `max` bytes.
+pub fn check_length(what: &str, name: &str, max: usize) -> Result<(), CloseReason> {
+    let length = name.len();
+    (length <= max).then_some(()).ok_or_else(|| {
+        Limit::NameLength.exceeded(format!("the {what} has {length} bytes, and the limit is {max}"))
+    })
 }
 
 pub(crate) fn decode(part: &str) -> Result<String, CloseReason> {

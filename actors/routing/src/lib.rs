@@ -1,7 +1,9 @@
 //! I/O-free decisions between AMQP messages and Kafka records: where a message goes, how it is
 //! stored, what a receiver reads, and when a record is finished.
 
+mod access;
 mod address;
+pub mod bridge;
 pub mod dead_letter;
 mod feed;
 mod filter;
@@ -14,11 +16,12 @@ mod route;
 mod subscription;
 mod topic;
 
-pub use address::SendAddress;
+pub use access::{Permissions, Principal};
+pub use address::{SendAddress, check_length};
 pub use feed::{Basis, Commit, Disposal, Feed, Guarantee, Offer, OffsetTracker, Progress, Verdict};
 pub use partitioner::{Partitioner, Spread};
 pub use policy::{DeadLetterTopic, KeyField, OnReject, Policies, TopicPolicy};
 pub use record::{Fetched, Header, Record};
-pub use route::{Addressed, Addresser};
+pub use route::{Addressed, Addresser, Screen};
 pub use subscription::{Seek, Start, Subscription};
 pub use topic::{Offsets, Topic, TopicPartition};

@@ -11,6 +11,9 @@ pub const TOPIC_ANNOTATION: &str = "x-opt-bridge.topic";
 pub const OFFSET_FILTER: &str = "enmasse:offset-filter:ulong";
 pub const PARTITION_FILTER: &str = "enmasse:partition-filter:uint";
 
+/// The consumer groups of queue bridges begin with this, and are closed to clients.
+pub const OWN_GROUPS: &str = "amqp-kafka-router.";
+
 macro_rules! conditions {
     ($($name:ident = $suffix:literal;)+) => {
         $(pub const $name: Condition = Condition::new(concat!("enmasse:", $suffix));)+

@@ -8,6 +8,9 @@ use crate::TopicPartition;
 const RECORD_OVERHEAD: usize = 256;
 const HEADER_OVERHEAD: usize = size_of::<Header>();
 
+/// The most that Kafka's record format adds to key, value and headers.
+const FRAMING_BYTES: usize = 36;
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Record {
     pub key: Option<Bytes>,
@@ -35,11 +38,25 @@ impl Record {
 
     /// What holding this record counts against a budget, in bytes.
     pub fn weight(&self) -> usize {
-        let length = |bytes: &Option<Bytes>| bytes.as_ref().map_or(0, Bytes::len);
-        let header = |header: &Header| HEADER_OVERHEAD + header.name.len() + length(&header.value);
-        let headers: usize = self.headers.iter().map(header).sum();
-        RECORD_OVERHEAD + length(&self.key) + length(&self.value) + headers
+        RECORD_OVERHEAD
+            + self.size(|header| HEADER_OVERHEAD + header.name.len() + length(&header.value))
     }
+
+    /// Its size as the Kafka client measures it against `message.max.bytes`.
+    pub fn wire_size(&self) -> usize {
+        // Each part of a header follows its length, as a zigzag varint.
+        let framed = |length: usize| length + ((2 * length).max(1).ilog2() / 7 + 1) as usize;
+        FRAMING_BYTES
+            + self.size(|header| framed(header.name.len()) + framed(length(&header.value)))
+    }
+
+    fn size(&self, of_header: impl Fn(&Header) -> usize) -> usize {
+        length(&self.key) + length(&self.value) + self.headers.iter().map(of_header).sum::<usize>()
+    }
+}
+
+fn length(bytes: &Option<Bytes>) -> usize {
+    bytes.as_ref().map_or(0, Bytes::len)
 }
 
 /// A record that was read from Kafka.

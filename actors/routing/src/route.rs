@@ -5,12 +5,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use router_protocol::{
     CloseReason, Condition,
-    encoding::{Kind, Malformed, Sections, View},
+    encoding::{Bounds, Kind, Malformed, Sections, View},
 };
 
 use crate::{
-    KeyField, Policies, Record, SendAddress, Topic,
-    address::Parts,
+    KeyField, Policies, Principal, Record, SendAddress, Topic,
+    address::{Parts, check_length},
     format::{Format, plain_bytes},
     names::{KEY_ANNOTATION, PARTITION_ANNOTATION},
 };
@@ -24,26 +24,48 @@ pub struct Addressed {
     pub record: Record,
 }
 
+/// What a sender's messages must pass.
+#[derive(Debug, Clone)]
+pub struct Screen {
+    pub principal: Arc<Principal>,
+    pub bounds: Bounds,
+    pub name_length: usize,
+}
+
+/// Passes all that can be stored.
+impl Default for Screen {
+    fn default() -> Self {
+        Self { principal: Arc::default(), bounds: Bounds::WIDEST, name_length: usize::MAX }
+    }
+}
+
 /// Addresses the messages of one link.
 #[derive(Debug)]
 pub struct Addresser {
     policies: Arc<Policies>,
-    /// `None` on an anonymous relay.
+    screen: Screen,
+    /// `None` on an anonymous relay. The link may send there for as long as it is attached.
     target: Option<(SendAddress, Format)>,
     /// Most senders that set `to` repeat it in every message.
     last_to: Option<(String, (SendAddress, Format))>,
 }
 
 impl Addresser {
-    pub fn new(target: Option<SendAddress>, policies: Arc<Policies>) -> Self {
+    pub fn new(target: Option<SendAddress>, policies: Arc<Policies>, screen: Screen) -> Self {
         let target = target.map(|target| with_policy(target, &policies));
-        Self { policies, target, last_to: None }
+        Self { policies, screen, target, last_to: None }
+    }
+
+    /// The sender's permissions have changed.
+    pub fn set_principal(&mut self, principal: Arc<Principal>) {
+        (self.screen.principal, self.last_to) = (principal, None);
     }
 
     pub fn address(&mut self, message: &Bytes) -> Result<Addressed, CloseReason> {
         let malformed = |malformed: Malformed| malformed.in_a("message");
-        let sections = Sections::scan(message).map_err(malformed)?;
-        let [_, _, to] = sections.properties.fields();
+        let sections = Sections::scan_within(message, self.screen.bounds).map_err(malformed)?;
+        let [_, user_id, to] = sections.properties.fields();
+        self.screen.principal.may_claim(user_id.content())?;
         // It decides the topic, so one that cannot be read must not pass for absent.
         if !to.is_null() && to.text().is_none() {
             return Err(malformed(Malformed::Invalid("its `to` is not a string".into())));
@@ -86,7 +108,9 @@ impl Addresser {
         let known = match self.last_to.take() {
             Some(known) if known.0 == to => known,
             _ => {
+                check_length("message's `to`", to, self.screen.name_length)?;
                 let mut address = SendAddress::parse(to)?;
+                self.screen.principal.may_send(&address.topic)?;
                 if let Some((target, _)) =
                     self.target.as_ref().filter(|it| it.0.topic == address.topic)
                 {
@@ -112,7 +136,7 @@ fn value_named<'a>(map: View<'a>, name: &str) -> Option<View<'a>> {
     (!value.is_null()).then_some(value)
 }
 
-fn field_of<'a>(sections: &Sections<'a>, field: &KeyField) -> View<'a> {
+pub(crate) fn field_of<'a>(sections: &Sections<'a>, field: &KeyField) -> View<'a> {
     let [message_id, _, _, subject, _, correlation_id, _, _, _, _, group_id] =
         sections.properties.fields();
     match field {

@@ -1,13 +1,14 @@
 //! What a receiver asks to read: its source address, options and filters together.
 
 use router_protocol::{
-    CloseReason, Condition, quoted,
+    CloseReason, Condition, Limit, quoted,
     types::messaging::{DistributionMode, Source, TerminusDurability},
 };
 
 use crate::{
     Topic,
     address::{Parts, decode, invalid_option},
+    bridge::Outbound,
     filter::Filters,
     names::{NO_GROUP_ID, NO_PARTITION_FILTER, WRONG_FILTER},
 };
@@ -44,6 +45,8 @@ pub struct Subscription {
     pub until_end: bool,
     pub commits: bool,
     pub metadata_as_properties: bool,
+    /// For a bridge, whose receiver is a broker's queue.
+    pub outbound: Option<Outbound>,
 }
 
 impl Subscription {
@@ -74,6 +77,7 @@ impl Subscription {
             until_end: choice("until", until, &["end"])?.is_some(),
             commits: choice("commit", commit, &["true", "false"])? != Some("false") && !browses,
             metadata_as_properties: choice("metadata", metadata, &["properties"])?.is_some(),
+            outbound: None,
             address,
         })
     }
@@ -102,8 +106,11 @@ fn topics_and_group(address: &str, parts: &Parts<'_>) -> Result<(Vec<Topic>, Str
             topics.push(topic);
         }
         if topics.len() > MAX_TOPICS {
-            return Err(Condition::RESOURCE_LIMIT_EXCEEDED
-                .because(format!("a link can read at most {MAX_TOPICS} topics")));
+            return Err(CloseReason {
+                limit: Some(Limit::Topics),
+                ..Condition::RESOURCE_LIMIT_EXCEEDED
+                    .because(format!("a link can read at most {MAX_TOPICS} topics"))
+            });
         }
     }
     let group = decode(group)?;

@@ -2,6 +2,7 @@
 //!
 //! All of it must run inside an actix system.
 
+mod probe;
 mod receive;
 mod send;
 
@@ -10,30 +11,20 @@ use std::sync::Arc;
 use actix::{Actor, Context, Handler, Message, Recipient};
 use metrics::NoopRecorder;
 use router_protocol::CloseReason;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 pub use self::{
+    probe::probe,
     receive::{Batch, Receiving, receive},
     send::send,
 };
 use crate::{
-    Limits, Monitoring, Peer, Settings, Telemetry,
+    Monitoring, Peer, Settings, Telemetry,
     connection::{Connection, Purpose},
     link::LinkRequest,
-    messages::{Child, Exit, ExitGuard, Exited},
+    messages::{Child, Exit, ExitGuard, Exited, Stop},
     services::Services,
 };
-
-/// The server decides how large a message can be. This only has to be above that.
-const MAX_MESSAGE_SIZE: usize = 1024 * 1024 * 1024;
-
-#[derive(Debug, thiserror::Error)]
-pub enum ClientError {
-    #[error("cannot connect to {peer}: {cause}")]
-    Connect { peer: String, cause: std::io::Error },
-    #[error(transparent)]
-    Ended(#[from] CloseReason),
-}
 
 /// A connection in the client role. Dropping it closes the connection.
 struct Dialled {
@@ -43,37 +34,32 @@ struct Dialled {
 }
 
 impl Dialled {
-    async fn connect(peer: &Peer, request: LinkRequest) -> Result<Self, ClientError> {
-        let connect = async {
-            let socket = peer.connect().await?;
-            Ok((socket.peer_addr()?, socket))
-        };
-        let failed = |cause| ClientError::Connect { peer: peer.to_string(), cause };
-        let (address, socket) = connect.await.map_err(failed)?;
-
-        let limits = Limits { message_size: MAX_MESSAGE_SIZE, ..Limits::default() };
-        let settings = Settings { limits, ..Settings::default() };
-        let services = Services::new(
-            settings,
-            Arc::new(Telemetry::new(NoopRecorder, Monitoring::default())),
-            false,
-        );
-        let purpose = Purpose::Request(peer.side(), Box::new(request));
+    async fn connect(peer: &Peer, request: LinkRequest) -> Result<Self, CloseReason> {
+        let (socket, address) = peer.connect().await?;
+        let telemetry = Arc::new(Telemetry::new(NoopRecorder, Monitoring::default()));
+        let (_, security) = watch::channel(Arc::default());
+        let services = Services::new(Settings::default(), telemetry, security);
+        let purpose = Purpose::Request(peer.clone(), Box::new(request));
         let (parent, exits) = mailbox();
         let guard = ExitGuard::of(0, parent);
-        let connection = Connection::new(Ok(socket), address, purpose, services, guard).start();
+        let connection = Connection::new(socket, address, purpose, services, guard).start();
         Ok(Self { connection: Child::new(connection), exits, exit: None })
     }
 
     /// Waits until the connection has closed, which it does when its link ends.
-    async fn closed(&mut self) -> Result<(), ClientError> {
+    async fn closed(&mut self) -> Result<(), CloseReason> {
         if self.exit.is_none() {
             self.exit = self.exits.recv().await.map(|exited| exited.exit);
         }
         match self.exit.clone().unwrap_or(Exit::Panicked) {
-            Exit::ByPeer(reason) => Err(reason.into()),
-            exit => exit.error_for_peer("client").map_or(Ok(()), |reason| Err(reason.into())),
+            Exit::ByPeer(reason) => Err(reason),
+            exit => exit.error_for_peer("client").map_or(Ok(()), Err),
         }
+    }
+
+    async fn close(mut self) -> Result<(), CloseReason> {
+        self.connection.stop(Stop::Now);
+        self.closed().await
     }
 }
 

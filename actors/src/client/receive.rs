@@ -13,11 +13,14 @@ use router_protocol::{
 };
 use tokio::sync::mpsc;
 
-use super::{ClientError, Dialled, Peer};
+use super::{Dialled, Peer};
 use crate::{
-    link::{IngressLink, LinkRequest, Sink, SinkEvent},
-    messages::{Stop, Ticket, messages},
+    link::{Arrival, IngressLink, LinkRequest, Sink, SinkEvent, Terms},
+    messages::{Ticket, messages},
 };
+
+/// The server decides how large a message can be. This only has to be above that.
+const TERMS: Terms = Terms { credit: 2048, message_size: 1024 * 1024 * 1024 };
 
 /// Messages that have arrived. They stay unsettled unless the batch is accepted.
 pub struct Batch {
@@ -46,12 +49,12 @@ pub async fn receive(
     peer: &Peer,
     source: Source,
     count: Option<u64>,
-) -> Result<Receiving, ClientError> {
+) -> Result<Receiving, CloseReason> {
     let (caller, batches) = mpsc::unbounded_channel();
     let request = LinkRequest {
         attach: Box::new(attach::request("receive", Role::Receiver, source, Target::default())),
         start: Box::new(move |port, handshake| {
-            IngressLink::start(port, handshake, |ctx| CallerSink {
+            IngressLink::start(port, handshake, TERMS, |ctx| CallerSink {
                 caller,
                 link: ctx.address().recipient(),
                 arrived: Vec::new(),
@@ -65,7 +68,7 @@ pub async fn receive(
 
 impl Receiving {
     /// `None` when the link has closed without an error. It may be cancelled.
-    pub async fn next(&mut self) -> Result<Option<Batch>, ClientError> {
+    pub async fn next(&mut self) -> Result<Option<Batch>, CloseReason> {
         match self.batches.recv().await {
             Some(batch) => Ok(Some(batch)),
             None => self.dialled.closed().await.map(|()| None),
@@ -73,10 +76,9 @@ impl Receiving {
     }
 
     /// Closes the connection. What has not been accepted is left for another receiver.
-    pub async fn close(mut self) -> Result<(), ClientError> {
+    pub async fn close(mut self) -> Result<(), CloseReason> {
         self.batches.close();
-        self.dialled.connection.stop(Stop::Now);
-        self.dialled.closed().await
+        self.dialled.close().await
     }
 }
 
@@ -89,12 +91,12 @@ struct CallerSink {
 }
 
 impl Sink for CallerSink {
-    fn put(&mut self, ticket: Ticket, message: Result<Bytes, CloseReason>, _: Instant) {
+    fn put(&mut self, ticket: Ticket, message: Arrival, _: Instant) {
         self.capacity = self.capacity.saturating_sub(1);
         match message {
             Ok(message) => self.arrived.push((ticket, message)),
             // Rejecting it would send it to the dead letters for no fault of its own.
-            Err(reason) => self.events.push(SinkEvent::Failed(reason)),
+            Err(lost) => self.events.push(SinkEvent::Failed(lost.reason)),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use router_protocol::{
-    Outcome, attach,
+    CloseReason, Outcome, attach,
     types::{
         definitions::Role,
         messaging::{Source, Target},
@@ -11,7 +11,7 @@ use router_protocol::{
 use router_routing::Offer;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{ClientError, Dialled, Peer, mailbox};
+use super::{Dialled, Peer, mailbox};
 use crate::{
     link::{EgressLink, LinkRequest},
     messages::{Allowance, Child, Demand, Exit, SourceEvent, SourceLink, Totals},
@@ -25,7 +25,7 @@ pub async fn send(
     address: &str,
     messages: mpsc::Receiver<Bytes>,
     settled: impl FnMut(u64, Outcome),
-) -> Result<(), ClientError> {
+) -> Result<(), CloseReason> {
     let (hand_over, link) = oneshot::channel();
     let target = Target::builder().address(address).build();
     let request = LinkRequest {

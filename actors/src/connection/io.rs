@@ -3,6 +3,7 @@
 use std::{
     cell::RefCell,
     collections::VecDeque,
+    io::ErrorKind,
     pin::Pin,
     task::{self, Poll},
     time::{Duration, Instant},
@@ -10,9 +11,9 @@ use std::{
 
 use actix::{Actor, ActorContext, ActorFuture, Context};
 use actix_rt::Arbiter;
+use router_protocol::Limit;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
-    net::TcpStream,
+    io::{AsyncWriteExt, ReadBuf},
     time::{Sleep, sleep_until, timeout},
 };
 
@@ -20,6 +21,7 @@ use super::Connection;
 use crate::{
     fault,
     messages::{Exit, Reply, Written},
+    transport::Socket,
 };
 
 /// One read, and so the largest batch. Larger ones only add delay for other connections.
@@ -34,15 +36,6 @@ const LAST_WORDS_TIMEOUT: Duration = Duration::from_secs(2);
 thread_local! {
     /// Shared by the connections of an arbiter, so that an idle one has no read buffer.
     static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; READ_BYTES].into());
-}
-
-pub(super) fn tuned(socket: TcpStream) -> std::io::Result<TcpStream> {
-    socket.set_nodelay(true)?;
-    // Otherwise Linux takes megabytes, and asks for more only when a third of them has gone. A
-    // slow reader would then look like one that has stopped.
-    #[cfg(target_os = "linux")]
-    socket2::SockRef::from(&socket).set_tcp_notsent_lowat(128 * 1024)?;
-    Ok(socket)
 }
 
 /// A future that calls `poll` whenever its actor wakes. That is after the mailbox has been served,
@@ -77,8 +70,12 @@ struct Awaited {
 }
 
 pub(super) struct Transport {
-    socket: Option<TcpStream>,
+    /// `None` before its handshakes are done, and at the end.
+    socket: Option<Socket>,
     input_ended: bool,
+    is_over_budget: bool,
+    /// Output that TLS or WebSocket has taken, and that counts as written once TCP has it too.
+    unflushed: usize,
     hung_up: bool,
     timer: Pin<Box<Sleep>>,
     written: u64,
@@ -87,16 +84,22 @@ pub(super) struct Transport {
 }
 
 impl Transport {
-    pub(super) fn new(socket: Option<TcpStream>) -> Self {
+    pub(super) fn new() -> Self {
         Self {
-            socket,
+            socket: None,
             input_ended: false,
+            is_over_budget: false,
+            unflushed: 0,
             hung_up: false,
             timer: Box::pin(sleep_until(Instant::now().into())),
             written: 0,
             awaited: VecDeque::new(),
             awaited_bytes: 0,
         }
+    }
+
+    pub(super) fn open(&mut self, socket: Socket) {
+        self.socket = Some(socket);
     }
 
     /// Holds `receipts` until `backlog` more bytes have been written.
@@ -124,14 +127,19 @@ impl Transport {
 impl Connection {
     pub(super) fn poll_io(&mut self, ctx: &mut Context<Self>, cx: &mut task::Context<'_>) {
         let now = Instant::now();
+        self.poll_opening(cx, now);
         self.poll_read(cx, now);
         self.dispatch(ctx);
+        self.poll_login(ctx, cx);
         self.poll_write(cx, now);
         self.status.set_blocked(self.machine.blocked_since());
         self.poll_timer(cx, now);
         self.dispatch(ctx);
         if self.machine.is_finished() {
-            self.transport.socket = None;
+            if let Some(mut socket) = self.transport.socket.take() {
+                // TLS and WebSocket say goodbye if that needs no wait.
+                drop(socket.as_mut().poll_shutdown(cx));
+            }
             if self.sessions.is_empty() {
                 self.guard.set_exit(self.closing.take().unwrap_or(Exit::Clean));
                 ctx.stop();
@@ -146,12 +154,25 @@ impl Connection {
             return;
         };
         let answers = self.machine.output().len().saturating_sub(transport.awaited_bytes);
-        if answers > MAX_ANSWER_BACKLOG || self.site.budget.poll_room(cx).is_pending() {
+        let is_over_budget = self.site.budget.poll_room(cx).is_pending();
+        if !std::mem::replace(&mut transport.is_over_budget, is_over_budget) && is_over_budget {
+            self.site
+                .services
+                .telemetry
+                .limit_met(self.site.budget.used_up(Limit::ConnectionMemory));
+        }
+        if answers > MAX_ANSWER_BACKLOG || is_over_budget || self.machine.awaits_login_answer() {
             return self.machine.handle_input_paused(now);
         }
         SCRATCH.with_borrow_mut(|scratch| {
             let mut buffer = ReadBuf::new(scratch);
-            match Pin::new(socket).poll_read(cx, &mut buffer) {
+            // AMQP has a close of its own, so TLS's need not be insisted on.
+            let read = socket.as_mut().poll_read(cx, &mut buffer).map(|read| {
+                read.or_else(
+                    |it| if it.kind() == ErrorKind::UnexpectedEof { Ok(()) } else { Err(it) },
+                )
+            });
+            match read {
                 Poll::Pending => {}
                 Poll::Ready(Ok(())) if buffer.filled().is_empty() => {
                     transport.input_ended = true;
@@ -170,15 +191,15 @@ impl Connection {
     }
 
     fn poll_write(&mut self, cx: &mut task::Context<'_>, now: Instant) {
-        while let Some(socket) = self.transport.socket.as_mut().map(Pin::new) {
+        while let Some(socket) = &mut self.transport.socket {
             if self.machine.output().is_empty() {
                 if self.machine.has_hung_up() && !self.transport.hung_up {
-                    self.transport.hung_up = socket.poll_shutdown(cx).is_ready();
+                    self.transport.hung_up = socket.as_mut().poll_shutdown(cx).is_ready();
                 }
                 return;
             }
             let was_paused = self.machine.output().len() > MAX_ANSWER_BACKLOG;
-            match socket.poll_write(cx, self.machine.output()) {
+            match poll_send(socket, &mut self.transport.unflushed, self.machine.output(), cx) {
                 Poll::Pending => return self.machine.handle_write_blocked(now),
                 Poll::Ready(Ok(count)) => {
                     self.machine.handle_written(count, now);
@@ -211,6 +232,19 @@ impl Connection {
     }
 }
 
+/// Resolves to how much of `output` has left the process.
+fn poll_send(
+    socket: &mut Socket,
+    unflushed: &mut usize,
+    output: &[u8],
+    cx: &mut task::Context<'_>,
+) -> Poll<std::io::Result<usize>> {
+    if *unflushed == 0 {
+        *unflushed = task::ready!(socket.as_mut().poll_write(cx, output))?;
+    }
+    socket.as_mut().poll_flush(cx).map_ok(|()| std::mem::take(unflushed))
+}
+
 /// Only a panic leaves the socket open. The peer is still told why it is being closed.
 impl Drop for Connection {
     fn drop(&mut self) {
@@ -220,10 +254,12 @@ impl Drop for Connection {
             return;
         };
         self.machine.close(Exit::Panicked.error_for_peer("connection").as_ref(), Instant::now());
-        let last_words = self.machine.output().to_vec();
+        let last_words =
+            self.machine.output().get(self.transport.unflushed..).unwrap_or_default().to_vec();
         arbiter.spawn(async move {
             let farewell = async {
                 socket.write_all(&last_words).await?;
+                socket.flush().await?;
                 tokio::io::copy(&mut socket, &mut tokio::io::sink()).await
             };
             // The socket is dropped whatever came of it.

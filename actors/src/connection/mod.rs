@@ -1,42 +1,48 @@
 //! The connection actor: owns a socket and supervises its sessions.
 
+mod entry;
 mod io;
 
-use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Instant};
+use std::{
+    collections::HashMap,
+    net::{SocketAddr, TcpStream},
+    sync::Arc,
+    time::Instant,
+};
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler};
 use router_protocol::{
-    self as protocol, Condition, ConnectionEvent, SessionFrame, SessionId, SessionStart, Side,
+    self as protocol, CloseReason, Condition, ConnectionEvent, SessionFrame, SessionId,
+    SessionStart,
 };
-use tokio::net::TcpStream;
+use router_routing::check_length;
 
-use self::io::Transport;
-pub(crate) use self::io::drive;
+use self::{entry::Entry, io::Transport};
+pub(crate) use self::{entry::Purpose, io::drive};
 use crate::{
-    link::{LinkRequest, Site},
+    access::Identity,
+    link::{ANSWER_TIMEOUT, LinkRequest, Site, unanswered},
     messages::{Child, Exit, ExitGuard, Exited, FramesReceived, Stop, WriteFrames},
+    quota::Seat,
     services::Services,
     session::Session,
     telemetry::{ActorKind, ConnectionStatus, Listed, Presence},
 };
 
-pub(crate) enum Purpose {
-    /// Serve whatever links the peer attaches.
-    Serve(Side),
-    /// Be the client for one link, and close when it ends.
-    Request(Side, Box<LinkRequest>),
-}
-
 struct SessionEntry {
     address: Addr<Session>,
     child: Child,
     inbox: Vec<SessionFrame>,
+    _seat: Seat,
 }
 
 pub(crate) struct Connection {
     machine: protocol::Connection,
     transport: Transport,
-    site: Site,
+    entry: Entry,
+    site: Arc<Site>,
+    /// Why the connection is to be closed as soon as it is open.
+    refusal: Option<CloseReason>,
     status: Listed<ConnectionStatus>,
     /// The link to attach, until there is a session for it.
     request: Option<Box<LinkRequest>>,
@@ -49,34 +55,28 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(crate) fn new(
-        socket: std::io::Result<TcpStream>,
+        socket: TcpStream,
         peer: SocketAddr,
         purpose: Purpose,
         services: Arc<Services>,
         guard: ExitGuard<usize>,
     ) -> Self {
-        let (side, request) = match purpose {
-            Purpose::Serve(side) => (side, None),
-            Purpose::Request(side, request) => (side, Some(request)),
+        let (entry, machine) = Entry::begin(socket, peer, &purpose, &services);
+        let (identity, request, refusal) = match purpose {
+            Purpose::Admit { refusal, .. } => (None, None, refusal),
+            Purpose::Serve(_) => (Some(Identity::Dialled), None, None),
+            Purpose::Request(_, request) => (Some(Identity::Dialled), Some(request), None),
         };
-        let now = Instant::now();
-        let mut machine =
-            protocol::Connection::new(side, services.connection_settings.clone(), now);
-        let socket = socket
-            .and_then(io::tuned)
-            .inspect_err(|error| machine.handle_transport_error(&error.to_string(), now));
-        let limits = &services.settings.limits;
-        let budget = services.ingress_budget.share(limits.connection_memory);
-        let assembly_budget =
-            services.assembly_budget.share(limits.connection_memory.max(limits.message_size));
         Self {
             machine,
-            transport: Transport::new(socket.ok()),
+            transport: Transport::new(),
+            entry,
+            refusal,
             sessions: HashMap::new(),
             closing: None,
             _presence: services.telemetry.series.presence(ActorKind::Connection),
             status: services.telemetry.list_connection(peer),
-            site: Site { has_one_link: request.is_some(), budget, assembly_budget, services },
+            site: Arc::new(Site::new(services, identity, request.is_some())),
             request,
             guard,
         }
@@ -110,12 +110,8 @@ impl Connection {
 
     fn handle_event(&mut self, event: ConnectionEvent, ctx: &mut Context<Self>) {
         match event {
-            ConnectionEvent::Opened { container_id } => {
-                self.site.services.telemetry.connection_opened(&self.status, &container_id);
-                if self.site.has_one_link {
-                    self.machine.begin();
-                }
-            }
+            ConnectionEvent::Login(step) => self.entry.take_step(step),
+            ConnectionEvent::Opened { container_id } => self.opened(&container_id, ctx),
             ConnectionEvent::Begun(start) => self.start_session(start, ctx),
             ConnectionEvent::Ended(id, error) => {
                 match self.sessions.get(&id) {
@@ -132,22 +128,54 @@ impl Connection {
         }
     }
 
+    fn opened(&mut self, container_id: &str, ctx: &mut Context<Self>) {
+        let Services { settings, telemetry, .. } = &*self.site.services;
+        let too_long =
+            || check_length("container id", container_id, settings.limits.name_length).err();
+        if let Some(reason) = self.refusal.take().or_else(too_long) {
+            return self.close(Stop::Now, Exit::Failed(reason));
+        }
+        telemetry.connection_opened(&self.status, container_id, self.site.identity.get());
+        if self.site.has_one_link {
+            self.machine.begin();
+            ctx.run_later(ANSWER_TIMEOUT, |connection, ctx| {
+                if connection.request.is_some() {
+                    connection.close(Stop::Now, Exit::Failed(unanswered("begin")));
+                    // The socket is polled after the mailbox, but perhaps before a timer.
+                    ctx.address().do_send(Stop::Now);
+                }
+            });
+        }
+    }
+
     fn start_session(&mut self, start: SessionStart, ctx: &mut Context<Self>) {
         if self.closing.is_some() {
             return;
         }
         let id = start.id;
+        let _seat = match self.site.services.sessions.take() {
+            Ok(seat) => seat,
+            Err(reason) if self.site.has_one_link => {
+                return self.close(Stop::Now, Exit::Failed(reason));
+            }
+            Err(reason) => {
+                self.site.services.telemetry.session_failed(self.status.peer, &reason);
+                return self.machine.end(id, Some(&reason));
+            }
+        };
         let guard = ExitGuard::of(id, ctx.address().recipient());
         let connection = ctx.address().recipient();
         let status = self.site.services.telemetry.list_session(&self.status);
         let request = self.request.take();
         let address = Session::start(start, request, &self.site, status, connection, guard);
         let child = Child::new(address.clone());
-        self.sessions.insert(id, SessionEntry { address, child, inbox: Vec::new() });
+        self.sessions.insert(id, SessionEntry { address, child, inbox: Vec::new(), _seat });
     }
 
     /// The first cause counts, but a peer that leaves cuts a drain short.
     fn close(&mut self, how: Stop, exit: Exit) {
+        // A broker may close cleanly right behind the detach that says what is wrong.
+        self.closing.take_if(|first| self.site.has_one_link && *first == Exit::Clean);
         if let Exit::Failed(reason) = self.closing.get_or_insert(exit) {
             self.status.failure.get_or_init(|| reason.clone());
         }
@@ -202,7 +230,7 @@ impl Handler<Exited<SessionId>> for Connection {
     fn handle(&mut self, Exited { id, exit }: Exited<SessionId>, _: &mut Context<Self>) {
         self.sessions.remove(&id);
         let error = exit.error_for_peer("session");
-        if let Some(error) = &error {
+        if let Some(error) = error.as_ref().filter(|_| !self.site.has_one_link) {
             self.site.services.telemetry.session_failed(self.status.peer, error);
         }
         // A close ends every session. A client that saw an end first might not reconnect.

@@ -6,8 +6,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler};
-
-use router_protocol::Condition;
+use router_protocol::{CloseReason, Limit};
 
 use super::group_member::GroupMember;
 use crate::{
@@ -34,16 +33,16 @@ impl GroupSupervisor {
     }
 
     /// Why there can be no further member, if that is so.
-    fn limit_reached(&self) -> Option<String> {
-        let (count, max) = (self.members.len() as u64, self.services.settings.limits.receivers);
+    fn limit_reached(&self) -> Option<CloseReason> {
+        let count = self.members.len();
         let files = rlimit::Resource::NOFILE.get_soft().unwrap_or(u64::MAX);
-        if count >= max.into() {
-            return Some(format!(
-                "the router has {count} receivers, which is its limits.receivers"
-            ));
+        if count >= self.services.settings.limits.receivers {
+            return Some(Limit::Receivers.exceeded(format!("the router has {count} receivers")));
         }
-        (count >= files / FILES_PER_MEMBER).then(|| {
-            format!("the router has {count} receivers, and its {files} open files allow no more")
+        (count as u64 >= files / FILES_PER_MEMBER).then(|| {
+            Limit::OpenFiles.exceeded(format!(
+                "the router has {count} receivers, and its {files} open files allow no more"
+            ))
         })
     }
 
@@ -64,11 +63,10 @@ impl Handler<OpenMember> for GroupSupervisor {
 
     fn handle(&mut self, mut open: OpenMember, ctx: &mut Context<Self>) {
         fault::panic_if_wanted("group-supervisor", open.subscription.group.as_bytes());
-        if let Some(why) = self.limit_reached() {
-            return open
-                .link
-                .guard
-                .set_exit(Exit::Failed(Condition::RESOURCE_LIMIT_EXCEEDED.because(why)));
+        // Clients must not be able to crowd out a bridge.
+        if let Some(reason) = self.limit_reached().filter(|_| open.subscription.outbound.is_none())
+        {
+            return open.link.guard.set_exit(Exit::Failed(reason));
         }
         self.started += 1;
         let guard = ExitGuard::of(self.started, ctx.address().recipient());

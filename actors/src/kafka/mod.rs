@@ -3,19 +3,24 @@
 mod client;
 mod group_member;
 mod group_supervisor;
+mod lease;
 mod lookup;
 mod outbox;
 mod partition_producer;
 mod producer_supervisor;
 mod properties;
 mod route;
+mod topics_in_use;
 
 pub use self::{
     client::EmbeddedKafka,
     properties::{KafkaClient, KafkaSettings, PropertyProblem},
 };
 pub(crate) use self::{
-    client::Surveyor, group_supervisor::GroupSupervisor, outbox::Outbox,
+    client::Surveyor,
+    group_supervisor::GroupSupervisor,
+    lease::Lease,
+    outbox::{Outbox, Writer},
     producer_supervisor::ProducerSupervisor,
 };
 

@@ -8,7 +8,6 @@ use std::{
 
 use actix::Recipient;
 use actix_rt::Arbiter;
-use router_protocol::{CloseReason, Condition};
 use router_routing::{Addressed, Record, Topic, TopicPartition};
 
 use super::route::Route;
@@ -16,7 +15,7 @@ use crate::{
     budget::{Budget, Permit},
     messages::{
         Produce, ProducerEvent, ProducerHandle, ProducerRequest, Reply, Ticket, WriteError,
-        WriteResult,
+        WriteResult, supervisor_failed,
     },
     services::Services,
 };
@@ -24,6 +23,17 @@ use crate::{
 /// A relay that has used more topics than this forgets those that are idle. Fewer are kept for
 /// good, because a link that knows its topic can wait out an outage.
 const ROUTES_KEPT: usize = 1000;
+
+/// Whose outbox it is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Writer {
+    Sender,
+    /// A missing topic is created.
+    DeadLetters,
+    /// It writes again what has failed, and nothing may overtake that. So a partition has one batch
+    /// in flight, and after a failure the records that wait here are dropped without a result.
+    Bridge,
+}
 
 /// The way to one partition.
 #[derive(Default)]
@@ -41,7 +51,7 @@ struct Lane {
 pub(crate) struct Outbox {
     services: Arc<Services>,
     owner: Recipient<ProducerEvent>,
-    creates_topics: bool,
+    writer: Writer,
     routes: BTreeMap<Topic, Route>,
     lanes: BTreeMap<TopicPartition, Lane>,
     /// Lanes that have records and may be able to send them.
@@ -57,16 +67,15 @@ impl Outbox {
     pub(crate) fn new(
         services: &Arc<Services>,
         budget: &Budget,
-        creates_topics: bool,
+        writer: Writer,
         owner: Recipient<ProducerEvent>,
     ) -> Self {
         Self {
             services: Arc::clone(services),
             owner,
-            creates_topics,
+            writer,
             routes: BTreeMap::new(),
             lanes: BTreeMap::new(),
-
             loaded: Vec::new(),
             results: Vec::new(),
             budget: budget.clone(),
@@ -84,16 +93,11 @@ impl Outbox {
 
     /// Asks about `topic`, unless that is under way. The owner gets [`ProducerEvent::LookedUp`].
     pub(crate) fn look_up(&mut self, topic: &Topic) {
-        if !self.route(topic).begin_look_up() {
-            return;
+        if self.route(topic).begin_look_up() {
+            let create = self.writer == Writer::DeadLetters;
+            let request = ProducerRequest::look_up(topic, create, self.owner.clone());
+            self.services.producers.request(request);
         }
-        let lost = ProducerEvent::LookedUp(topic.clone(), Err(supervisor_failed()));
-        let (reply, create) = (Reply::new(self.owner.clone(), lost), self.creates_topics);
-        self.services.producers.request(ProducerRequest::LookUp {
-            topic: topic.clone(),
-            create,
-            reply,
-        });
     }
 
     pub(crate) fn handle(&mut self, event: ProducerEvent) {
@@ -101,6 +105,10 @@ impl Outbox {
             ProducerEvent::LookedUp(topic, found) => {
                 self.route(&topic).end_look_up(found, Instant::now());
                 self.place(&topic, Instant::now());
+                // A relay can name topics that fail far faster than a sweep would forget them.
+                if self.routes.len() > ROUTES_KEPT && self.route(&topic).leads_nowhere() {
+                    self.routes.remove(&topic);
+                }
             }
             ProducerEvent::Acquired(partition, producer) => {
                 let Some(lane) = self.lanes.get_mut(&partition) else { return };
@@ -116,6 +124,7 @@ impl Outbox {
             ProducerEvent::Produced { partition, tickets, results } => {
                 if let Some(lane) = self.lanes.get_mut(&partition) {
                     lane.batches_in_flight -= 1;
+                    self.loaded.extend((!lane.records.is_empty()).then(|| partition.clone()));
                 }
                 let lost = || Err(WriteError::unknown(&partition, "its producer failed"));
                 let results = results.into_iter().chain(std::iter::repeat_with(lost));
@@ -126,11 +135,21 @@ impl Outbox {
 
     /// Sends one batch to each partition that has records, and returns the results so far.
     pub(crate) fn flush(&mut self) -> Vec<(Ticket, WriteResult)> {
+        if self.writer == Writer::Bridge && self.results.iter().any(|(_, result)| result.is_err()) {
+            self.drop_waiting();
+        }
         for partition in std::mem::take(&mut self.loaded) {
             self.send_batch(partition);
         }
         self.permit.resize(self.held_weight);
         std::mem::take(&mut self.results)
+    }
+
+    /// Whether no record waits here, or for its result.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.held_weight == 0
+            && self.results.is_empty()
+            && self.lanes.values().all(|lane| lane.batches_in_flight == 0)
     }
 
     /// The partitions that have been written to lately.
@@ -153,6 +172,14 @@ impl Outbox {
         });
         let has_many = self.routes.len() > ROUTES_KEPT;
         self.routes.retain(|_, route| route.sweep() || !has_many);
+    }
+
+    fn drop_waiting(&mut self) {
+        self.routes.values_mut().for_each(Route::drop_waiting);
+        for lane in self.lanes.values_mut() {
+            (lane.tickets, lane.records, lane.weight) = Default::default();
+        }
+        self.held_weight = 0;
     }
 
     fn route(&mut self, topic: &Topic) -> &mut Route {
@@ -188,6 +215,9 @@ impl Outbox {
         let Some(lane) = self.lanes.get_mut(&partition).filter(|it| !it.records.is_empty()) else {
             return;
         };
+        if self.writer == Writer::Bridge && lane.batches_in_flight > 0 {
+            return;
+        }
         match lane.producer.as_ref().filter(|producer| producer.produce.connected()) {
             Some(producer) => {
                 let (tickets, weight) =
@@ -218,8 +248,4 @@ impl Outbox {
             }
         }
     }
-}
-
-fn supervisor_failed() -> CloseReason {
-    Condition::INTERNAL_ERROR.because("the router's producer supervisor failed; try again")
 }

@@ -10,11 +10,11 @@ use actix::{
     Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Recipient, WrapFuture,
 };
 use actix_rt::ArbiterHandle;
-use router_protocol::CloseReason;
+use router_protocol::{CloseReason, Condition};
 use router_routing::{Topic, TopicPartition};
 use tokio::task::spawn_blocking;
 
-use super::{lookup::Clients, partition_producer::PartitionProducer};
+use super::{lookup::Clients, partition_producer::PartitionProducer, topics_in_use::TopicsInUse};
 use crate::{
     fault,
     messages::{
@@ -48,6 +48,7 @@ pub(crate) struct ProducerSupervisor {
     deferred: Vec<ProducerRequest>,
     /// Who waits for each look-up that is under way.
     look_ups: HashMap<(Topic, bool), Vec<Reply<ProducerEvent>>>,
+    topics: TopicsInUse,
     restarts: Restarts,
     guard: ExitGuard<Part>,
 }
@@ -59,6 +60,7 @@ impl ProducerSupervisor {
         guard: ExitGuard<Part>,
     ) -> Self {
         Self {
+            topics: TopicsInUse::new(services.settings.limits.topics),
             services,
             root,
             clients: None,
@@ -166,6 +168,12 @@ impl Handler<ProducerRequest> for ProducerSupervisor {
         match (request, self.clients.clone()) {
             (ProducerRequest::LookUp { topic, create, reply }, Some(clients)) => {
                 fault::panic_if_wanted("producer-supervisor", topic.as_str().as_bytes());
+                // Clients must not be able to crowd out a bridge or a dead letter.
+                let is_ours =
+                    create || self.services.settings.bridges.iter().any(|it| it.topic == topic);
+                if !is_ours && let Err(reason) = self.topics.admit(&topic, Instant::now()) {
+                    return reply.send(ProducerEvent::LookedUp(topic, Err(reason)));
+                }
                 let waiting = self.look_ups.entry((topic.clone(), create)).or_default();
                 waiting.push(reply);
                 if waiting.len() == 1 {
@@ -192,6 +200,9 @@ impl Handler<LookUpEnded> for ProducerSupervisor {
     type Result = ();
 
     fn handle(&mut self, LookUpEnded(key, count): LookUpEnded, _: &mut Context<Self>) {
+        if count.as_ref().is_err_and(|reason| reason.condition == Condition::NOT_FOUND) {
+            self.topics.forget(&key.0);
+        }
         for reply in self.look_ups.remove(&key).unwrap_or_default() {
             reply.send(ProducerEvent::LookedUp(key.0.clone(), count.clone()));
         }

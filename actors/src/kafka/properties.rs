@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use router_routing::Start;
+use router_routing::{Start, names::OWN_GROUPS};
 
 use super::client;
 
@@ -49,6 +49,17 @@ const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     ("topic.metadata.refresh.interval.ms", "2000"),
     ("metadata.max.age.ms", "900000"),
 ];
+
+/// For the groups of bridges, whatever else is set: another copy takes over soon after a crash.
+const OWN_GROUP_PROPERTIES: [(&str, &str); 4] = [
+    ("group.protocol", "classic"),
+    ("partition.assignment.strategy", "range"),
+    ("session.timeout.ms", "8000"),
+    ("heartbeat.interval.ms", "1000"),
+];
+
+/// librdkafka's default for `message.max.bytes`.
+const MAX_RECORD_SIZE: usize = 1_000_000;
 
 const SHARED_DEFAULTS: &[(&str, &str)] = &[
     ("bootstrap.servers", "localhost:9092"),
@@ -142,6 +153,12 @@ impl KafkaSettings {
         self.producer().remove("bootstrap.servers").unwrap_or_default()
     }
 
+    /// The largest record that the producer takes, key and headers included.
+    pub fn max_record_size(&self) -> usize {
+        let set = self.producer().remove("message.max.bytes");
+        set.and_then(|size| size.trim().parse().ok()).unwrap_or(MAX_RECORD_SIZE)
+    }
+
     /// Property names to suggest for a misspelt one.
     pub fn well_known_names() -> impl Iterator<Item = &'static str> {
         [COMMONLY_SHARED, PRODUCER_ONLY, CONSUMER_ONLY].into_iter().flat_map(str::split_whitespace)
@@ -187,6 +204,11 @@ impl KafkaSettings {
         let create = [("allow.auto.create.topics", "true")];
         let create = if self.is_embedded { &create[..] } else { &[] };
         let mut properties = self.layered(&[CONSUMER_DEFAULTS, create], &self.consumer);
+        if group.starts_with(OWN_GROUPS) {
+            let is_replaced = ["group.", "max.poll.interval.ms"];
+            properties.retain(|name, _| !is_replaced.iter().any(|it| name.starts_with(it)));
+            properties.extend(OWN_GROUP_PROPERTIES.map(|(name, it)| (name.into(), it.into())));
+        }
         properties.insert("group.id".to_owned(), group.to_owned());
         // The router itself places a group that has no commit. This is left to apply when
         // retention has overtaken a commit, and then nothing more may be skipped.

@@ -69,6 +69,15 @@ impl Route {
         Some((ticket, record, place))
     }
 
+    pub(super) fn drop_waiting(&mut self) {
+        self.placed += self.waiting.drain(..).count() as u64;
+    }
+
+    /// Whether all that it holds is a failed look-up.
+    pub(super) fn leads_nowhere(&self) -> bool {
+        matches!(self.known, Some((Err(_), _))) && self.look_up_covers.is_none()
+    }
+
     pub(super) fn needs_look_up(&self, now: Instant) -> bool {
         let is_old = self.known.as_ref().is_none_or(|(_, asked)| now > *asked + FRESH);
         self.look_up_covers.is_none() && (is_old || !self.waiting.is_empty())

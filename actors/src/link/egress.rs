@@ -157,7 +157,11 @@ impl EgressLink {
         self.port.outputs.extend(self.sender.send(tag, offer.message));
         self.sent.add(length);
         if self.sender.is_presettled() {
-            self.port.services.telemetry.series.count(Counted::EgressPresettled, 1, length as u64);
+            self.port.site.services.telemetry.series.count(
+                Counted::EgressPresettled,
+                1,
+                length as u64,
+            );
             self.settlements.push((tag, Outcome::Accepted));
         } else {
             self.unsettled.insert(tag, (now, length as u64));
@@ -183,10 +187,11 @@ impl EgressLink {
                 self.echo_is_due |= flow.echo;
                 self.sender.handle_flow(flow);
             }
+            LinkInput::Properties(_) => {}
             LinkInput::Settled { tag, outcome } => {
                 let outcome = self.sender.outcome(outcome);
                 if let Some((sent, bytes)) = self.unsettled.remove(&tag) {
-                    let series = &self.port.services.telemetry.series;
+                    let series = &self.port.site.services.telemetry.series;
                     series.count(Counted::egress(&outcome), 1, bytes);
                     series.settlement.record(now - sent);
                 }
@@ -202,6 +207,7 @@ impl EgressLink {
 
     fn open(&mut self) {
         self.handshake = None;
+        self.port.status.attached();
         if self.phase == Phase::Opening {
             self.phase = Phase::Open;
         }
@@ -222,7 +228,7 @@ impl EgressLink {
 impl Drop for EgressLink {
     fn drop(&mut self) {
         let bytes = self.unsettled.values().map(|&(_, bytes)| bytes).sum();
-        let series = &self.port.services.telemetry.series;
+        let series = &self.port.site.services.telemetry.series;
         series.count(Counted::EgressUnsettled, self.unsettled.len() as u64, bytes);
     }
 }

@@ -3,22 +3,20 @@
 use std::time::{Duration, Instant};
 
 use actix::{Actor, AsyncContext, Context, Handler};
-use bytes::Bytes;
 use router_protocol::{
-    CloseReason, Condition, Delivery, LinkInput, Outcome, Receiver, attach,
-    types::performatives::Attach,
+    CloseReason, Condition, Delivery, Limit, LinkInput, Outcome, Receiver, attach,
+    types::{definitions::SenderSettleMode, performatives::Attach},
 };
-
 use router_routing::names::ERROR_TO_KAFKA;
 
 use super::{
-    Handshake, Port, Started,
+    Handshake, Port, Sink, SinkEvent, Started,
     window::{InFlight, Window},
 };
 use crate::{
     budget::Permit,
     fault,
-    messages::{Child, Exit, InputsReceived, LinkAddress, Stop, Ticket, Totals},
+    messages::{Child, Exit, InputsReceived, LinkAddress, Stop, Totals},
     telemetry::Counted,
 };
 
@@ -29,34 +27,15 @@ const MERGE_DELAY: Duration = Duration::from_millis(20);
 /// How long the answer to a peer's detach or close waits for messages that are in flight.
 const PARTING_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Where an ingress link puts its messages. A sink's own replies reach the link actor as
-/// messages, whose handlers end with [`IngressLink::advance`].
-pub(crate) trait Sink: Unpin + 'static {
-    /// Takes a message, or the reason why this delivery must fail.
-    fn put(&mut self, ticket: Ticket, message: Result<Bytes, CloseReason>, now: Instant);
+/// A delivery that is still arriving is looked at this many times within `transfer_timeout`.
+const TRANSFER_CHECKS: u32 = 4;
 
-    /// Ends a batch of [`Self::put`]s, and says what has happened since the last call.
-    fn flush(&mut self) -> Vec<SinkEvent>;
-
-    /// How many more messages the sink will ever take.
-    fn capacity(&self) -> u32 {
-        u32::MAX
-    }
-
-    /// Whether the messages in flight will never be stored, so that waiting for them is no use.
-    fn is_abandoned(&self) -> bool {
-        false
-    }
-}
-
-pub(crate) enum SinkEvent {
-    /// The link may now send its attach.
-    Ready,
-    Stored(Ticket),
-    /// Certainly not stored.
-    Refused(Ticket, CloseReason),
-    /// The link must end, and what is in flight stays unsettled.
-    Failed(CloseReason),
+/// How much a link takes.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Terms {
+    pub(crate) credit: usize,
+    /// A larger message is discarded as it arrives.
+    pub(crate) message_size: usize,
 }
 
 pub(crate) struct IngressLink<S> {
@@ -65,10 +44,14 @@ pub(crate) struct IngressLink<S> {
     /// `None` once both attach frames have been exchanged.
     handshake: Option<Handshake>,
     receiver: Option<Receiver>,
+    message_size: u64,
     window: Window,
+    /// Whether a limit has left the sender without credit.
+    is_held: bool,
     received: Totals,
     /// For the delivery that has begun to arrive.
     assembling: Permit,
+    transfer_timer_runs: bool,
     merge_timer_runs: bool,
     /// Set once the link is to end, which it does when nothing is in flight.
     ending: Option<Exit>,
@@ -80,17 +63,24 @@ impl<S: Sink> IngressLink<S> {
     pub(crate) fn start(
         port: Port,
         handshake: Handshake,
+        terms: Terms,
         sink: impl FnOnce(&mut Context<Self>) -> S,
     ) -> Started {
-        let limits = &port.services.settings.limits;
-        let window = Window::new(limits.link_credit, limits.link_memory);
+        let window = Window::new(terms.credit, port.site.services.settings.limits.link_memory);
+        let message_size = terms.message_size as u64;
         let link = Self::create(|ctx| Self {
-            assembling: port.assembly_budget.permit(0),
+            assembling: port.site.assembly_budget.permit(0),
             port,
             sink: sink(ctx),
-            receiver: handshake.theirs.as_ref().map(|it| Receiver::new(&handshake.ours, it)),
+            receiver: handshake
+                .theirs
+                .as_ref()
+                .map(|it| Receiver::new(&handshake.ours, it, message_size)),
             handshake: Some(handshake),
+            message_size,
             window,
+            is_held: false,
+            transfer_timer_runs: false,
             received: Totals::default(),
             merge_timer_runs: false,
             ending: None,
@@ -110,7 +100,7 @@ impl<S: Sink> IngressLink<S> {
         if let Some(reason) = failure {
             return self.port.exit(Exit::Failed(reason), ctx);
         }
-        let is_mid_delivery = self.receiver.as_ref().is_some_and(Receiver::is_mid_delivery);
+        let is_mid_delivery = self.partial_id().is_some();
         let is_quiet = self.sink.is_abandoned()
             || (self.window.is_empty() && !(self.is_draining && is_mid_delivery));
         if is_quiet && (self.ending.is_some() || self.sink.capacity() == 0) {
@@ -124,7 +114,33 @@ impl<S: Sink> IngressLink<S> {
                 link.flush();
             });
         }
+        // A broker may take its time over a huge message, and holds nobody up by it.
+        if !self.transfer_timer_runs && !self.port.site.has_one_link {
+            self.watch_transfer(0, ctx);
+        }
         self.flush();
+    }
+
+    fn partial_id(&self) -> Option<u32> {
+        self.receiver.as_ref()?.partial_id()
+    }
+
+    /// Ends the link over a delivery that never does. It would hold memory that others need.
+    fn watch_transfer(&mut self, checks: u32, ctx: &mut Context<Self>) {
+        let (watched, timeout) =
+            (self.partial_id(), self.port.site.services.settings.limits.transfer_timeout);
+        self.transfer_timer_runs = watched.is_some();
+        let Some(id) = watched else { return };
+        if checks == TRANSFER_CHECKS {
+            let reason = format!("delivery {id} has not ended after {timeout:?}");
+            self.end(Stop::Now, Exit::Failed(Limit::TransferTimeout.exceeded(reason)), ctx);
+            return self.advance(ctx);
+        }
+        ctx.run_later(timeout / TRANSFER_CHECKS, move |link, ctx| {
+            // While its connection is not read, the sender is not the slow one.
+            let is_late = link.partial_id() == watched && link.port.site.budget.room() > 0;
+            link.watch_transfer(if is_late { checks + 1 } else { 0 }, ctx);
+        });
     }
 
     fn flush(&mut self) {
@@ -137,7 +153,7 @@ impl<S: Sink> IngressLink<S> {
     }
 
     /// Frees the memory that a burst left behind.
-    pub(super) fn shrink(&mut self) {
+    pub(crate) fn shrink(&mut self) {
         self.window.shrink();
     }
 
@@ -147,20 +163,32 @@ impl<S: Sink> IngressLink<S> {
                 if let Some(handshake) = &self.handshake {
                     self.port.attach(&handshake.ours);
                 }
-                self.handshake.take_if(|handshake| handshake.theirs.is_some());
+                if self.handshake.take_if(|handshake| handshake.theirs.is_some()).is_some() {
+                    self.port.status.attached();
+                }
             }
             SinkEvent::Stored(ticket) => self.window.accept(ticket),
             SinkEvent::Refused(ticket, reason) => {
-                let reason = self.port.services.settings.error_prefix.apply(reason);
+                let reason = self.port.site.services.settings.error_prefix.apply(reason);
                 let delivery = self.window.remove(ticket);
                 let size = delivery.map_or(0, |delivery| delivery.size as u64);
-                self.port.services.telemetry.series.count(Counted::IngressRejected, 1, size);
+                self.port.site.services.telemetry.series.count(Counted::IngressRejected, 1, size);
                 match (delivery, &self.receiver) {
                     (Some(InFlight { id, settled: false, .. }), Some(receiver)) => {
+                        self.port.site.services.telemetry.limit_met(reason.limit);
                         self.port.outputs.push(receiver.settle(id, Outcome::rejected(reason)));
                     }
                     // A detach is the only way to tell the sender of a pre-settled message.
                     _ => return Err(reason),
+                }
+            }
+            SinkEvent::Discarded(ticket) => {
+                if let Some((delivery, receiver)) =
+                    self.window.remove(ticket).zip(self.receiver.as_ref())
+                {
+                    let series = &self.port.site.services.telemetry.series;
+                    series.count(Counted::IngressDiscarded, 1, delivery.size as u64);
+                    self.port.outputs.push(receiver.settle(delivery.id, Outcome::Accepted));
                 }
             }
             SinkEvent::Failed(reason) => return Err(reason),
@@ -178,7 +206,7 @@ impl<S: Sink> IngressLink<S> {
         if accepted.messages > 0 {
             self.port.status.activity().rejections = None;
         }
-        self.port.services.telemetry.series.count(
+        self.port.site.services.telemetry.series.count(
             Counted::IngressAccepted,
             accepted.messages,
             accepted.bytes,
@@ -186,13 +214,18 @@ impl<S: Sink> IngressLink<S> {
     }
 
     fn top_up_credit(&mut self) {
-        if let (Some(receiver), None, None) = (&mut self.receiver, &self.handshake, &self.ending)
-            && let Some(credit) = self.window.top_up(receiver.credit())
-        {
-            let capacity = self.sink.capacity().saturating_sub(receiver.is_mid_delivery().into());
-            let credit = credit.min(capacity);
-            self.port.outputs.extend((credit > receiver.credit()).then(|| receiver.grant(credit)));
+        let (Some(receiver), None, None) = (&mut self.receiver, &self.handshake, &self.ending)
+        else {
+            return;
+        };
+        let due = self.window.top_up(receiver.credit());
+        let is_held = due.is_none() && receiver.credit() == 0;
+        if !std::mem::replace(&mut self.is_held, is_held) && is_held {
+            self.port.site.services.telemetry.limit_met(Some(self.window.span().1));
         }
+        let capacity = self.sink.capacity().saturating_sub(receiver.partial_id().is_some().into());
+        let credit = due.unwrap_or(0).min(capacity);
+        self.port.outputs.extend((credit > receiver.credit()).then(|| receiver.grant(credit)));
     }
 
     fn handle_input(
@@ -202,7 +235,8 @@ impl<S: Sink> IngressLink<S> {
         ctx: &mut Context<Self>,
     ) -> Result<(), CloseReason> {
         match (input, &mut self.receiver) {
-            (LinkInput::Attached(theirs), _) => self.handle_answer(&theirs),
+            (LinkInput::Attached(theirs), _) => self.handle_answer(&theirs)?,
+            (LinkInput::Properties(properties), _) => self.sink.notice(&properties),
             (LinkInput::Detached(error), _) => self.end(Stop::Now, Exit::by_peer(error), ctx),
             // Before our attach there is nothing to echo, and our first flow follows it anyway.
             (LinkInput::Flow(flow), Some(receiver)) if self.handshake.is_none() => {
@@ -210,8 +244,11 @@ impl<S: Sink> IngressLink<S> {
             }
             (LinkInput::Transfer(transfer), Some(receiver)) => {
                 let delivery = receiver.handle_transfer(transfer)?;
-                if receiver.is_mid_delivery() && self.port.assembly_budget.room() == 0 {
-                    receiver.discard_partial();
+                if receiver.partial_id().is_some()
+                    && let Some(limit) =
+                        self.port.site.assembly_budget.used_up(Limit::ConnectionMemory)
+                {
+                    receiver.discard_partial(limit);
                 }
                 self.assembling.resize(receiver.buffered());
                 if let Some(Delivery { id, settled, message }) = delivery {
@@ -231,10 +268,18 @@ impl<S: Sink> IngressLink<S> {
         Ok(())
     }
 
-    fn handle_answer(&mut self, theirs: &Attach) {
-        if let Some(handshake) = self.handshake.take_if(|_| !attach::is_refusal(theirs)) {
-            self.receiver = Some(Receiver::new(&handshake.ours, theirs));
+    fn handle_answer(&mut self, theirs: &Attach) -> Result<(), CloseReason> {
+        let Some(handshake) = self.handshake.take_if(|_| !attach::is_refusal(theirs)) else {
+            return Ok(());
+        };
+        if theirs.snd_settle_mode == SenderSettleMode::Settled {
+            return Err(Condition::PRECONDITION_FAILED.because(
+                "the peer would forget each message as it sends it, so some could be lost",
+            ));
         }
+        self.receiver = Some(Receiver::new(&handshake.ours, theirs, self.message_size));
+        self.port.status.attached();
+        Ok(())
     }
 
     fn end(&mut self, how: Stop, exit: Exit, ctx: &mut Context<Self>) {
@@ -267,7 +312,7 @@ impl<S> Drop for IngressLink<S> {
     fn drop(&mut self) {
         let mut left = Totals::default();
         self.window.waiting().for_each(|delivery| left.add(delivery.size));
-        self.port.services.telemetry.series.count(
+        self.port.site.services.telemetry.series.count(
             Counted::IngressUnsettled,
             left.messages,
             left.bytes,

@@ -2,36 +2,90 @@
 
 mod egress;
 mod ingress;
+mod probe;
+mod sink;
 mod supervisor;
 mod topic_sink;
 mod window;
 
-use std::sync::Arc;
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use actix::{ActorContext, Recipient};
-use router_protocol::{LinkId, LinkOutput, types::performatives::Attach};
+use router_protocol::{
+    CloseReason, Condition, Limit, LinkId, LinkOutput, types::performatives::Attach,
+};
+use router_routing::Principal;
 
 pub(crate) use self::{
     egress::EgressLink,
-    ingress::{IngressLink, Sink, SinkEvent},
+    ingress::{IngressLink, Terms},
+    probe::ProbeLink,
+    sink::{Arrival, Sink, SinkEvent},
     supervisor::{LinkRequest, LinkSupervisor, Opening, StartLink, Started},
 };
 use crate::{
+    access::Identity,
     budget::Budget,
     messages::{Exit, ExitGuard, SendOutputs},
+    quota::Quota,
     services::Services,
     telemetry::{LinkStatus, Listed, Presence},
 };
 
+/// How long a client waits for the answer to its begin or attach.
+pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(crate) fn unanswered(frame: &str) -> CloseReason {
+    Condition::FRAMING_ERROR
+        .because(format!("the peer did not answer our {frame} in {ANSWER_TIMEOUT:?}"))
+}
+
 /// What a link needs to know of the connection that it is on.
-#[derive(Clone)]
 pub(crate) struct Site {
+    /// Such a connection is a client's, and ends with its link.
     pub(crate) has_one_link: bool,
+    /// Set when the peer has logged in.
+    pub(crate) identity: OnceLock<Identity>,
     /// For the messages that this connection has on their way into Kafka.
     pub(crate) budget: Budget,
     /// For those that it has received in part.
-    pub(crate) assembly_budget: Budget,
+    assembly_budget: Budget,
+    pub(crate) links: Arc<Quota>,
     pub(crate) services: Arc<Services>,
+}
+
+impl Site {
+    pub(crate) fn new(
+        services: Arc<Services>,
+        identity: Option<Identity>,
+        has_one_link: bool,
+    ) -> Self {
+        let limits = &services.settings.limits;
+        let assembly_budget = match has_one_link {
+            // One link has one such message, and it must not be lost to what others send.
+            true => Budget::new(usize::MAX),
+            false => {
+                services.assembly_budget.share(limits.connection_memory.max(limits.message_size))
+            }
+        };
+        let (max, what) = (limits.connection_links, "links on this connection");
+        Self {
+            has_one_link,
+            identity: identity.map_or_else(OnceLock::new, OnceLock::from),
+            budget: services.ingress_budget.share(limits.connection_memory),
+            assembly_budget,
+            links: Quota::new(Limit::ConnectionLinks, max, what, Some(&services.links)),
+            services,
+        }
+    }
+
+    /// What the peer may do now.
+    fn principal(&self) -> Arc<Principal> {
+        self.services.security.borrow().principal(self.identity.get())
+    }
 }
 
 /// A link's attach frames.
@@ -44,9 +98,8 @@ pub(crate) struct Handshake {
 /// A link actor's way to its session and its supervisor.
 pub(crate) struct Port {
     id: LinkId,
-    status: Listed<LinkStatus>,
-    services: Arc<Services>,
-    assembly_budget: Budget,
+    pub(crate) status: Listed<LinkStatus>,
+    pub(crate) site: Arc<Site>,
     session: Recipient<SendOutputs>,
     outputs: Vec<LinkOutput>,
     guard: ExitGuard<LinkId>,
@@ -55,7 +108,6 @@ pub(crate) struct Port {
 
 impl Port {
     fn attach(&mut self, ours: &Attach) {
-        self.status.attached();
         self.outputs.push(LinkOutput::Attach(Box::new(ours.clone())));
     }
 

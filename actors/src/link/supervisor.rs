@@ -4,7 +4,9 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Recipient};
+use actix::{
+    Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Recipient, WrapFuture,
+};
 use actix_rt::Arbiter;
 use router_protocol::{
     CloseReason, Condition, LinkId, attach,
@@ -14,9 +16,12 @@ use router_protocol::{
         performatives::Attach,
     },
 };
-use router_routing::{Guarantee, SendAddress, Subscription};
+use router_routing::{Guarantee, Principal, SendAddress, Subscription, check_length};
 
-use super::{EgressLink, Handshake, IngressLink, Port, Site, topic_sink::TopicSink};
+use super::{
+    ANSWER_TIMEOUT, EgressLink, Handshake, IngressLink, Port, Site, Terms, topic_sink::TopicSink,
+    unanswered,
+};
 use crate::{
     fault,
     messages::{
@@ -34,6 +39,8 @@ messages!(StartLink);
 pub(crate) enum Opening {
     /// The peer sent this attach.
     Answer(Box<Attach>),
+    /// The peer sent this attach, and there is no room for it.
+    Refuse(Box<Attach>, CloseReason),
     Request(Box<LinkRequest>),
 }
 
@@ -48,22 +55,48 @@ pub(crate) type Started = (LinkAddress, Child);
 /// What an attach asks for, once it has been found valid.
 enum Plan {
     Ingress(Option<SendAddress>),
-    Egress(Subscription),
+    Egress(Arc<Subscription>),
+}
+
+impl Plan {
+    /// A relay's messages are checked one by one.
+    fn check(&self, principal: &Principal) -> Result<(), CloseReason> {
+        match self {
+            Self::Ingress(target) => target.iter().try_for_each(|it| principal.may_send(&it.topic)),
+            Self::Egress(subscription) => principal.may_receive(subscription),
+        }
+    }
+}
+
+struct Supervised {
+    status: Arc<LinkStatus>,
+    child: Child,
+    /// `None` for a link that we attached.
+    plan: Option<Plan>,
+    /// Why the link has been told to stop.
+    dismissal: Option<CloseReason>,
+}
+
+impl Supervised {
+    fn dismiss(&mut self, reason: CloseReason) {
+        self.dismissal = Some(reason);
+        self.child.stop(Stop::Now);
+    }
 }
 
 pub(crate) struct LinkSupervisor {
-    site: Site,
+    site: Arc<Site>,
     session: Listed<SessionStatus>,
     news: Recipient<LinkNews>,
     outputs: Recipient<SendOutputs>,
-    links: HashMap<LinkId, (Arc<LinkStatus>, Child)>,
+    links: HashMap<LinkId, Supervised>,
     stopping: bool,
     guard: ExitGuard<()>,
 }
 
 impl LinkSupervisor {
     pub(crate) fn new(
-        site: Site,
+        site: Arc<Site>,
         session: Listed<SessionStatus>,
         news: Recipient<LinkNews>,
         outputs: Recipient<SendOutputs>,
@@ -76,8 +109,7 @@ impl LinkSupervisor {
         Port {
             id,
             status,
-            services: Arc::clone(&self.site.services),
-            assembly_budget: self.site.assembly_budget.clone(),
+            site: Arc::clone(&self.site),
             session: self.outputs.clone(),
             outputs: Vec::new(),
             guard: ExitGuard::of(id, ctx.address().recipient()),
@@ -92,10 +124,17 @@ impl LinkSupervisor {
         if self.site.has_one_link {
             return unsupported("this client serves no links");
         }
+        let limits = &self.site.services.settings.limits;
+        check_length("link's name", &ours.name, limits.name_length)?;
+        let check_address = |address: &Option<String>| {
+            check_length("address", address.as_deref().unwrap_or_default(), limits.name_length)
+        };
         if ours.role == Role::Sender {
-            return Subscription::read(ours.source.get_or_insert_default()).map(Plan::Egress);
+            let source = ours.source.get_or_insert_default();
+            check_address(&source.address)?;
+            return Subscription::read(source).map(Arc::new).map(Plan::Egress);
         }
-        ours.max_message_size = Some(self.site.services.settings.limits.message_size as u64);
+        ours.max_message_size = Some(limits.message_size as u64);
         let anonymous = || Box::new(TargetArchetype::Target(Target::default()));
         match &**ours.target.get_or_insert_with(anonymous) {
             TargetArchetype::Coordinator(_) => {
@@ -105,18 +144,21 @@ impl LinkSupervisor {
                 unsupported("temporary queues are not offered: send to a topic")
             }
             TargetArchetype::Target(Target { address, .. }) => {
+                check_address(address)?;
                 let address = address.as_deref().filter(|address| !address.is_empty());
                 address.map(SendAddress::parse).transpose().map(Plan::Ingress)
             }
         }
     }
 
-    fn serve(&self, plan: Plan, port: Port, handshake: Handshake) -> Started {
+    fn serve(&self, plan: &Plan, port: Port, handshake: Handshake) -> Started {
         match plan {
             Plan::Ingress(target) => {
                 let status = Arc::clone(&port.status);
-                IngressLink::start(port, handshake, |ctx| {
-                    TopicSink::open(target, &self.site, status, ctx)
+                let limits = &self.site.services.settings.limits;
+                let terms = Terms { credit: limits.link_credit, message_size: limits.message_size };
+                IngressLink::start(port, handshake, terms, |ctx| {
+                    TopicSink::open(target.clone(), &self.site, status, ctx)
                 })
             }
             Plan::Egress(subscription) => {
@@ -125,12 +167,34 @@ impl LinkSupervisor {
                     _ => Guarantee::AtLeastOnce,
                 };
                 EgressLink::start(port, handshake, |link| {
-                    let (subscription, arbiter) = (Arc::new(subscription), Arbiter::current());
+                    let (subscription, arbiter) = (Arc::clone(subscription), Arbiter::current());
                     let open = OpenMember { subscription, guarantee, link, arbiter };
                     self.site.services.groups.request(open);
                 })
             }
         }
+    }
+
+    /// At each reload, ends the links that are no longer allowed.
+    fn follow_permissions(&mut self, ctx: &mut Context<Self>) {
+        ctx.spawn(self.site.services.reloaded().into_actor(self).map(|(), supervisor, ctx| {
+            supervisor.follow_permissions(ctx);
+            let principal = supervisor.site.principal();
+            for link in supervisor.links.values_mut() {
+                if let Some(Err(reason)) = link.plan.as_ref().map(|plan| plan.check(&principal)) {
+                    link.dismiss(reason);
+                }
+            }
+        }));
+    }
+
+    fn await_answer(id: LinkId, ctx: &mut Context<Self>) {
+        ctx.run_later(ANSWER_TIMEOUT, move |supervisor, _| {
+            if let Some(link) = supervisor.links.get_mut(&id).filter(|it| !it.status.is_attached())
+            {
+                link.dismiss(unanswered("attach"));
+            }
+        });
     }
 
     fn detach(&self, id: LinkId, status: &LinkStatus, exit: Exit) {
@@ -154,6 +218,10 @@ impl LinkSupervisor {
 
 impl Actor for LinkSupervisor {
     type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.follow_permissions(ctx);
+    }
 }
 
 impl Handler<StartLink> for LinkSupervisor {
@@ -162,21 +230,32 @@ impl Handler<StartLink> for LinkSupervisor {
     fn handle(&mut self, StartLink(id, opening): StartLink, ctx: &mut Context<Self>) {
         let mut handshake = match &opening {
             Opening::Request(request) => Handshake { ours: request.attach.clone(), theirs: None },
-            Opening::Answer(theirs) => {
+            Opening::Answer(theirs) | Opening::Refuse(theirs, _) => {
                 Handshake { ours: Box::new(attach::answer(theirs)), theirs: Some(theirs.clone()) }
             }
         };
         fault::panic_if_wanted("link-supervisor", handshake.ours.name.as_bytes());
-        let listed = self.site.services.telemetry.list_link(&self.session, &handshake.ours);
+        let is_ours = handshake.theirs.is_none();
+        let listed =
+            self.site.services.telemetry.list_link(&self.session, &handshake.ours, is_ours);
         let status = Arc::clone(&listed);
-        let (address, child) = match opening {
-            Opening::Request(request) => (request.start)(self.port(id, listed, ctx), handshake),
-            Opening::Answer(_) => match self.plan(&mut handshake.ours) {
-                Ok(plan) => self.serve(plan, self.port(id, listed, ctx), handshake),
-                Err(reason) => return self.detach(id, &status, Exit::Failed(reason)),
-            },
+        let ((address, child), plan) = match opening {
+            Opening::Request(request) => {
+                Self::await_answer(id, ctx);
+                ((request.start)(self.port(id, listed, ctx), handshake), None)
+            }
+            Opening::Refuse(_, reason) => return self.detach(id, &status, Exit::Failed(reason)),
+            Opening::Answer(_) => {
+                let allowed = |plan: Plan| plan.check(&self.site.principal()).map(|()| plan);
+                match self.plan(&mut handshake.ours).and_then(allowed) {
+                    Ok(plan) => {
+                        (self.serve(&plan, self.port(id, listed, ctx), handshake), Some(plan))
+                    }
+                    Err(reason) => return self.detach(id, &status, Exit::Failed(reason)),
+                }
+            }
         };
-        self.links.insert(id, (status, child));
+        self.links.insert(id, Supervised { status, child, plan, dismissal: None });
         self.news.do_send(LinkNews::Started(id, address));
     }
 }
@@ -185,8 +264,8 @@ impl Handler<Exited<LinkId>> for LinkSupervisor {
     type Result = ();
 
     fn handle(&mut self, Exited { id, exit }: Exited<LinkId>, ctx: &mut Context<Self>) {
-        if let Some((status, _)) = self.links.remove(&id) {
-            self.detach(id, &status, exit);
+        if let Some(Supervised { status, dismissal, .. }) = self.links.remove(&id) {
+            self.detach(id, &status, dismissal.map_or(exit, Exit::Failed));
         }
         self.stop_if_drained(ctx);
     }
@@ -197,7 +276,7 @@ impl Handler<Stop> for LinkSupervisor {
 
     fn handle(&mut self, how: Stop, ctx: &mut Context<Self>) {
         self.stopping = true;
-        self.links.values().for_each(|(_, link)| link.stop(how));
+        self.links.values().for_each(|link| link.child.stop(how));
         self.stop_if_drained(ctx);
     }
 }

@@ -3,18 +3,22 @@
 use std::{sync::Arc, time::Instant};
 
 use actix::{AsyncContext, Context, Handler};
-use bytes::Bytes;
 use router_protocol::CloseReason;
-use router_routing::{Addresser, SendAddress};
+use router_routing::{Addresser, Screen, SendAddress};
+use tokio::sync::watch;
 
-use super::{IngressLink, Sink, SinkEvent, Site};
+use super::{Arrival, IngressLink, Sink, SinkEvent, Site};
 use crate::{
-    kafka::Outbox,
+    Security,
+    kafka::{Outbox, Writer},
     messages::{Fate, ProducerEvent, Ticket},
     telemetry::{LinkStatus, Throttle},
 };
 
 pub(super) struct TopicSink {
+    site: Arc<Site>,
+    /// Tells of a reload.
+    security: watch::Receiver<Arc<Security>>,
     addresser: Addresser,
     outbox: Outbox,
     /// The link's target, until Kafka has said that it exists.
@@ -27,13 +31,13 @@ pub(super) struct TopicSink {
 impl TopicSink {
     pub(super) fn open(
         target: Option<SendAddress>,
-        site: &Site,
+        site: &Arc<Site>,
         status: Arc<LinkStatus>,
         ctx: &mut Context<IngressLink<Self>>,
     ) -> Self {
         let settings = &site.services.settings;
         let mut outbox =
-            Outbox::new(&site.services, &site.budget, false, ctx.address().recipient());
+            Outbox::new(&site.services, &site.budget, Writer::Sender, ctx.address().recipient());
         ctx.run_interval(outbox.sweep_interval(), |link, ctx| {
             link.sink.outbox.sweep();
             link.sink.publish_producers();
@@ -45,8 +49,20 @@ impl TopicSink {
             Some(target) => outbox.look_up(&target.topic),
             None => events.push(SinkEvent::Ready),
         }
-        let addresser = Addresser::new(target.clone(), Arc::clone(&settings.policies));
-        Self { addresser, outbox, unverified: target, events, status, log: Throttle::default() }
+        let mut security = site.services.security.clone();
+        security.mark_unchanged();
+        let (bounds, name_length) = (settings.limits.bounds(), settings.limits.name_length);
+        let screen = Screen { principal: site.principal(), bounds, name_length };
+        Self {
+            site: Arc::clone(site),
+            security,
+            addresser: Addresser::new(target.clone(), Arc::clone(&settings.policies), screen),
+            outbox,
+            unverified: target,
+            events,
+            status,
+            log: Throttle::default(),
+        }
     }
 
     fn publish_producers(&self) {
@@ -60,8 +76,15 @@ impl TopicSink {
 }
 
 impl Sink for TopicSink {
-    fn put(&mut self, ticket: Ticket, message: Result<Bytes, CloseReason>, now: Instant) {
-        match message.and_then(|message| self.addresser.address(&message)) {
+    fn put(&mut self, ticket: Ticket, message: Arrival, now: Instant) {
+        if self.security.has_changed().unwrap_or(false) {
+            self.security.mark_unchanged();
+            self.addresser.set_principal(self.site.principal());
+        }
+        match message
+            .map_err(|lost| lost.reason)
+            .and_then(|message| self.addresser.address(&message))
+        {
             Ok(addressed) => self.outbox.push(ticket, addressed, now),
             Err(reason) => self.refuse(ticket, reason),
         }

@@ -2,6 +2,8 @@
 
 use std::{collections::VecDeque, time::Instant};
 
+use router_protocol::Limit;
+
 use crate::messages::Ticket;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,13 +29,13 @@ pub(super) struct Window {
     first_ticket: Ticket,
     held_back: usize,
     unsettled: usize,
-    max_deliveries: u32,
+    max_deliveries: usize,
     max_bytes: usize,
     typical_size: usize,
 }
 
 impl Window {
-    pub(super) fn new(max_deliveries: u32, max_bytes: usize) -> Self {
+    pub(super) fn new(max_deliveries: usize, max_bytes: usize) -> Self {
         let slots = VecDeque::new();
         Self {
             slots,
@@ -116,10 +118,17 @@ impl Window {
     /// The credit to grant to a sender that has `credit`, unless it is too little more to be
     /// worth a frame.
     pub(super) fn top_up(&self, credit: u32) -> Option<u32> {
-        let by_size = self.max_bytes / self.typical_size.max(1);
-        let span = by_size.clamp(1, self.max_deliveries as usize);
+        let (span, _) = self.span();
         let due = span.saturating_sub(self.slots.len()) as u32;
         (due.saturating_sub(credit) as usize >= span.div_ceil(4)).then_some(due)
+    }
+
+    /// How many deliveries may be in flight, and the limit that says so.
+    pub(super) fn span(&self) -> (usize, Limit) {
+        match (self.max_bytes / self.typical_size.max(1)).max(1) {
+            by_size if by_size < self.max_deliveries => (by_size, Limit::LinkMemory),
+            _ => (self.max_deliveries, Limit::LinkCredit),
+        }
     }
 
     /// Frees the memory that a burst left behind.

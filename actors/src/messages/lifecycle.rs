@@ -30,6 +30,16 @@ impl Exit {
         error.map_or(Self::Clean, Self::ByPeer)
     }
 
+    /// Why a connection that we dialled has ended, when we did not ask for that.
+    pub(crate) fn cause(self) -> CloseReason {
+        match self {
+            Self::ByPeer(reason) => reason,
+            exit => exit.error_for_peer("connection").unwrap_or_else(|| {
+                Condition::CONNECTION_FORCED.because("the peer ended the link or the connection")
+            }),
+        }
+    }
+
     /// The error to send to the peer of an `actor` that ended like this.
     pub(crate) fn error_for_peer(&self, actor: &str) -> Option<CloseReason> {
         match self {
@@ -56,6 +66,7 @@ impl<Id> Message for Exited<Id> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Part {
     Listener(usize),
+    Bridge(usize),
     Dialer,
     Groups,
     Producers,
@@ -71,6 +82,7 @@ impl Part {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Listener(_) => "listener",
+            Self::Bridge(_) => "bridge_supervisor",
             Self::Dialer => "dialer",
             Self::Groups => "group_supervisor",
             Self::Producers => "producer_supervisor",

@@ -4,11 +4,12 @@
 
 mod amqp;
 mod consume;
+mod lease;
 mod lifecycle;
 mod produce;
 mod reply;
 
-pub(crate) use self::{amqp::*, consume::*, lifecycle::*, produce::*, reply::Reply};
+pub(crate) use self::{amqp::*, consume::*, lease::*, lifecycle::*, produce::*, reply::Reply};
 
 /// Declares types to be messages. None has a result: an answer is a message of its own.
 macro_rules! messages {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use actix::Recipient;
 use actix_rt::ArbiterHandle;
-use router_protocol::CloseReason;
+use router_protocol::{CloseReason, Condition};
 use router_routing::{Record, Topic, TopicPartition, names::ERROR_TO_KAFKA};
 
 use super::{Child, Reply, messages};
@@ -19,6 +19,18 @@ pub(crate) enum ProducerRequest {
     LookUp { topic: Topic, create: bool, reply: Reply<ProducerEvent> },
     /// Answered by [`ProducerEvent::Acquired`]. A producer that must be started runs on `arbiter`.
     Acquire { partition: TopicPartition, arbiter: ArbiterHandle, reply: Reply<ProducerEvent> },
+}
+
+impl ProducerRequest {
+    /// With `create`, a missing topic is created even where asking for it would not do that.
+    pub(crate) fn look_up(topic: &Topic, create: bool, asker: Recipient<ProducerEvent>) -> Self {
+        let lost = ProducerEvent::LookedUp(topic.clone(), Err(supervisor_failed()));
+        Self::LookUp { topic: topic.clone(), create, reply: Reply::new(asker, lost) }
+    }
+}
+
+pub(crate) fn supervisor_failed() -> CloseReason {
+    Condition::INTERNAL_ERROR.because("the router's producer supervisor failed; try again")
 }
 
 /// Shared by all who write to a partition. Its producer stops when the last of them lets go.

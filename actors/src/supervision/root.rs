@@ -7,17 +7,18 @@ use std::{
 
 use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler};
 use actix_rt::{Arbiter, ArbiterHandle};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use super::Restarts;
 use crate::{
-    Settings, Telemetry,
-    dialer::Dialer,
+    Security, Settings, Telemetry,
+    bridge::BridgeSupervisor,
+    dialer::{Dialer, ServeRouter},
     kafka::{GroupSupervisor, ProducerSupervisor},
     listener::Listener,
     messages::{Child, Exit, ExitGuard, Exited, Part, RestartsUsedUp, Stop, messages},
     services::Services,
-    telemetry::Registry,
+    telemetry::{BridgeStatus, Listed, Registry},
 };
 
 /// The running tree of actors.
@@ -28,11 +29,18 @@ pub struct Tree {
 
 impl Tree {
     /// Starts the actors in the current actix system, with one new arbiter for each core.
-    pub fn start(settings: Settings, sockets: Vec<TcpListener>, telemetry: Arc<Telemetry>) -> Self {
+    /// `security` must always have an entrance for each of the `sockets`.
+    pub fn start(
+        settings: Settings,
+        sockets: Vec<TcpListener>,
+        security: watch::Receiver<Arc<Security>>,
+        telemetry: Arc<Telemetry>,
+    ) -> Self {
         let cores = available_parallelism().map_or(1, NonZero::get);
         let (report, done) = oneshot::channel();
         let root = Root {
-            services: Services::new(settings, telemetry, true),
+            bridges: settings.bridges.iter().map(|it| telemetry.list_bridge(it)).collect(),
+            services: Services::new(settings, telemetry, security),
             arbiters: (0..cores).map(|_| Arbiter::new().handle()).collect(),
             sockets,
             children: HashMap::new(),
@@ -66,6 +74,8 @@ struct Root {
     arbiters: Vec<ArbiterHandle>,
     /// Kept here so that a port stays bound while its listener is rebuilt.
     sockets: Vec<TcpListener>,
+    /// Kept here so that a bridge's totals outlive its supervisor.
+    bridges: Vec<Listed<BridgeStatus>>,
     children: HashMap<Part, Child>,
     restarts: Restarts,
     deadline: Option<Instant>,
@@ -81,6 +91,7 @@ impl Actor for Root {
         for part in [Part::Registry, Part::Producers, Part::Groups]
             .into_iter()
             .chain(listeners)
+            .chain((0..self.bridges.len()).map(Part::Bridge))
             .chain([Part::Dialer])
         {
             self.start_child(part, ctx);
@@ -105,7 +116,13 @@ impl Root {
             }
             Part::Dialer => {
                 let Some(peer) = services.settings.dial.clone() else { return };
-                Child::new(Dialer::new(peer, services, self.arbiters[0].clone(), guard()).start())
+                let (errand, arbiter) = (ServeRouter::default(), self.arbiters[0].clone());
+                Child::new(Dialer::new(vec![peer], errand, services, arbiter, guard()).start())
+            }
+            Part::Bridge(index) => {
+                let status = Arc::clone(&self.bridges[index]);
+                let arbiter = self.arbiters[index % self.arbiters.len()].clone();
+                Child::new(BridgeSupervisor::new(status, services, arbiter, guard()).start())
             }
             Part::Registry => Child::new(Registry::new(services, guard()).start()),
             Part::Groups => {
@@ -114,8 +131,13 @@ impl Root {
                 Child::new(address)
             }
             Part::Listener(index) => {
-                match Listener::new(&self.sockets[index], services, self.arbiters.clone(), guard())
-                {
+                match Listener::new(
+                    index,
+                    &self.sockets[index],
+                    services,
+                    self.arbiters.clone(),
+                    guard(),
+                ) {
                     Ok(listener) => Child::new(listener.start()),
                     // Its guard has reported a failure, so it will be tried again.
                     Err(error) => return tracing::error!("cannot start a listener: {error}"),

@@ -40,6 +40,10 @@ impl LinkStatus {
         tracing::info!(%peer, link_id = id, link = &**name, address = &**address, "{role} attached");
     }
 
+    pub(crate) fn is_attached(&self) -> bool {
+        self.activity().is_attached
+    }
+
     pub(crate) fn rejected(&self, reason: &CloseReason, throttle: &mut Throttle) {
         let (mut activity, last) = (self.activity(), Instant::now());
         let first = activity.rejections.as_ref().map_or(last, |earlier| earlier.first);
@@ -63,6 +67,7 @@ impl Telemetry {
                 Some(error.clone())
             }
             (_, Some(error)) => {
+                self.limit_met(error.limit);
                 tracing::warn!(%peer, link_id, link, address = &**address, "{who} detached with {error}");
                 Some(error)
             }

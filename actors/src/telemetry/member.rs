@@ -5,11 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use router_protocol::CloseReason;
-use router_routing::{Disposal, Offsets, Progress, Subscription, TopicPartition, Verdict};
+use router_protocol::{CloseReason, Condition, Outcome};
+use router_routing::{Disposal, Fetched, Offsets, Progress, Subscription, TopicPartition, Verdict};
 
 use super::{
-    Inquiry, Telemetry, Throttle, lock,
+    Inquiry, LinkStatus, Telemetry, Throttle, lock,
     series::{COMMITS, DEAD_LETTERS, DISPOSALS, REBALANCES},
     status::tamed,
 };
@@ -25,6 +25,7 @@ pub(crate) struct MemberLabel {
     telemetry: Arc<Telemetry>,
     group: Arc<str>,
     disposals: Throttle,
+    refusals: Throttle,
     commit_failures: Throttle,
     dead_letter_failures: Throttle,
     /// Since when commits have failed, and why.
@@ -37,6 +38,7 @@ impl MemberLabel {
             telemetry: Arc::clone(telemetry),
             group: tamed(&subscription.group),
             disposals: Throttle::default(),
+            refusals: Throttle::default(),
             commit_failures: Throttle::default(),
             dead_letter_failures: Throttle::default(),
             commit_failure: None,
@@ -99,6 +101,24 @@ impl MemberLabel {
         if let Some(count) = self.commit_failures.admit() {
             tracing::warn!(group = &*self.group, count, "a commit failed: {why}");
         }
+    }
+
+    /// A bridge's broker has settled `record`.
+    pub(crate) fn broker_answered(
+        &mut self,
+        link: &LinkStatus,
+        record: Option<&Fetched>,
+        outcome: &Outcome,
+    ) {
+        let Some(Fetched { partition, offset, .. }) = record else { return };
+        let (condition, why) = match outcome {
+            Outcome::Accepted => return link.activity().rejections = None,
+            Outcome::Rejected(Some(error)) => (error.condition.clone(), &*error.description),
+            Outcome::Rejected(None) => (Condition::PRECONDITION_FAILED, "it gave no reason"),
+            _ => (Condition::PRECONDITION_FAILED, "it gave the message back, as for no route"),
+        };
+        let reason = format!("the broker did not take {partition} offset {offset}: {why}");
+        link.rejected(&condition.because(reason), &mut self.refusals);
     }
 
     pub(crate) fn disposed(&mut self, verdict: &Verdict) {

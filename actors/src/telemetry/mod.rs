@@ -2,6 +2,8 @@
 //!
 //! An event writes its log line and its metric together.
 
+mod access;
+mod bridge;
 mod groups;
 mod health;
 mod link;
@@ -15,26 +17,12 @@ mod status;
 mod table;
 mod throttle;
 
-use std::{
-    collections::VecDeque,
-    net::SocketAddr,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::VecDeque, fmt, sync::Mutex, time::Duration};
 
 use metrics::Recorder;
-use router_protocol::{CloseReason, Condition, quoted};
 
-pub use self::{
-    groups::GroupView,
-    health::Health,
-    link::Detach,
-    snapshot::{LinkView, Snapshot},
-    state::LinkState,
-    status::{ConnectionStatus, Role, SessionStatus},
-};
-use self::{groups::Groups, series::Series, table::Table};
 pub(crate) use self::{
+    bridge::BridgeStatus,
     groups::Inquiry,
     member::MemberLabel,
     registry::Registry,
@@ -43,7 +31,17 @@ pub(crate) use self::{
     table::Listed,
     throttle::Throttle,
 };
-use crate::{Monitoring, messages::Exit};
+pub use self::{
+    bridge::{BridgeState, BridgeView},
+    groups::GroupView,
+    health::Health,
+    link::Detach,
+    snapshot::{LinkView, Snapshot},
+    state::LinkState,
+    status::{ConnectionStatus, Role, SessionStatus},
+};
+use self::{groups::Groups, series::Series, table::Table};
+use crate::{Monitoring, lock};
 
 /// One router's metrics, health and tables of live actors.
 pub struct Telemetry {
@@ -54,9 +52,16 @@ pub struct Telemetry {
     sessions: Table<SessionStatus>,
     links: Table<LinkStatus>,
     producers: Table<ProducerStatus>,
+    bridges: Table<BridgeStatus>,
     groups: Mutex<Groups>,
     /// The oldest first.
     detaches: Mutex<VecDeque<Detach>>,
+}
+
+impl fmt::Debug for Telemetry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Telemetry").field("health", &self.health).finish_non_exhaustive()
+    }
 }
 
 impl Telemetry {
@@ -69,30 +74,11 @@ impl Telemetry {
             sessions: Table::default(),
             links: Table::default(),
             producers: Table::default(),
+            bridges: Table::default(),
             groups: Mutex::default(),
             detaches: Mutex::default(),
             settings,
         }
-    }
-
-    pub(crate) fn connection_opened(&self, connection: &ConnectionStatus, container_id: &str) {
-        connection.set_container(container_id);
-        let peer = connection.peer;
-        tracing::info!(%peer, container = %quoted(container_id), "connection opened");
-    }
-
-    pub(crate) fn connection_closed(&self, peer: SocketAddr, exit: &Exit) {
-        match (exit, exit.error_for_peer("connection")) {
-            (Exit::ByPeer(error), _) => tracing::info!(%peer, "the peer closed with {error}"),
-            (_, Some(error)) if error.condition != Condition::CONNECTION_FORCED => {
-                tracing::warn!(%peer, "connection closed with {error}");
-            }
-            _ => tracing::info!(%peer, "connection closed"),
-        }
-    }
-
-    pub(crate) fn session_failed(&self, peer: SocketAddr, error: &CloseReason) {
-        tracing::warn!(%peer, "session ended with {error}");
     }
 
     pub(crate) fn restarting(&self, kind: &'static str, delay: Duration) {
@@ -109,9 +95,4 @@ impl Telemetry {
             Err(cause) => self.health.kafka_is_away(servers, &cause),
         }
     }
-}
-
-/// What a panic left half-written here is only a figure on a page.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,7 +7,7 @@ use metrics::{
     Counter, Gauge, Histogram, Recorder, counter, describe_counter, describe_gauge,
     describe_histogram, gauge, histogram, with_local_recorder,
 };
-use router_protocol::Outcome;
+use router_protocol::{Limit, Outcome};
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum ActorKind {
@@ -26,6 +26,7 @@ const ACTOR_KINDS: [&str; 5] =
 pub(crate) enum Counted {
     IngressAccepted,
     IngressRejected,
+    IngressDiscarded,
     IngressUnsettled,
     EgressAccepted,
     EgressRejected,
@@ -35,9 +36,10 @@ pub(crate) enum Counted {
     EgressUnsettled,
 }
 
-const COUNTED: [(&str, &str); 9] = [
+const COUNTED: [(&str, &str); 10] = [
     ("ingress", "accepted"),
     ("ingress", "rejected"),
+    ("ingress", "discarded"),
     ("ingress", "unsettled"),
     ("egress", "accepted"),
     ("egress", "rejected"),
@@ -76,6 +78,7 @@ pub(super) const RESTARTS: &Events = &Events {
         "kafka_client",
         "listener",
         "dialer",
+        "bridge_supervisor",
         "producer_supervisor",
         "group_supervisor",
         "registry",
@@ -117,6 +120,27 @@ pub(super) const DEAD_LETTERS: &Events = &Events {
     expected: &["written", "failed"],
 };
 
+pub(super) const LOGINS: &Events = &Events {
+    name: "router_logins_total",
+    help: "Attempts to log in.",
+    label: "result",
+    expected: &["ok", "anonymous", "failed"],
+};
+
+pub(super) const LIMITS: &Events = &Events {
+    name: "router_limit_hits_total",
+    help: "Times that a limit refused something, or began to hold it back.",
+    label: "limit",
+    expected: Limit::NAMES,
+};
+
+pub(super) const RELOADS: &Events = &Events {
+    name: "router_reloads_total",
+    help: "Reloads of the configuration, or of a certificate whose files had changed.",
+    label: "result",
+    expected: &["ok", "failed"],
+};
+
 /// Counts an actor as alive until this is dropped.
 pub(crate) struct Presence(Gauge);
 
@@ -147,7 +171,8 @@ impl Series {
         describe_histogram!("router_settlement_seconds", "From a delivery to its settlement.");
         describe_gauge!("router_kafka_up", "1 if Kafka answers.");
         describe_gauge!("router_kafka_brokers", "The live brokers that Kafka reports.");
-        for events in [RESTARTS, DETACHES, COMMITS, REBALANCES, DISPOSALS, DEAD_LETTERS] {
+        let all = [RESTARTS, DETACHES, COMMITS, REBALANCES, DISPOSALS, DEAD_LETTERS];
+        for events in all.into_iter().chain([LOGINS, LIMITS, RELOADS]) {
             describe_counter!(events.name, events.help);
             events
                 .expected

@@ -11,8 +11,8 @@ use router_routing::{Progress, Topic, TopicPartition};
 use serde::Serialize;
 
 use super::{
-    ConnectionStatus, Detach, GroupView, LinkState, LinkStatus, MemberStatus, Role, SessionStatus,
-    Telemetry,
+    BridgeView, ConnectionStatus, Detach, GroupView, LinkState, LinkStatus, MemberStatus, Role,
+    SessionStatus, Telemetry,
     groups::Pair,
     lock,
     logs::Logs,
@@ -26,6 +26,7 @@ pub struct Snapshot {
     /// The oldest first.
     pub links: Vec<LinkView>,
     pub producers: Vec<ProducerView>,
+    pub bridges: Vec<BridgeView>,
     pub groups: Vec<GroupView>,
     /// The newest first.
     pub detaches: Vec<Detach>,
@@ -117,13 +118,15 @@ impl Telemetry {
             }
             self.view(&link, activity, &around)
         };
-        let links = self.links.all().into_iter().map(view).collect();
+        let links: Vec<_> = self.links.all().into_iter().map(view).collect();
+        let outage = around.kafka_outage.as_deref();
         let groups = lock(&self.groups).views(|pair| receivers.get(pair).copied().unwrap_or(0));
         let detaches = lock(&self.detaches).iter().rev().cloned().collect();
         Snapshot {
             connections: self.connections.all(),
             sessions: self.sessions.all(),
             producers: around.queues.iter().map(producer_view).collect(),
+            bridges: self.bridges.all().iter().map(|it| it.view(&links, outage)).collect(),
             links,
             groups,
             detaches,

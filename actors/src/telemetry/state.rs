@@ -106,7 +106,7 @@ impl Evidence<'_> {
             return (LinkState::KafkaUnreachable, outage.to_owned());
         }
         if !activity.is_attached {
-            return (LinkState::Starting, "checking the address with Kafka".to_owned());
+            return (LinkState::Starting, "its address is being checked".to_owned());
         }
         if let Some(time) = self.overdue(self.socket_blocked_since) {
             return (LinkState::PeerNotReading, format!("the peer has read nothing for {time}"));
@@ -131,6 +131,10 @@ impl Evidence<'_> {
             let text = format!("Kafka has not acknowledged a write{place} for {time}");
             return Some((LinkState::WaitingForKafka, text));
         }
+        self.of_rejections()
+    }
+
+    fn of_rejections(&self) -> Option<Diagnosis> {
         let Rejections { first, last, reason } = self.activity.rejections.as_deref()?;
         let time = self.overdue(Some(*first)).filter(|_| *last + REJECTION_MEMORY > self.now)?;
         Some(match reason.condition == Condition::NOT_FOUND {
@@ -146,6 +150,10 @@ impl Evidence<'_> {
         if let Some(why) = &member.dead_letter_failure {
             let text = format!("a dead letter cannot be written: {why}");
             return Some((LinkState::DeadLetterBlocked, text));
+        }
+        // Only a bridge has these, from its broker.
+        if let Some((_, text)) = self.of_rejections() {
+            return Some((LinkState::Rejecting, text));
         }
         if let Some((since, why)) = &member.commit_failure
             && let Some(time) = self.overdue(Some(*since))

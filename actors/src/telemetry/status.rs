@@ -33,7 +33,8 @@ pub(super) fn tamed(text: &str) -> Arc<str> {
 pub struct ConnectionStatus {
     pub id: u64,
     pub peer: SocketAddr,
-    container: OnceLock<Arc<str>>,
+    /// The peer's container id, and its user.
+    names: OnceLock<(Arc<str>, Option<Arc<str>>)>,
     /// Since when the socket has taken no output.
     pub(super) blocked_since: Mutex<Option<Instant>>,
     /// It explains the end of the connection's links.
@@ -43,11 +44,16 @@ pub struct ConnectionStatus {
 impl ConnectionStatus {
     /// The peer's container id, or nothing before its open frame.
     pub fn container(&self) -> &str {
-        self.container.get().map_or("", |name| name)
+        self.names.get().map_or("", |(container, _)| container)
     }
 
-    pub(super) fn set_container(&self, name: &str) {
-        self.container.get_or_init(|| tamed(name));
+    /// `None` unless the peer has logged in as one.
+    pub fn user(&self) -> Option<&str> {
+        self.names.get()?.1.as_deref()
+    }
+
+    pub(super) fn set_names(&self, container: &str, user: Option<&str>) {
+        self.names.get_or_init(|| (tamed(container), user.map(tamed)));
     }
 
     pub(crate) fn set_blocked(&self, since: Option<Instant>) {
@@ -214,7 +220,7 @@ impl Telemetry {
         self.connections.list(|id| ConnectionStatus {
             id,
             peer,
-            container: OnceLock::new(),
+            names: OnceLock::new(),
             blocked_since: Mutex::default(),
             failure: OnceLock::new(),
         })
@@ -224,18 +230,24 @@ impl Telemetry {
         self.sessions.list(|id| SessionStatus { id, connection: Arc::clone(connection) })
     }
 
-    /// `ours` is the attach that the router sends.
+    /// `ours` is the attach that the router sends, which `goes_first` if the router is the client.
     pub(crate) fn list_link(
         &self,
         session: &Arc<SessionStatus>,
         ours: &Attach,
+        goes_first: bool,
     ) -> Listed<LinkStatus> {
-        let (role, address) = match (&ours.role, ours.target.as_deref()) {
-            (definitions::Role::Sender, _) => {
-                (Role::Receiver, ours.source.as_ref().and_then(|it| it.address.as_deref()))
+        let role = match ours.role {
+            definitions::Role::Sender => Role::Receiver,
+            definitions::Role::Receiver => Role::Sender,
+        };
+        // The address is that of the server's end.
+        let address = match ours.target.as_deref() {
+            _ if (role == Role::Receiver) != goes_first => {
+                ours.source.as_ref().and_then(|it| it.address.as_deref())
             }
-            (_, Some(TargetArchetype::Target(target))) => (Role::Sender, target.address.as_deref()),
-            _ => (Role::Sender, None),
+            Some(TargetArchetype::Target(target)) => target.address.as_deref(),
+            _ => None,
         };
         self.links.list(|id| LinkStatus {
             id,

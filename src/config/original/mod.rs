@@ -5,18 +5,21 @@
 mod entries;
 mod kafka;
 
-use std::{net::Ipv4Addr, sync::Arc};
+use std::{net::Ipv4Addr, path::Path, sync::Arc};
 
 use globset::Glob;
-use router_actors::Peer;
+use router_actors::{ClientTls, Entrance, KeyPair, Peer, ServerTls};
 use router_protocol::quoted;
 use router_routing::{Policies, TopicPolicy, format::Format, names::ErrorPrefix};
 
 use self::entries::{Entries, Family};
-use super::{AMQP_PORT, Config, HTTP_PORT, values};
+use super::{
+    AMQP_PORT, Config, HTTP_PORT,
+    values::{self, flag},
+};
 use crate::Error;
 
-const DEFAULT_CREDIT: u32 = 1024;
+const DEFAULT_CREDIT: usize = 1024;
 
 /// Keys that only meant something to the original's Java frameworks, or to its HTTP bridge.
 const IGNORED_PREFIXES: [&str; 7] =
@@ -44,15 +47,11 @@ fn read_amqp(entries: &mut Entries, config: &mut Config) {
     if enabled.is_none() && entries.family == Family::Strimzi {
         entries.notice("AMQP is served, though the original needed amqp.enabled=true for that");
     }
-    entries.take("amqp.certDir", |text| match text {
-        "" => Ok(()),
-        _ => Err("the router has no TLS for AMQP".to_owned()),
-    });
     let modes = [("SERVER", false), ("CLIENT", true)];
     let is_client = entries.take("amqp.mode", |text| values::one_of(text, &modes));
-    let least_port = u32::from(is_client == Some(true));
-    let port = entries.take("amqp.port", |text| values::count(text, least_port..=u16::MAX.into()));
-    let port = port.map_or(AMQP_PORT, |port| port as u16);
+    let least_port = u16::from(is_client == Some(true));
+    let port = entries.take("amqp.port", |text| values::count(text, least_port..=u16::MAX));
+    let port = port.unwrap_or(AMQP_PORT);
     let settings = &mut config.settings;
     if is_client == Some(true) {
         // The original's default, 0.0.0.0, reaches this machine.
@@ -61,15 +60,24 @@ fn read_amqp(entries: &mut Entries, config: &mut Config) {
             "0.0.0.0" => Ok("localhost".to_owned()),
             host => Ok(host.to_owned()),
         });
-        settings.dial =
-            Some(Peer { host: host.unwrap_or("localhost".into()), port, credentials: None });
         // An AMQP router's link routes find the bridge by this name.
         let prefix = if entries.family == Family::Strimzi { "" } else { "amqp-" };
-        settings.container_id = Some(format!("{prefix}kafka-bridge-service"));
+        settings.dial = Some(Peer {
+            host: host.unwrap_or("localhost".into()),
+            port,
+            tls: take_tls(entries, |folder, pair| {
+                let tls = ClientTls { ca: Some(folder.join("ca.crt")), pair: Some(pair) };
+                tls.check().map(|()| tls)
+            }),
+            container_id: Some(format!("{prefix}kafka-bridge-service")),
+            ..Peer::default()
+        });
         config.listeners = Some(Vec::new());
     } else {
         let address = entries.take("amqp.host", |host| address(host, port));
-        config.listeners = Some(vec![address.unwrap_or((config.default_host, port).into())]);
+        let plain = Entrance::plain(address.unwrap_or((config.default_host, port).into()));
+        let tls = take_tls(entries, |_, pair| ServerTls::load(pair, None).map(Arc::new));
+        config.listeners = Some(vec![Entrance { tls, ..plain }]);
     }
 
     let credit = entries.take("amqp.flowCredit", |text| values::count(text, 1..=1_000_000));
@@ -82,6 +90,15 @@ fn read_amqp(entries: &mut Entries, config: &mut Config) {
     let every_topic = Glob::new("*").expect("it is a valid glob");
     policies.push(&every_topic, TopicPolicy { format, ..TopicPolicy::default() });
     settings.policies = Arc::new(policies);
+}
+
+/// What `load` makes of the folder of certificates, if there is one.
+fn take_tls<T>(entries: &mut Entries, load: fn(&Path, KeyPair) -> Result<T, String>) -> Option<T> {
+    entries.take("amqp.certDir", |text| {
+        let folder = Path::new(text);
+        let pair = KeyPair { cert: folder.join("tls.crt"), key: folder.join("tls.key") };
+        (!text.is_empty()).then(|| load(folder, pair)).transpose()
+    })?
 }
 
 /// Health and metrics stay on the port that had them.
@@ -110,12 +127,8 @@ fn format_of(class: &str) -> Result<Format, String> {
     }
 }
 
-fn flag(text: &str) -> Result<bool, String> {
-    values::one_of(text, &[("true", true), ("false", false)])
-}
-
 fn port(text: &str) -> Result<u16, String> {
-    values::count(text, 0..=u16::MAX.into()).map(|port| port as u16)
+    values::count(text, 0..=u16::MAX)
 }
 
 fn address(host: &str, port: u16) -> Result<std::net::SocketAddr, String> {

@@ -6,15 +6,17 @@
  * @typedef {{id: number, name: string, address: string, role: string, state: string,
  *   stalled: boolean, reason: string, rates: number[], credit: number, unsettled: number,
  *   member: ?Member, producers: (Place & {queued_messages: number})[]}} Link
- * @typedef {{id: number, peer: string, container: string,
+ * @typedef {{id: number, peer: string, container: string, user: ?string,
  *   sessions: {id: number, links: Link[]}[]}} Connection
  * @typedef {{state: string, stalled: boolean, links: number}} StateCount
+ * @typedef {{name: string, direction: string, queue: string, topic: string, state: string,
+ *   stalled: boolean, reason: string, failures: number, oversize: number}} Bridge
  * @typedef {{group: string, topic: string, receivers: number, lag: ?number}} Group
  * @typedef {{unix_seconds: number, link_id: number, name: string, address: string, peer: string,
  *   condition: ?string, description: ?string}} Detach
  * @typedef {{version: string, not_ready: ?string, actors: Record<string, number>,
  *   states: StateCount[], total: number, connections: Connection[], groups: Group[],
- *   detaches: Detach[]}} Page
+ *   bridges: Bridge[], detaches: Detach[]}} Page
  */
 
 const PAGE_SIZE = 50;
@@ -58,7 +60,7 @@ const words = (name) => name.replaceAll("_", " ");
 
 /** @param {{state: string, stalled: boolean}} of */
 const badgeClass = ({ state, stalled }) =>
-  `badge ${stalled ? "bad" : state === "flowing" ? "good" : "plain"}`;
+  `badge ${stalled ? "bad" : state === "flowing" || state === "running" ? "good" : "plain"}`;
 
 /** @param {number[]} rates */
 function plot(rates) {
@@ -121,15 +123,31 @@ function wideRow(className, ...children) {
 }
 
 /** @param {Connection} connection */
-function connectionRows({ id, peer, container, sessions }) {
+function connectionRows({ id, peer, container, user, sessions }) {
+  const login = user ? [" as ", element("bdi", "name", user)] : [];
   /** @param {string} rest */
   const parent = (rest) =>
-    wideRow("parent", `connection ${id} from ${peer} `, element("bdi", "name", container), rest);
+    wideRow("parent", `connection ${id} with ${peer} `, element("bdi", "name", container), ...login, rest);
   const rows = sessions.flatMap((session) => [
     parent(` › session ${session.id}${session.links.length ? "" : ", no links"}`),
     ...session.links.map(linkRow),
   ]);
   return rows.length ? rows : [parent(", no sessions")];
+}
+
+/** @param {Bridge} bridge */
+function bridgeRow(bridge) {
+  const ends = [`queue ${bridge.queue}`, `topic ${bridge.topic}`];
+  const route = (bridge.direction === "to-kafka" ? ends : ends.toReversed()).join(" → ");
+  const state = element("span", badgeClass(bridge), words(bridge.state));
+  return element(
+    "tr",
+    "",
+    element("td", "", element("div", "name", bridge.name), element("div", "address", route)),
+    element("td", "", state, element("div", "reason", bridge.reason)),
+    element("td", "number", figure(bridge.failures)),
+    element("td", bridge.oversize ? "number condition" : "number", figure(bridge.oversize)),
+  );
 }
 
 /** @param {Group} group */
@@ -187,10 +205,16 @@ function isSought(...texts) {
 
 /** @param {Page} page */
 function render(page) {
-  const stalled = page.states.reduce((sum, it) => sum + (it.stalled ? it.links : 0), 0);
-  const summary = stalled ? `${counted(stalled, "link")} stalled` : "No link is stalled";
+  const links = page.states.reduce((sum, it) => sum + (it.stalled ? it.links : 0), 0);
+  const bridges = page.bridges.filter((it) => it.stalled).length;
+  const stalled = links + bridges;
+  const parts = [bridges && counted(bridges, "bridge"), links && counted(links, "link")];
+  const summary = stalled ? `${parts.filter(Boolean).join(" and ")} stalled` : "No link is stalled";
   pronounce(!stalled && !page.not_ready, page.not_ready ? `Not ready: ${page.not_ready}` : summary);
   document.title = `${stalled ? `(${stalled}) ` : ""}amqp-kafka-router`;
+  find("#bridges").hidden = !page.bridges.length;
+  page.bridges.sort((a, b) => Number(b.stalled) - Number(a.stalled));
+  fill("#bridges", page.bridges.map(bridgeRow), "");
   find("#version").textContent = page.version;
   const census = Object.entries(page.actors).map(([kind, count]) => counted(count, words(kind)));
   find("#census").textContent = census.join(" · ");

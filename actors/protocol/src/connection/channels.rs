@@ -4,7 +4,7 @@ use bytes::BytesMut;
 
 use super::{Connection, ConnectionEvent, State};
 use crate::{
-    CloseReason, Condition, SessionFrame, SessionId, SessionStart,
+    CloseReason, Condition, Limit, SessionFrame, SessionId, SessionStart,
     types::performatives::{Begin, End},
 };
 
@@ -53,8 +53,8 @@ impl Connection {
     pub(super) fn handle_begin(&mut self, channel: u16, begin: &Begin) -> Result<(), CloseReason> {
         let max = self.channel_max;
         let over_limit = || {
-            Condition::RESOURCE_LIMIT_EXCEEDED
-                .because(format!("a session on channel {channel} passes the channel-max of {max}"))
+            Limit::ConnectionSessions
+                .exceeded(format!("a session on channel {channel} passes the channel-max of {max}"))
         };
         if channel > self.settings.channel_max {
             return Err(over_limit());

@@ -1,25 +1,26 @@
 //! Protocol headers and the SASL layer: all that comes before the open frame (2.2, 5.3).
+//!
+//! A server decides nothing here. Each step of a login goes to the connection's owner, and input
+//! waits for its answer.
 
 use std::fmt;
 
 use bytes::{Buf, BufMut, BytesMut};
 use fe2o3_amqp::frames::sasl::Frame as SaslFrame;
 
+use super::{Connection, ConnectionEvent, State};
 use crate::{
     CloseReason, Condition,
-    encoding::scan,
     frame::{self, Layer},
     quoted,
     types::{
         primitives::{Array, Symbol},
-        sasl::{SaslCode, SaslInit, SaslMechanisms, SaslOutcome},
+        sasl::{SaslChallenge, SaslCode, SaslInit, SaslMechanisms, SaslOutcome},
     },
 };
 
 const AMQP_HEADER: &[u8; 8] = b"AMQP\x00\x01\x00\x00";
 const SASL_HEADER: &[u8; 8] = b"AMQP\x03\x01\x00\x00";
-const ANONYMOUS: &str = "ANONYMOUS";
-const PLAIN: &str = "PLAIN";
 
 /// The standard allows 512 bytes, but bearer tokens are longer.
 const MAX_SASL_FRAME: u32 = 16 * 1024;
@@ -28,7 +29,12 @@ const MAX_SASL_FRAME: u32 = 16 * 1024;
 #[derive(Debug, Clone)]
 pub enum Side {
     Server,
-    Client { hostname: String, credentials: Option<Credentials> },
+    /// Without credentials, it logs in by its TLS certificate if it has one and the peer allows it.
+    Client {
+        hostname: String,
+        credentials: Option<Credentials>,
+        has_certificate: bool,
+    },
 }
 
 #[derive(Clone)]
@@ -43,15 +49,43 @@ impl fmt::Debug for Credentials {
     }
 }
 
+/// What a client has said toward its login.
+pub enum LoginStep {
+    /// It began without a SASL layer.
+    Skipped,
+    Started {
+        mechanism: String,
+        response: Option<Vec<u8>>,
+    },
+    Continued(Vec<u8>),
+}
+
+/// Responses are left out, because they may hold a password.
+impl fmt::Debug for LoginStep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LoginStep").finish_non_exhaustive()
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum LoginAnswer {
+    Challenge(Vec<u8>),
+    /// With the mechanism's last word, if it has one.
+    Granted(Option<Vec<u8>>),
+    /// The client is told no more than that.
+    Denied(CloseReason),
+}
+
 /// What the handshake waits for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Handshake {
     FirstHeader,
     SaslInit,
+    SaslResponse,
+    Answer { has_sasl: bool },
     SaslMechanisms,
     SaslOutcome,
     AmqpHeader,
-    Done,
 }
 
 impl Handshake {
@@ -61,113 +95,177 @@ impl Handshake {
         }
         Self::FirstHeader
     }
+}
 
-    /// Takes one step, or returns `None` if that needs more input.
-    pub(super) fn advance(
-        self,
-        side: &Side,
-        input: &mut BytesMut,
-        out: &mut BytesMut,
-    ) -> Result<Option<Self>, CloseReason> {
-        if matches!(self, Self::FirstHeader | Self::AmqpHeader) {
-            let Some(&header) = input.first_chunk::<8>() else { return Ok(None) };
-            input.advance(header.len());
-            return self.handle_header(side, &header, out).map(Some);
-        }
-        let Some((_, body)) = frame::split(input, Layer::Sasl, MAX_SASL_FRAME)? else {
-            return Ok(None);
-        };
-        let frame = scan(&body)
-            .and_then(|(body, _)| body.decode())
-            .map_err(|malformed| malformed.in_a("SASL frame"))?;
-        self.handle_sasl(side, frame, out).map(Some)
+impl Connection {
+    /// Sets the SASL mechanisms that a server names, the best first.
+    pub fn offer(&mut self, mechanisms: Vec<&'static str>) {
+        self.mechanisms = mechanisms;
     }
 
-    fn handle_header(
-        self,
-        side: &Side,
-        header: &[u8; 8],
-        out: &mut BytesMut,
-    ) -> Result<Self, CloseReason> {
-        match (side, self, header) {
-            (Side::Server, Self::FirstHeader, SASL_HEADER) => {
-                out.put_slice(SASL_HEADER);
-                let sasl_server_mechanisms = Array(vec![Symbol::from(ANONYMOUS)]);
-                frame::write(out, Layer::Sasl, 0, &SaslMechanisms { sasl_server_mechanisms });
-                Ok(Self::SaslInit)
+    /// Whether input would only pile up, until [`Self::answer_login`].
+    pub fn awaits_login_answer(&self) -> bool {
+        matches!(self.state, State::Handshake(Handshake::Answer { .. }))
+    }
+
+    /// Answers [`ConnectionEvent::Login`], and goes on with the input that has waited.
+    pub fn answer_login(&mut self, answer: LoginAnswer, now: std::time::Instant) {
+        let State::Handshake(Handshake::Answer { has_sasl }) = self.state else { return };
+        match (answer, has_sasl) {
+            (LoginAnswer::Granted(_), false) => self.finish_handshake(),
+            (LoginAnswer::Granted(last_word), true) => {
+                let additional_data = last_word.map(Into::into);
+                self.write_sasl(&SaslOutcome { code: SaslCode::Ok, additional_data });
+                self.state = State::Handshake(Handshake::AmqpHeader);
             }
-            (Side::Server, _, AMQP_HEADER) => {
-                out.put_slice(AMQP_HEADER);
-                Ok(Self::Done)
+            (LoginAnswer::Challenge(challenge), _) => {
+                self.write_sasl(&SaslChallenge { challenge: challenge.into() });
+                self.state = State::Handshake(Handshake::SaslResponse);
             }
-            (Side::Client { .. }, Self::FirstHeader, SASL_HEADER) => Ok(Self::SaslMechanisms),
-            (Side::Client { .. }, Self::AmqpHeader, AMQP_HEADER) => Ok(Self::Done),
+            (LoginAnswer::Denied(reason), _) => {
+                match has_sasl {
+                    true => {
+                        self.write_sasl(&SaslOutcome {
+                            code: SaslCode::Auth,
+                            additional_data: None,
+                        });
+                    }
+                    // This is how a server says that it wants the layer (2.2).
+                    false => self.output.put_slice(SASL_HEADER),
+                }
+                self.fail(reason, State::Discarding, now);
+            }
+        }
+        self.consume_input(now);
+    }
+
+    /// Takes one step. False if that needs more input, or an answer.
+    pub(super) fn advance_handshake(&mut self, awaited: Handshake) -> Result<bool, CloseReason> {
+        match awaited {
+            Handshake::Answer { .. } => return Ok(false),
+            Handshake::FirstHeader | Handshake::AmqpHeader => {
+                let Some(&header) = self.input.first_chunk::<8>() else { return Ok(false) };
+                self.input.advance(header.len());
+                self.handle_header(awaited, &header)?;
+            }
             _ => {
-                if matches!(side, Side::Server) {
-                    out.put_slice(AMQP_HEADER);
+                let Some((_, body)) = frame::split(&mut self.input, Layer::Sasl, MAX_SASL_FRAME)?
+                else {
+                    return Ok(false);
+                };
+                // The decoder's own words could repeat what a password is in.
+                let unreadable = |_| Condition::DECODE_ERROR.because("malformed SASL frame");
+                let scanned = self.frame_scanner().scan(&body).map_err(|it| it.in_a("SASL frame"));
+                self.handle_sasl(awaited, scanned?.0.decode().map_err(unreadable)?)?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn handle_header(&mut self, awaited: Handshake, header: &[u8; 8]) -> Result<(), CloseReason> {
+        let is_server = matches!(self.side, Side::Server);
+        match (is_server, awaited, header) {
+            (true, Handshake::FirstHeader, SASL_HEADER) => {
+                self.output.put_slice(SASL_HEADER);
+                let offered = std::mem::take(&mut self.mechanisms).into_iter().map(Symbol::from);
+                self.write_sasl(&SaslMechanisms {
+                    sasl_server_mechanisms: Array(offered.collect()),
+                });
+                self.state = State::Handshake(Handshake::SaslInit);
+            }
+            (true, Handshake::FirstHeader, AMQP_HEADER) => self.ask_owner(LoginStep::Skipped),
+            (false, Handshake::FirstHeader, SASL_HEADER) => {
+                self.state = State::Handshake(Handshake::SaslMechanisms);
+            }
+            (_, Handshake::AmqpHeader, AMQP_HEADER) => self.finish_handshake(),
+            _ => {
+                if is_server {
+                    self.output.put_slice(AMQP_HEADER);
                 }
                 let hint = match header {
-                    [0x16, 0x03, ..] => "; it looks like TLS",
+                    [0x15 | 0x16, 0x03, ..] => "; it looks like TLS",
+                    [b'G', b'E', b'T', b' ', ..] | [b'H', b'T', b'T', b'P', ..] => {
+                        "; it looks like HTTP or WebSocket"
+                    }
                     b"AMQP\x00\x00\x09\x01" => "; it is AMQP 0-9-1",
                     _ => "",
                 };
-                Err(Condition::FRAMING_ERROR.because(format!(
+                return Err(Condition::FRAMING_ERROR.because(format!(
                     "the peer sent \"{}\", which is not the expected AMQP 1.0 header{hint}",
                     header.escape_ascii()
-                )))
+                )));
             }
         }
+        Ok(())
     }
 
-    fn handle_sasl(
-        self,
-        side: &Side,
-        frame: SaslFrame,
-        out: &mut BytesMut,
-    ) -> Result<Self, CloseReason> {
-        let denied = |text: String| Err(Condition::UNAUTHORIZED_ACCESS.because(text));
-        match (self, frame, side) {
-            (Self::SaslInit, SaslFrame::Init(init), _) => {
-                let allowed = init.mechanism.as_str() == ANONYMOUS;
-                let code = if allowed { SaslCode::Ok } else { SaslCode::Auth };
-                frame::write(out, Layer::Sasl, 0, &SaslOutcome { code, additional_data: None });
-                if !allowed {
-                    let mechanism = quoted(init.mechanism.as_str());
-                    return denied(format!("SASL mechanism {mechanism} is not offered"));
-                }
-                Ok(Self::AmqpHeader)
+    fn handle_sasl(&mut self, awaited: Handshake, frame: SaslFrame) -> Result<(), CloseReason> {
+        match (awaited, frame) {
+            (Handshake::SaslInit, SaslFrame::Init(init)) => self.ask_owner(LoginStep::Started {
+                mechanism: init.mechanism.into_inner(),
+                response: init.initial_response.map(|it| it.into_vec()),
+            }),
+            (Handshake::SaslResponse, SaslFrame::Response(next)) => {
+                self.ask_owner(LoginStep::Continued(next.response.into_vec()));
             }
-            (
-                Self::SaslMechanisms,
-                SaslFrame::Mechanisms(offer),
-                Side::Client { hostname, credentials },
-            ) => {
-                let (mechanism, response) = match credentials {
-                    Some(user) => (PLAIN, format!("\0{}\0{}", user.username, user.password)),
-                    None => (ANONYMOUS, String::new()),
-                };
-                let offered: Vec<_> =
-                    offer.sasl_server_mechanisms.iter().map(Symbol::as_str).collect();
-                if !offered.contains(&mechanism) {
-                    let offered = quoted(&offered.join(", "));
-                    return denied(format!("the peer offers SASL {offered}, not {mechanism}"));
+            (Handshake::SaslMechanisms, SaslFrame::Mechanisms(offer)) => self.log_in(&offer)?,
+            (Handshake::SaslOutcome, SaslFrame::Outcome(SaslOutcome { code, .. })) => {
+                if !matches!(code, SaslCode::Ok) {
+                    return Err(Condition::UNAUTHORIZED_ACCESS.because(format!(
+                        "the peer refused the login (SASL code {code:?}); check the user name and \
+                         password"
+                    )));
                 }
-                let init = SaslInit {
-                    mechanism: mechanism.into(),
-                    initial_response: Some(response.into_bytes().into()),
-                    hostname: Some(hostname.clone()),
-                };
-                frame::write(out, Layer::Sasl, 0, &init);
-                Ok(Self::SaslOutcome)
+                self.output.put_slice(AMQP_HEADER);
+                self.state = State::Handshake(Handshake::AmqpHeader);
             }
-            (Self::SaslOutcome, SaslFrame::Outcome(outcome), _) => match outcome.code {
-                SaslCode::Ok => {
-                    out.put_slice(AMQP_HEADER);
-                    Ok(Self::AmqpHeader)
-                }
-                code => denied(format!("the peer refused the login (SASL code {code:?})")),
-            },
-            _ => Err(Condition::ILLEGAL_STATE.because("a SASL frame arrived out of turn")),
+            _ => return Err(Condition::ILLEGAL_STATE.because("a SASL frame arrived out of turn")),
         }
+        Ok(())
+    }
+
+    fn log_in(&mut self, offer: &SaslMechanisms) -> Result<(), CloseReason> {
+        let Side::Client { hostname, credentials, has_certificate } = &self.side else {
+            return Ok(());
+        };
+        let offered: Vec<_> = offer.sasl_server_mechanisms.iter().map(Symbol::as_str).collect();
+        let (mechanism, response) = match credentials {
+            Some(user) => ("PLAIN", format!("\0{}\0{}", user.username, user.password)),
+            None if *has_certificate && offered.contains(&"EXTERNAL") => {
+                ("EXTERNAL", String::new())
+            }
+            None => ("ANONYMOUS", String::new()),
+        };
+        if !offered.contains(&mechanism) {
+            let hint = if credentials.is_none() { "; it needs a user name" } else { "" };
+            return Err(Condition::UNAUTHORIZED_ACCESS.because(format!(
+                "the peer offers SASL {}, not {mechanism}{hint}",
+                quoted(&offered.join(", "))
+            )));
+        }
+        self.write_sasl(&SaslInit {
+            mechanism: mechanism.into(),
+            initial_response: Some(response.into_bytes().into()),
+            hostname: Some(hostname.clone()),
+        });
+        self.state = State::Handshake(Handshake::SaslOutcome);
+        Ok(())
+    }
+
+    fn ask_owner(&mut self, step: LoginStep) {
+        let has_sasl = !matches!(step, LoginStep::Skipped);
+        self.state = State::Handshake(Handshake::Answer { has_sasl });
+        self.events.push_back(ConnectionEvent::Login(step));
+    }
+
+    fn finish_handshake(&mut self) {
+        if matches!(self.side, Side::Server) {
+            self.output.put_slice(AMQP_HEADER);
+        }
+        self.send_open();
+    }
+
+    fn write_sasl(&mut self, body: &impl serde::Serialize) {
+        frame::write(&mut self.output, Layer::Sasl, 0, body);
     }
 }

@@ -13,15 +13,16 @@ use std::{
 use bytes::{Buf, Bytes, BytesMut};
 use serde::Serialize;
 
-pub use self::handshake::{Credentials, Side};
+pub use self::handshake::{Credentials, LoginAnswer, LoginStep, Side};
 use self::{
     channels::Channel,
     clock::{Alarm, Clock},
     handshake::Handshake,
 };
 use crate::{
-    CloseReason, Condition, SessionFrame, SessionId, SessionSettings, SessionStart, Transfer,
-    encoding::{Malformed, scan},
+    CloseReason, Condition, Limit, SessionFrame, SessionId, SessionSettings, SessionStart,
+    Transfer,
+    encoding::{Bounds, Malformed, Scanner},
     endpoints::Endpoints,
     frame::{self, Layer},
     types::{
@@ -31,11 +32,16 @@ use crate::{
     },
 };
 
+/// A frame's values are built in memory, at some 70 bytes each, and a link keeps its attach for a
+/// while. No real frame has a tenth of this.
+const MAX_FRAME_ELEMENTS: usize = 1024;
+
 #[derive(Debug, Clone)]
 pub struct ConnectionSettings {
     pub container_id: String,
     pub offers_anonymous_relay: bool,
     pub max_frame_size: u32,
+    pub bounds: Bounds,
     pub channel_max: u16,
     pub handshake_timeout: Duration,
     /// How long the peer may be silent. It is asked for a frame twice as often.
@@ -47,6 +53,8 @@ pub struct ConnectionSettings {
 
 #[derive(Debug)]
 pub enum ConnectionEvent {
+    /// [`Connection::answer_login`] answers it.
+    Login(LoginStep),
     /// Both sides have sent open.
     Opened {
         container_id: String,
@@ -78,6 +86,7 @@ enum State {
 #[derive(Debug)]
 pub struct Connection {
     side: Side,
+    mechanisms: Vec<&'static str>,
     settings: Arc<ConnectionSettings>,
     state: State,
     clock: Clock,
@@ -97,6 +106,7 @@ impl Connection {
         Self {
             state: State::Handshake(Handshake::start(&side, &mut output)),
             clock: Clock::new(&settings, now),
+            mechanisms: Vec::new(),
             input: BytesMut::new(),
             events: VecDeque::new(),
             channels: Endpoints::new(),
@@ -111,6 +121,10 @@ impl Connection {
     pub fn handle_input(&mut self, bytes: &[u8], now: Instant) {
         self.clock.heard(now);
         self.input.extend_from_slice(bytes);
+        self.consume_input(now);
+    }
+
+    fn consume_input(&mut self, now: Instant) {
         loop {
             match self.step() {
                 Ok(true) => {}
@@ -159,21 +173,21 @@ impl Connection {
     pub fn handle_timeout(&mut self, now: Instant) {
         let Some((_, alarm)) = self.next_alarm().filter(|&(at, _)| at <= now) else { return };
         let settings = &self.settings;
-        let problem = match alarm {
+        let reason = match alarm {
             Alarm::Heartbeat => return frame::write_with(&mut self.output, Layer::Amqp, 0, |_| {}),
             Alarm::CloseUnanswered => return self.abandon(),
-            Alarm::HandshakeTooSlow => {
-                format!("the connection was not opened within {:?}", settings.handshake_timeout)
-            }
-            Alarm::PeerSilent => {
-                let limit = settings.idle_timeout.unwrap_or_default();
-                format!("idle time-out: the peer sent nothing for {limit:?}")
-            }
-            Alarm::PeerNotReading => {
-                format!("the peer read nothing for {:?}", settings.write_timeout)
-            }
+            Alarm::HandshakeTooSlow => Limit::HandshakeTimeout.exceeded(format!(
+                "the connection was not opened within {:?}",
+                settings.handshake_timeout
+            )),
+            Alarm::PeerSilent => Limit::IdleTimeout.exceeded(format!(
+                "idle time-out: the peer sent nothing for {:?}",
+                settings.idle_timeout.unwrap_or_default()
+            )),
+            Alarm::PeerNotReading => Limit::WriteTimeout
+                .exceeded(format!("the peer read nothing for {:?}", settings.write_timeout)),
         };
-        self.fail(Condition::RESOURCE_LIMIT_EXCEEDED.because(problem), State::Discarding, now);
+        self.fail(reason, State::Discarding, now);
     }
 
     /// The bytes that wait to be written.
@@ -183,7 +197,8 @@ impl Connection {
 
     pub fn handle_written(&mut self, count: usize, now: Instant) {
         self.clock.wrote(now);
-        self.output.advance(count);
+        // A connection that was abandoned has dropped its output.
+        self.output.advance(count.min(self.output.len()));
         if self.output.is_empty() {
             self.output = BytesMut::new();
         }
@@ -253,13 +268,7 @@ impl Connection {
     /// Consumes one header or frame. False when that needs more input.
     fn step(&mut self) -> Result<bool, CloseReason> {
         match self.state {
-            State::Handshake(handshake) => {
-                match handshake.advance(&self.side, &mut self.input, &mut self.output)? {
-                    None => return Ok(false),
-                    Some(Handshake::Done) => self.send_open(),
-                    Some(next) => self.state = State::Handshake(next),
-                }
-            }
+            State::Handshake(awaited) => return self.advance_handshake(awaited),
             State::OpenSent | State::Open | State::CloseSent => {
                 match frame::split(&mut self.input, Layer::Amqp, self.settings.max_frame_size)? {
                     None => return Ok(false),
@@ -299,9 +308,13 @@ impl Connection {
         self.state = State::OpenSent;
     }
 
+    fn frame_scanner(&self) -> Scanner {
+        Scanner::new(Bounds { elements: MAX_FRAME_ELEMENTS, ..self.settings.bounds })
+    }
+
     fn handle_frame(&mut self, channel: u16, body: &Bytes) -> Result<(), CloseReason> {
         let malformed = |malformed: Malformed| malformed.in_a("frame");
-        let (performative, payload) = scan(body).map_err(malformed)?;
+        let (performative, payload) = self.frame_scanner().scan(body).map_err(malformed)?;
         if self.state == State::Open && Transfer::describes(performative) {
             let transfer = Transfer::read(performative, body.slice_ref(payload));
             return self.route(channel, SessionFrame::Transfer(transfer.map_err(malformed)?));

@@ -9,6 +9,6 @@ mod sections;
 mod view;
 pub mod write;
 
-pub use scan::{MAX_DEPTH, Malformed, scan};
+pub use scan::{Bounds, MAX_DEPTH, Malformed, Scanner, scan};
 pub use sections::{Body, Section, Sections};
 pub use view::{Items, Kind, View};

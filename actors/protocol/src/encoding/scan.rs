@@ -1,9 +1,9 @@
 //! The scanner that stands in front of every decode.
 
 use super::{Kind, View};
-use crate::{CloseReason, Condition};
+use crate::{CloseReason, Condition, Limit};
 
-/// How deep lists, maps and arrays may nest. Real messages stay under ten.
+/// How deep lists, maps and arrays can ever nest. Real messages stay under ten.
 pub const MAX_DEPTH: usize = 32;
 
 /// Descriptors on one value. Each costs the decoder a level of recursion.
@@ -22,10 +22,14 @@ pub enum Malformed {
     UnknownCode(u8),
     #[error("a descriptor is neither a symbol nor a ulong")]
     BadDescriptor,
-    #[error("values nest more than {MAX_DEPTH} deep")]
-    TooDeep,
+    #[error("more than {MAX_DESCRIPTORS} descriptors nest on one value")]
+    TooManyDescriptors,
+    #[error("values nest more than {0} deep")]
+    TooDeep(usize),
+    #[error("there are more than {0} elements")]
+    TooManyElements(usize),
     #[error("there are far more elements than bytes")]
-    TooManyElements,
+    TooDense,
     #[error("the size of a list, map or array does not match its elements")]
     WrongSize,
     #[error("a {0} is not valid Unicode")]
@@ -37,37 +41,85 @@ pub enum Malformed {
 impl Malformed {
     /// The error for a peer that sent a malformed `what`.
     pub fn in_a(&self, what: &str) -> CloseReason {
-        Condition::DECODE_ERROR.because(format!("malformed {what}: {self}"))
+        match self {
+            Self::TooDeep(_) => Limit::Nesting.exceeded(format!("in this {what}, {self}")),
+            Self::TooManyElements(_) => Limit::Elements.exceeded(format!("in this {what}, {self}")),
+            _ => Condition::DECODE_ERROR.because(format!("malformed {what}: {self}")),
+        }
     }
 }
 
-/// Checks the first value of `bytes`, without recursion or allocation. Returns it and the rest.
+/// What one frame or message may hold.
+#[derive(Debug, Clone, Copy)]
+pub struct Bounds {
+    /// At most [`MAX_DEPTH`].
+    pub depth: usize,
+    pub elements: usize,
+}
+
+impl Bounds {
+    /// For what is stored, which must open whatever the settings are now.
+    pub const WIDEST: Self = Self { depth: MAX_DEPTH, elements: usize::MAX };
+}
+
+/// Checks the first value of `bytes`. Returns it and the rest.
 pub fn scan(bytes: &[u8]) -> Result<(View<'_>, &[u8]), Malformed> {
-    let (root, rest) = View::split(bytes)?;
-    check_text(root)?;
-    if !root.kind().is_compound() {
-        return Ok((root, rest));
+    Scanner::new(Bounds::WIDEST).scan(bytes)
+}
+
+/// Checks values that share their bounds, as the sections of a message do.
+#[derive(Debug)]
+pub struct Scanner {
+    bounds: Bounds,
+    elements: usize,
+    bytes: usize,
+}
+
+impl Scanner {
+    pub fn new(bounds: Bounds) -> Self {
+        Self { bounds, elements: 0, bytes: 0 }
     }
-    let mut allowance = FREE_ELEMENTS + (bytes.len() - rest.len());
-    let mut parents = [None; MAX_DEPTH - 1];
-    let mut depth = 0;
-    let mut items = root.try_items()?;
-    loop {
-        match items.try_next()? {
-            Some(item) => {
-                allowance = allowance.checked_sub(1).ok_or(Malformed::TooManyElements)?;
-                check_text(item)?;
-                if item.kind().is_compound() {
-                    *parents.get_mut(depth).ok_or(Malformed::TooDeep)? = Some(items);
-                    depth += 1;
-                    items = item.try_items()?;
-                }
-            }
-            None => match depth.checked_sub(1).and_then(|up| parents[up]) {
-                Some(parent) => (items, depth) = (parent, depth - 1),
-                None => return Ok((root, rest)),
-            },
+
+    /// Checks the first value of `bytes`, without recursion or allocation. Returns it and the rest.
+    pub fn scan<'a>(&mut self, bytes: &'a [u8]) -> Result<(View<'a>, &'a [u8]), Malformed> {
+        let (root, rest) = View::split(bytes)?;
+        self.bytes += bytes.len() - rest.len();
+        self.check(root)?;
+        if !root.kind().is_compound() {
+            return Ok((root, rest));
         }
+        let mut parents = [None; MAX_DEPTH - 1];
+        let max_depth = self.bounds.depth.clamp(1, MAX_DEPTH);
+        let parents = &mut parents[..max_depth - 1];
+        let mut depth = 0;
+        let mut items = root.try_items()?;
+        loop {
+            match items.try_next()? {
+                Some(item) => {
+                    self.check(item)?;
+                    if item.kind().is_compound() {
+                        *parents.get_mut(depth).ok_or(Malformed::TooDeep(max_depth))? = Some(items);
+                        depth += 1;
+                        items = item.try_items()?;
+                    }
+                }
+                None => match depth.checked_sub(1).and_then(|up| parents[up]) {
+                    Some(parent) => (items, depth) = (parent, depth - 1),
+                    None => return Ok((root, rest)),
+                },
+            }
+        }
+    }
+
+    fn check(&mut self, value: View<'_>) -> Result<(), Malformed> {
+        self.elements += 1;
+        if self.elements > FREE_ELEMENTS + self.bytes {
+            return Err(Malformed::TooDense);
+        }
+        if self.elements > self.bounds.elements {
+            return Err(Malformed::TooManyElements(self.bounds.elements));
+        }
+        check_text(value)
     }
 }
 
@@ -102,7 +154,7 @@ pub(super) fn constructor(bytes: &[u8]) -> Result<(&[u8], u8, &[u8]), Malformed>
             return Err(Malformed::BadDescriptor);
         }
     }
-    Err(Malformed::TooDeep)
+    Err(Malformed::TooManyDescriptors)
 }
 
 /// Splits off the data of a value of type `code`, its size field included.

@@ -2,7 +2,7 @@
 
 use bytes::BytesMut;
 
-use super::{Kind, Malformed, View, scan, write};
+use super::{Bounds, Kind, Malformed, Scanner, View, write};
 
 /// The sections of a message, by descriptor code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -96,12 +96,29 @@ pub struct Sections<'a> {
 }
 
 impl<'a> Sections<'a> {
-    pub fn scan(mut message: &'a [u8]) -> Result<Self, Malformed> {
+    pub fn scan(message: &'a [u8]) -> Result<Self, Malformed> {
+        Self::scan_within(message, Bounds::WIDEST)
+    }
+
+    pub fn scan_within(message: &'a [u8], bounds: Bounds) -> Result<Self, Malformed> {
         let mut sections = Self::default();
+        sections.add_all(message, bounds).map(|()| sections)
+    }
+
+    /// The sections that are whole at the start of a message that was cut short.
+    pub fn scan_head(head: &'a [u8]) -> Self {
+        let mut sections = Self::default();
+        // It fails where the head was cut.
+        drop(sections.add_all(head, Bounds::WIDEST));
+        sections
+    }
+
+    fn add_all(&mut self, mut message: &'a [u8], bounds: Bounds) -> Result<(), Malformed> {
+        let mut scanner = Scanner::new(bounds);
         let mut seen = [false; NAMES.len()];
         while !message.is_empty() {
             let item;
-            (item, message) = scan(message)?;
+            (item, message) = scanner.scan(message)?;
             let (section, value) = item
                 .described()
                 .and_then(|(descriptor, value)| Some((Section::named_by(descriptor)?, value)))
@@ -115,9 +132,9 @@ impl<'a> Sections<'a> {
             if again && !matches!(section, Section::Data | Section::Sequence) {
                 return Err(Malformed::Invalid(format!("it has two {section:?} sections")));
             }
-            sections.add(section, value)?;
+            self.add(section, value)?;
         }
-        Ok(sections)
+        Ok(())
     }
 
     fn add(&mut self, section: Section, value: View<'a>) -> Result<(), Malformed> {

@@ -7,10 +7,13 @@ mod sender;
 use bytes::Bytes;
 
 pub use self::{
-    receiver::{Delivery, Receiver},
+    receiver::{Delivery, Discarded, Receiver},
     sender::Sender,
 };
-use crate::{CloseReason, Outcome, Transfer, types::performatives::Attach};
+use crate::{
+    CloseReason, Outcome, Transfer,
+    types::{definitions::Fields, performatives::Attach},
+};
 
 /// A link's part of a flow frame (2.6.7).
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -26,6 +29,8 @@ pub enum LinkInput {
     /// The peer answered an attach that we sent first.
     Attached(Box<Attach>),
     Flow(LinkFlow),
+    /// What a flow frame said of the link beside its credit.
+    Properties(Box<Fields>),
     Transfer(Transfer),
     /// The peer is done with a delivery that we sent.
     Settled {

@@ -3,17 +3,29 @@
 use bytes::{Bytes, BytesMut};
 
 use crate::{
-    CloseReason, Condition, LinkFlow, LinkOutput, Outcome, Transfer,
+    CloseReason, Condition, Limit, LinkFlow, LinkOutput, Outcome, Transfer,
     types::{definitions::ReceiverSettleMode, performatives::Attach},
 };
+
+/// Enough of a discarded message to find its id.
+const HEAD_BYTES: usize = 4096;
 
 /// A whole delivery.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Delivery {
     pub id: u32,
     pub settled: bool,
-    /// The encoded message, or the reason why it can only be rejected.
-    pub message: Result<Bytes, CloseReason>,
+    /// The encoded message.
+    pub message: Result<Bytes, Box<Discarded>>,
+}
+
+/// A message that was not kept.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Discarded {
+    pub reason: CloseReason,
+    pub size: u64,
+    /// Its first bytes.
+    pub head: Vec<u8>,
 }
 
 #[derive(Debug)]
@@ -22,8 +34,17 @@ struct Partial {
     format: u32,
     settled: bool,
     size: u64,
-    /// `None` once the delivery is being discarded.
-    bytes: Option<BytesMut>,
+    /// Only the head once the delivery is being discarded.
+    bytes: BytesMut,
+    discarded_for: Option<Limit>,
+}
+
+impl Partial {
+    fn discard(&mut self, limit: Limit) {
+        if self.discarded_for.replace(limit).is_none() {
+            self.bytes = BytesMut::from(&self.bytes[..self.bytes.len().min(HEAD_BYTES)]);
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -38,12 +59,12 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    pub fn new(ours: &Attach, theirs: &Attach) -> Self {
+    pub fn new(ours: &Attach, theirs: &Attach, max_message_size: u64) -> Self {
         Self {
             delivery_count: theirs.initial_delivery_count.unwrap_or(0),
             credit: 0,
             tolerated: 0,
-            max_message_size: ours.max_message_size.filter(|&max| max > 0).unwrap_or(u64::MAX),
+            max_message_size,
             settles_first: ours.rcv_settle_mode == ReceiverSettleMode::First,
             partial: None,
         }
@@ -53,19 +74,19 @@ impl Receiver {
         self.credit
     }
 
-    /// Whether a delivery has begun and not ended.
-    pub fn is_mid_delivery(&self) -> bool {
-        self.partial.is_some()
+    /// The id of the delivery that has begun and not ended.
+    pub fn partial_id(&self) -> Option<u32> {
+        self.partial.as_ref().map(|partial| partial.id)
     }
 
     /// How much of such a delivery is held.
     pub fn buffered(&self) -> usize {
-        self.partial.as_ref().and_then(|partial| partial.bytes.as_ref()).map_or(0, BytesMut::len)
+        self.partial.as_ref().map_or(0, |partial| partial.bytes.len())
     }
 
-    /// Keeps no more of the delivery that has begun. When it ends, it can only be rejected.
-    pub fn discard_partial(&mut self) {
-        self.partial.iter_mut().for_each(|partial| partial.bytes = None);
+    /// Keeps no more of the delivery that has begun, for want of the memory that `limit` allows.
+    pub fn discard_partial(&mut self, limit: Limit) {
+        self.partial.iter_mut().for_each(|partial| partial.discard(limit));
     }
 
     /// Sets the sender's credit, up or down.
@@ -98,23 +119,30 @@ impl Receiver {
         partial.size += transfer.payload.len() as u64;
         let (size, max) = (partial.size, self.max_message_size);
         let is_only_part = !transfer.more && size == transfer.payload.len() as u64;
-        partial.bytes.take_if(|_| size > max);
-        if let Some(bytes) = partial.bytes.as_mut().filter(|_| !is_only_part) {
-            bytes.extend_from_slice(&transfer.payload);
+        if partial.discarded_for.is_none() && (size > max || !is_only_part) {
+            partial.bytes.extend_from_slice(&transfer.payload);
+        }
+        if size > max {
+            partial.discard(Limit::MessageSize);
         }
         if transfer.more {
             self.partial = Some(partial);
             return Ok(None);
         }
-        let message = match (partial.format, partial.bytes) {
-            _ if size > max => Err(Condition::MESSAGE_SIZE_EXCEEDED
-                .because(format!("the message has {size} bytes, and the limit is {max}"))),
-            (_, None) => Err(Condition::RESOURCE_LIMIT_EXCEEDED
-                .because("too many large messages were arriving at once; send this one again")),
-            (0, _) if is_only_part => Ok(transfer.payload),
-            (0, Some(bytes)) => Ok(bytes.freeze()),
-            (format, _) => Err(Condition::NOT_IMPLEMENTED
-                .because(format!("message format {format:#x} is not supported"))),
+        let discarded = |reason| Box::new(Discarded { reason, size, head: partial.bytes.to_vec() });
+        let message = match (partial.discarded_for, partial.format) {
+            (Some(limit), _) => Err(discarded(limit.exceeded(match size > max {
+                true => format!("the message has {size} bytes, and the limit is {max}"),
+                false => {
+                    "too many large messages were arriving at once; send this one again".into()
+                }
+            }))),
+            (None, 0) if is_only_part => Ok(transfer.payload),
+            (None, 0) => Ok(partial.bytes.freeze()),
+            (None, format) => Err(discarded(
+                Condition::NOT_IMPLEMENTED
+                    .because(format!("message format {format:#x} is not supported")),
+            )),
         };
         Ok(Some(Delivery { id: partial.id, settled: partial.settled, message }))
     }
@@ -129,13 +157,19 @@ impl Receiver {
             Condition::INVALID_FIELD.because("the first transfer of a delivery has no delivery-id")
         })?;
         self.tolerated = self.tolerated.checked_sub(1).ok_or_else(|| {
-            Condition::TRANSFER_LIMIT_EXCEEDED
-                .because(format!("delivery {id} was sent without credit"))
+            Limit::LinkCredit.exceeded(format!("delivery {id} was sent without credit"))
         })?;
         self.credit = self.credit.saturating_sub(1);
         self.delivery_count = self.delivery_count.wrapping_add(1);
         let format = transfer.message_format;
-        Ok(Partial { id, format, settled: false, size: 0, bytes: Some(BytesMut::new()) })
+        Ok(Partial {
+            id,
+            format,
+            settled: false,
+            size: 0,
+            bytes: BytesMut::new(),
+            discarded_for: None,
+        })
     }
 
     fn flow(&self) -> LinkOutput {

@@ -2,7 +2,7 @@
 
 use super::{Handle, Session, SessionEvent};
 use crate::{
-    CloseReason, Condition, LinkFlow, LinkId, LinkInput, Outcome, SessionFrame, attach,
+    CloseReason, Condition, Limit, LinkFlow, LinkId, LinkInput, Outcome, SessionFrame, attach,
     types::{
         definitions::Role,
         performatives::{Attach, Detach, Disposition, Flow},
@@ -16,7 +16,7 @@ impl Session {
         }
         let handled = match frame {
             SessionFrame::Attach(attach) => self.handle_attach(attach),
-            SessionFrame::Flow(flow) => self.handle_flow(&flow),
+            SessionFrame::Flow(flow) => self.handle_flow(*flow),
             SessionFrame::Transfer(transfer) => self
                 .windows
                 .received_transfer()
@@ -33,8 +33,8 @@ impl Session {
         let handle = attach.handle.0;
         let max = self.our_handle_max.min(self.peer_handle_max);
         let over_limit = || {
-            Condition::RESOURCE_LIMIT_EXCEEDED
-                .because(format!("a link with handle {handle} passes the handle-max of {max}"))
+            Limit::SessionLinks
+                .exceeded(format!("a link with handle {handle} passes the handle-max of {max}"))
         };
         if handle > self.our_handle_max {
             return Err(over_limit());
@@ -55,12 +55,15 @@ impl Session {
         Ok(())
     }
 
-    fn handle_flow(&mut self, flow: &Flow) -> Result<(), CloseReason> {
-        self.windows.received_flow(flow);
+    fn handle_flow(&mut self, flow: Flow) -> Result<(), CloseReason> {
+        self.windows.received_flow(&flow);
         self.serve_queue();
         match &flow.handle {
             Some(handle) => {
-                let &Flow { delivery_count, link_credit, drain, echo, .. } = flow;
+                if let Some(properties) = flow.properties {
+                    self.forward(handle.0, LinkInput::Properties(Box::new(properties)))?;
+                }
+                let Flow { delivery_count, link_credit, drain, echo, .. } = flow;
                 let state = LinkFlow { delivery_count, link_credit, drain, echo };
                 return self.forward(handle.0, LinkInput::Flow(state));
             }

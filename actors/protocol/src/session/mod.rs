@@ -138,6 +138,11 @@ impl Session {
         self.handles.insert(self.our_handle_max.min(self.peer_handle_max), Handle::default())
     }
 
+    /// The links that one side or the other has not detached.
+    pub fn link_count(&self) -> usize {
+        self.handles.len()
+    }
+
     pub fn has_peer_detached(&mut self, link: LinkId) -> bool {
         self.handles.is_closed_there(link)
     }

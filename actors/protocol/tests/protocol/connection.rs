@@ -88,8 +88,11 @@ fn a_close_carries_its_reason_and_finishes_both_ends() {
 fn a_client_does_not_fall_back_to_anonymous_when_it_has_a_password() {
     let now = Instant::now();
     let credentials = Some(Credentials { username: "user".into(), password: "secret".into() });
-    let mut client =
-        End::new(Side::Client { hostname: "test".into(), credentials }, settings(), now);
+    let mut client = End::new(
+        Side::Client { hostname: "test".into(), credentials, has_certificate: false },
+        settings(),
+        now,
+    );
     let mut server = End::new(Side::Server, settings(), now);
     client.write_to(&mut server, usize::MAX, now);
     server.write_to(&mut client, usize::MAX, now);

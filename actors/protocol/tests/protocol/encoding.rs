@@ -2,7 +2,7 @@
 
 use proptest::{collection::vec, prelude::*};
 use router_protocol::{
-    encoding::{Body, MAX_DEPTH, Malformed, Sections, scan},
+    encoding::{Body, Bounds, MAX_DEPTH, Malformed, Sections, scan},
     types::{
         performatives::Performative,
         primitives::{Array, Symbol, Timestamp, Value},
@@ -94,7 +94,20 @@ proptest! {
 #[test]
 fn nesting_is_allowed_up_to_the_limit() {
     assert!(scan(&nested_lists(MAX_DEPTH)).is_ok());
-    assert_eq!(scan(&nested_lists(MAX_DEPTH + 1)).unwrap_err(), Malformed::TooDeep);
+    assert_eq!(scan(&nested_lists(MAX_DEPTH + 1)).unwrap_err(), Malformed::TooDeep(MAX_DEPTH));
+}
+
+#[test]
+fn the_sections_of_a_message_share_its_bounds() {
+    let within = |message: &[u8], depth, elements| {
+        Sections::scan_within(message, Bounds { depth, elements }).map(drop)
+    };
+    // A sequence of one array of nulls: two levels, and 1,002 elements in 16 bytes.
+    let sequence = b"\x00\x53\x76\xc0\x0b\x01\xf0\x00\x00\x00\x05\x00\x00\x03\xe8\x40";
+    assert_eq!(within(sequence, 2, 1002), Ok(()));
+    assert_eq!(within(sequence, 1, 1002), Err(Malformed::TooDeep(1)));
+    assert_eq!(within(sequence, 2, 1001), Err(Malformed::TooManyElements(1001)));
+    assert_eq!(within(&sequence.repeat(2), 2, usize::MAX), Err(Malformed::TooDense));
 }
 
 #[test]
@@ -103,11 +116,11 @@ fn input_that_would_break_a_decoder_is_refused() {
     let cases: [(&[u8], _); 8] = [
         (b"\xc1\x05\x02\x40\xa1\x01\xff", Malformed::NotUnicode("string")),
         (b"\x73\x00\x00\xd8\x00", Malformed::NotUnicode("char")),
-        (&described, Malformed::TooDeep),
+        (&described, Malformed::TooManyDescriptors),
         (&[0x00; 5000], Malformed::BadDescriptor),
         (b"\xb0\xff\xff\xff\xff", Malformed::Truncated),
         (b"\x00\xb3\x40\x00\x00\x00x", Malformed::Truncated),
-        (b"\xf0\x00\x00\x00\x05\xff\xff\xff\xff\x40", Malformed::TooManyElements),
+        (b"\xf0\x00\x00\x00\x05\xff\xff\xff\xff\x40", Malformed::TooDense),
         (b"\xc0\x03\x01\x40\x40", Malformed::WrongSize),
     ];
     for (bytes, problem) in cases {

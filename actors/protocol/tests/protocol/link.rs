@@ -7,9 +7,7 @@ use crate::pair::sender_attach;
 
 fn receiver(credit: u32) -> Receiver {
     let theirs = sender_attach("link");
-    let mut ours = attach::answer(&theirs);
-    ours.max_message_size = Some(4);
-    let mut receiver = Receiver::new(&ours, &theirs);
+    let mut receiver = Receiver::new(&attach::answer(&theirs), &theirs, 4);
     receiver.grant(credit);
     receiver
 }
@@ -67,7 +65,9 @@ fn a_message_over_the_limit_fails_alone() {
         assert_eq!(receiver.handle_transfer(part(id, "abc", true)), Ok(None));
         receiver.handle_transfer(part(id, last, false)).unwrap().unwrap().message
     };
-    assert_eq!(whole(0, "de").unwrap_err().condition, Condition::MESSAGE_SIZE_EXCEEDED);
+    let discarded = whole(0, "de").unwrap_err();
+    assert_eq!(discarded.reason.condition, Condition::MESSAGE_SIZE_EXCEEDED);
+    assert_eq!((discarded.size, &discarded.head[..]), (5, &b"abcde"[..]));
     assert_eq!(whole(1, "d"), Ok("abcd".into()));
 }
 

@@ -6,8 +6,9 @@ use std::{
 };
 
 use router_protocol::{
-    Connection, ConnectionEvent, ConnectionSettings, LinkId, LinkInput, LinkOutput, Session,
-    SessionEvent, SessionId, SessionSettings, Side, attach,
+    Connection, ConnectionEvent, ConnectionSettings, LinkId, LinkInput, LinkOutput, LoginAnswer,
+    Session, SessionEvent, SessionId, SessionSettings, Side, attach,
+    encoding::Bounds,
     types::{
         definitions::Role,
         messaging::{Source, Target},
@@ -20,6 +21,7 @@ pub(crate) fn settings() -> ConnectionSettings {
         container_id: "test".to_owned(),
         offers_anonymous_relay: false,
         max_frame_size: 512,
+        bounds: Bounds::WIDEST,
         channel_max: 7,
         handshake_timeout: Duration::from_secs(10),
         idle_timeout: Some(Duration::from_secs(60)),
@@ -43,8 +45,10 @@ pub(crate) struct End {
 
 impl End {
     pub(crate) fn new(side: Side, settings: ConnectionSettings, now: Instant) -> Self {
+        let mut connection = Connection::new(side, Arc::new(settings), now);
+        connection.offer(vec!["ANONYMOUS"]);
         Self {
-            connection: Connection::new(side, Arc::new(settings), now),
+            connection,
             session: None,
             connection_events: Vec::new(),
             events: Vec::new(),
@@ -59,6 +63,9 @@ impl End {
     pub(crate) fn advance(&mut self) {
         while let Some(event) = self.connection.poll_event() {
             match event {
+                ConnectionEvent::Login(_) => {
+                    self.connection.answer_login(LoginAnswer::Granted(None), Instant::now());
+                }
                 ConnectionEvent::Begun(start) => {
                     self.session = Some((start.id, Session::new(start)))
                 }
@@ -106,7 +113,8 @@ impl Pair {
     /// Open, with one session.
     pub(crate) fn new(settings: ConnectionSettings) -> Self {
         let now = Instant::now();
-        let side = Side::Client { hostname: "test".to_owned(), credentials: None };
+        let side =
+            Side::Client { hostname: "test".to_owned(), credentials: None, has_certificate: false };
         let client = End::new(side, settings.clone(), now);
         let mut pair = Self { client, server: End::new(Side::Server, settings, now), now };
         pair.settle_down();

@@ -98,7 +98,7 @@ proptest! {
             Link {
                 ids: pair.attach(&ours),
                 sender: Sender::new(&ours),
-                receiver: Receiver::new(&attach::answer(&ours), &ours),
+                receiver: Receiver::new(&attach::answer(&ours), &ours, u64::MAX),
                 sent: Vec::new(),
                 received: Vec::new(),
                 unsettled: Vec::new(),

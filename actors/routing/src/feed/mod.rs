@@ -311,11 +311,6 @@ impl Feed {
         }
     }
 
-    /// Whether finishing this record could still matter.
-    pub fn holds(&self, tag: u64) -> bool {
-        self.held.contains_key(&tag)
-    }
-
     /// The number and weight of all records that are held.
     pub fn held(&self) -> (usize, usize) {
         (self.held.len(), self.held_weight)

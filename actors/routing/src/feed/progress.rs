@@ -23,6 +23,11 @@ impl Feed {
         self.leases.iter().map(of).collect()
     }
 
+    /// `None` once finishing it could no longer matter.
+    pub fn record(&self, tag: u64) -> Option<&Fetched> {
+        self.held.get(&tag).map(|held| &held.fetched)
+    }
+
     /// The record that has been held longest, with its tag and when it was taken. One that only
     /// waits for its first credit does not count.
     pub fn oldest(&self) -> Option<(u64, &Fetched, Instant)> {

@@ -7,6 +7,7 @@ use router_protocol::{CloseReason, Condition, Outcome};
 use super::Feed;
 use crate::{
     Addressed, Fetched, OnReject,
+    bridge::OnRefusal,
     dead_letter::{self, Cause},
     format,
 };
@@ -48,7 +49,9 @@ impl Feed {
         unix_ms: i64,
     ) -> Option<Verdict> {
         let held = self.held.get_mut(&tag)?;
-        let cause = match outcome {
+        let on_refusal = self.subscription.outbound.map(|outbound| outbound.on_refusal);
+        let is_retried = on_refusal == Some(OnRefusal::Retry) && outcome != Outcome::Accepted;
+        let cause = match if is_retried { Outcome::Released } else { outcome } {
             Outcome::Accepted => {
                 self.finish(tag);
                 return None;
@@ -70,8 +73,9 @@ impl Feed {
                 Cause::MaxDeliveries
             }
         };
-        let is_expired =
-            cause == Cause::Undeliverable && format::is_expired(&held.fetched, unix_ms);
+        let is_expired = cause == Cause::Undeliverable
+            && on_refusal.is_none()
+            && format::is_expired(&held.fetched, unix_ms);
         self.judge(tag, cause, is_expired)
     }
 
@@ -94,12 +98,20 @@ impl Feed {
             let description = format!("{place} was refused ({cause}) and stays in Kafka: {why}");
             Disposal::Detach(Condition::PRECONDITION_FAILED.because(description))
         };
-        match (policy.on_reject, policy.dead_letter.of(origin)) {
+        let letters = policy.dead_letter.of(origin);
+        let is_letter = dead_letter::is_one(fetched) || letters.as_ref() == Ok(origin);
+        // A bridge passes a record only once the broker or the dead-letter topic has it.
+        let on_reject = match self.subscription.outbound.map(|outbound| outbound.on_refusal) {
+            None => policy.on_reject,
+            Some(OnRefusal::Retry) => return detach("the bridge has on_reject = \"retry\""),
+            Some(OnRefusal::DeadLetter) if is_letter => return detach("it is a dead letter"),
+            Some(OnRefusal::DeadLetter) => OnReject::DeadLetter,
+        };
+        match (on_reject, letters) {
             (OnReject::Detach, _) => detach("the topic has on_reject = \"detach\""),
             (OnReject::Skip, _) => Disposal::Skipped,
             // A link that commits nothing leaves the record to those that do.
-            _ if !self.subscription.commits || dead_letter::is_one(fetched) => Disposal::Skipped,
-            (_, Ok(topic)) if topic == *origin => Disposal::Skipped,
+            _ if !self.subscription.commits || is_letter => Disposal::Skipped,
             (_, Ok(topic)) => {
                 let record = dead_letter::copy(fetched, &self.subscription.group, cause);
                 Disposal::DeadLetter(Addressed { topic, partition: None, record })

@@ -18,7 +18,7 @@ use router_protocol::{
 };
 
 use self::origin::Origin;
-pub(crate) use self::{headers::is_expired, plain::plain_bytes};
+pub(crate) use self::{headers::is_expired, plain::plain_bytes, text::text_of};
 pub use self::{json::write_json, plain::body_bytes};
 use crate::{Fetched, Record, Subscription};
 
@@ -78,6 +78,9 @@ impl Format {
             }
             (_, value) => raw::load_body(&mut out, &origin, value.as_deref()),
         }
-        Ok(out.freeze())
+        match subscription.outbound {
+            Some(outbound) => outbound.put(&out).map_err(|why| why.in_a("stored message")),
+            None => Ok(out.freeze()),
+        }
     }
 }

@@ -21,7 +21,8 @@ type Whole = Message<Body<Value>>;
 
 fn stored(message: Whole) -> Record {
     let bytes = Bytes::from(serde_amqp::to_vec(&Serializable(message)).unwrap());
-    let mut addresser = Addresser::new(SendAddress::parse("t").ok(), Default::default());
+    let mut addresser =
+        Addresser::new(SendAddress::parse("t").ok(), Default::default(), Default::default());
     addresser.address(&bytes).unwrap().record
 }
 

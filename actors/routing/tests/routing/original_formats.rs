@@ -18,7 +18,8 @@ fn stored(format: Format, message: &[u8]) -> Record {
     let mut policies = Policies::default();
     policies
         .push(&globset::Glob::new("*").unwrap(), TopicPolicy { format, ..TopicPolicy::default() });
-    let mut addresser = Addresser::new(SendAddress::parse("t").ok(), Arc::new(policies));
+    let mut addresser =
+        Addresser::new(SendAddress::parse("t").ok(), Arc::new(policies), Default::default());
     addresser.address(&Bytes::copy_from_slice(message)).unwrap().record
 }
 

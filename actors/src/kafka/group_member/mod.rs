@@ -21,7 +21,7 @@ use self::{
     supply::Supply,
 };
 use super::{
-    ATTACH_TIMEOUT, Outbox,
+    ATTACH_TIMEOUT, Outbox, Writer,
     client::{Consumer, Queries},
 };
 use crate::{
@@ -82,8 +82,12 @@ impl GroupMember {
     ) -> Self {
         let OpenMember { subscription, guarantee, link, .. } = open;
         let settings = &services.settings;
-        let outbox =
-            Outbox::new(&services, &services.ingress_budget, true, ctx.address().recipient());
+        let outbox = Outbox::new(
+            &services,
+            &services.ingress_budget,
+            Writer::DeadLetters,
+            ctx.address().recipient(),
+        );
         Self {
             label: MemberLabel::new(&subscription, &services.telemetry),
             link: Some(link),
@@ -156,7 +160,7 @@ impl GroupMember {
     }
 
     fn tick(&mut self, ctx: &mut Context<Self>) {
-        self.dead_letters.retry(Instant::now(), |tag| self.feed.holds(tag));
+        self.dead_letters.retry(Instant::now(), |tag| self.feed.record(tag).is_some());
         self.commits.allow_retry();
         self.poll_events(ctx);
         self.tick_assignment(ctx);

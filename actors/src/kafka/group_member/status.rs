@@ -68,7 +68,7 @@ impl GroupMember {
             partitions,
             has_backlog,
             oldest,
-            is_full: self.is_full(),
+            is_full: self.limit_reached().is_some(),
             dead_letter_failure: self
                 .dead_letters
                 .failure()

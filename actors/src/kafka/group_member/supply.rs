@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use actix::{AsyncContext, Context};
-use router_protocol::CloseReason;
+use router_protocol::{CloseReason, Limit};
 use router_routing::{Disposal, Offsets, Start, Verdict};
 
 use super::{GroupMember, Woken};
@@ -27,6 +27,7 @@ pub(super) struct Supply {
     is_asking_for_ends: bool,
     back_off_timer: Option<Instant>,
     is_exhausted: bool,
+    is_at_limit: bool,
     budget: Budget,
     permit: Permit,
 }
@@ -47,6 +48,7 @@ impl Supply {
             is_asking_for_ends: false,
             back_off_timer: None,
             is_exhausted: false,
+            is_at_limit: false,
             permit: budget.permit(0),
             budget,
         }
@@ -68,6 +70,9 @@ impl GroupMember {
         let now = Instant::now();
         let unix_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_millis() as i64);
         for (tag, outcome) in demand.settlements {
+            if let (Some(_), Some(link)) = (self.subscription.outbound, &self.link) {
+                self.label.broker_answered(&link.status, self.feed.record(tag), &outcome);
+            }
             if let Some(verdict) = self.feed.settle(tag, outcome, now, unix_ms) {
                 self.carry_out(verdict, now, ctx);
             }
@@ -109,6 +114,10 @@ impl GroupMember {
             return Ok(());
         }
         self.take_records(now, ctx)?;
+        let limit = self.limit_reached();
+        if !std::mem::replace(&mut self.supply.is_at_limit, limit.is_some()) {
+            self.services.telemetry.limit_met(limit);
+        }
         let (mut offers, mut found_unreadable) = (Vec::new(), false);
         while self.supply.has_room()
             && self.exit.is_none()
@@ -149,10 +158,12 @@ impl GroupMember {
         Ok(())
     }
 
-    /// Whether a limit on unfinished records keeps the member from taking more.
-    pub(super) fn is_full(&self) -> bool {
-        let max_held = self.services.settings.limits.link_unsettled as usize;
-        self.feed.held().0 >= max_held || self.supply.budget.room() == 0
+    /// The limit on unfinished records that keeps the member from taking more, if one does.
+    pub(super) fn limit_reached(&self) -> Option<Limit> {
+        match self.feed.held().0 >= self.services.settings.limits.link_unsettled {
+            true => Some(Limit::LinkUnsettled),
+            false => self.supply.budget.used_up(Limit::LinkMemory),
+        }
     }
 
     /// Takes as many records as the link can send now, and no more than the limits allow.
@@ -170,7 +181,7 @@ impl GroupMember {
             self.feed.reached_end(&partition, offset);
         }
         let max_weight = self.feed.held().1 + budget.room();
-        let max_held = self.services.settings.limits.link_unsettled as usize;
+        let max_held = self.services.settings.limits.link_unsettled;
         for polls in 0.. {
             let ((held, held_weight), (waiting, waiting_weight)) =
                 (self.feed.held(), self.feed.waiting());

@@ -1,0 +1,65 @@
+//! The limits that a peer can run into. `docs/configuration.md` explains each.
+
+use crate::{CloseReason, Condition};
+
+macro_rules! limits {
+    ($($variant:ident = $name:literal,)+) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum Limit {
+            $($variant,)+
+        }
+
+        impl Limit {
+            pub const NAMES: &[&str] = &[$($name,)+];
+        }
+    };
+}
+
+limits! {
+    Connections = "connections",
+    AddressConnections = "address_connections",
+    OpenFiles = "open_files",
+    Sessions = "sessions",
+    ConnectionSessions = "connection_sessions",
+    Links = "links",
+    ConnectionLinks = "connection_links",
+    SessionLinks = "session_links",
+    Receivers = "receivers",
+    Topics = "topics",
+    NameLength = "name_length",
+    FrameSize = "frame_size",
+    MessageSize = "message_size",
+    Nesting = "nesting",
+    Elements = "elements",
+    LinkCredit = "link_credit",
+    LinkUnsettled = "link_unsettled",
+    LinkMemory = "link_memory",
+    ConnectionMemory = "connection_memory",
+    Memory = "memory",
+    HandshakeTimeout = "handshake_timeout",
+    IdleTimeout = "idle_timeout",
+    WriteTimeout = "write_timeout",
+    TransferTimeout = "transfer_timeout",
+}
+
+impl Limit {
+    /// Its key under `[limits]`, and its label in the metrics.
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+
+    /// The reason for refusing what went past this limit.
+    pub fn exceeded(self, description: impl std::fmt::Display) -> CloseReason {
+        let condition = match self {
+            Self::FrameSize => Condition::FRAMING_ERROR,
+            Self::MessageSize => Condition::MESSAGE_SIZE_EXCEEDED,
+            Self::LinkCredit => Condition::TRANSFER_LIMIT_EXCEEDED,
+            _ => Condition::RESOURCE_LIMIT_EXCEEDED,
+        };
+        let description = match self {
+            Self::OpenFiles => description.to_string(),
+            _ => format!("{description} (limits.{})", self.name()),
+        };
+        CloseReason { limit: Some(self), ..condition.because(description) }
+    }
+}

@@ -1,0 +1,85 @@
+//! Who a client is, and what it may do.
+
+use globset::GlobSet;
+use router_protocol::{CloseReason, Condition, quoted};
+
+use crate::{Subscription, Topic, names::OWN_GROUPS};
+
+/// Kafka keeps its own state in topics named like this.
+const INTERNAL_TOPICS: &str = "__";
+
+/// Whatever matches no pattern is denied.
+#[derive(Debug, Clone, Default)]
+pub struct Permissions {
+    pub send: GlobSet,
+    pub receive: GlobSet,
+    pub groups: GlobSet,
+}
+
+/// The default is a client of a router that has no users, which may do all that anyone may.
+#[derive(Debug, Clone, Default)]
+pub struct Principal {
+    /// `None` for an anonymous client.
+    pub name: Option<String>,
+    pub permissions: Option<Permissions>,
+}
+
+/// No check looks at Kafka, so a refusal cannot reveal whether a topic exists.
+impl Principal {
+    pub fn may_send(&self, topic: &Topic) -> Result<(), CloseReason> {
+        self.may_use(topic, "send to", |all| &all.send)
+    }
+
+    pub fn may_receive(&self, subscription: &Subscription) -> Result<(), CloseReason> {
+        let Subscription { topics, group, .. } = subscription;
+        topics.iter().try_for_each(|it| self.may_use(it, "receive from", |all| &all.receive))?;
+        if group.starts_with(OWN_GROUPS) {
+            return Err(denied(format!(
+                "groups that begin with {OWN_GROUPS} are the router's own"
+            )));
+        }
+        match &self.permissions {
+            Some(permissions) if !permissions.groups.is_match(group) => {
+                Err(denied(format!("{} may not use group {}", self.title(), quoted(group))))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Consumers trust a message's `user-id`. Only a router that checks nobody passes any on.
+    pub(crate) fn may_claim(&self, user_id: &[u8]) -> Result<(), CloseReason> {
+        let is_own = self.name.as_ref().is_some_and(|name| name.as_bytes() == user_id);
+        if user_id.is_empty() || is_own || self.permissions.is_none() {
+            return Ok(());
+        }
+        let claimed = quoted(&String::from_utf8_lossy(user_id));
+        Err(denied(format!("{} may not send a message with user-id {claimed}", self.title())))
+    }
+
+    fn may_use(
+        &self,
+        topic: &Topic,
+        verb: &str,
+        patterns: fn(&Permissions) -> &GlobSet,
+    ) -> Result<(), CloseReason> {
+        if topic.as_str().starts_with(INTERNAL_TOPICS) {
+            return Err(denied(format!(
+                "{topic} is closed: such names are Kafka's internal topics"
+            )));
+        }
+        match &self.permissions {
+            Some(permissions) if !patterns(permissions).is_match(topic.as_str()) => {
+                Err(denied(format!("{} may not {verb} topic {topic}", self.title())))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn title(&self) -> String {
+        self.name.as_ref().map_or("an anonymous client".into(), |it| format!("user {}", quoted(it)))
+    }
+}
+
+fn denied(description: String) -> CloseReason {
+    Condition::UNAUTHORIZED_ACCESS.because(description)
+}

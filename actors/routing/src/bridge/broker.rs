@@ -1,0 +1,183 @@
+//! Each broker's rules, in one place. `docs/bridges.md` explains them.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use router_protocol::{
+    CloseReason, Condition, attach,
+    types::{
+        definitions::{Fields, Role},
+        messaging::{Source, Target},
+        performatives::Attach,
+        primitives::{Array, Symbol, Value},
+    },
+};
+
+use super::Oversize;
+
+/// All but the characters that RFC 3986 leaves unreserved.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+#[derive(Debug)]
+pub struct Broker {
+    pub name: &'static str,
+    /// Messages in flight from the queue, unless the bridge says otherwise.
+    pub credit: usize,
+    /// What to do with a message that is too large. The first is the default.
+    pub oversize: &'static [Oversize],
+    /// How a queue is kept for one consumer, as a sentence for the user.
+    pub exclusivity: &'static str,
+    /// It may attach a consumer that has to wait for another, and not say so.
+    pub hides_who_is_active: bool,
+    pub has_virtual_hosts: bool,
+    address: fn(&str) -> String,
+    /// Added to a consumer's address, to ask for the queue alone.
+    exclusive_option: &'static str,
+    /// Whether a terminus must say `queue`, or be taken for a topic.
+    needs_capability: bool,
+    /// Words by which its errors are known, where their conditions say too little.
+    marks: &'static [(&'static str, Obstacle)],
+    /// It refuses annotations, and ids that are not strings or binary.
+    pub(super) takes_only_plain_messages: bool,
+    /// It refuses a `user-id` other than the connection's.
+    pub(super) checks_user_id: bool,
+    /// It writes the largest ttl for a message that never expires.
+    pub(super) has_endless_ttl: bool,
+}
+
+/// What keeps a bridge from its queue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Obstacle {
+    Unreachable,
+    AccessRefused,
+    QueueMissing,
+    QueueInUse,
+    Other,
+}
+
+const GENERIC: Broker = Broker {
+    name: "generic",
+    // Some brokers, such as Azure Service Bus, lock a message only for a time.
+    credit: 100,
+    oversize: &[Oversize::Reject, Oversize::Discard, Oversize::Stop],
+    exclusivity: "AMQP has no common way to ask for it, so set it on the broker",
+    hides_who_is_active: false,
+    has_virtual_hosts: false,
+    address: str::to_owned,
+    exclusive_option: "",
+    needs_capability: false,
+    marks: &[],
+    takes_only_plain_messages: false,
+    checks_user_id: false,
+    has_endless_ttl: false,
+};
+
+impl Broker {
+    pub const ALL: [&Self; 5] = [
+        &Self {
+            name: "ibm-mq",
+            credit: 500,
+            // Its only outcome is `accepted`.
+            oversize: &[Oversize::Discard, Oversize::Stop],
+            exclusivity: "set NOSHARE and DEFSOPT(EXCL) on the queue",
+            needs_capability: true,
+            marks: &[
+                ("MQRC_OBJECT_IN_USE", Obstacle::QueueInUse),
+                ("MQRC_UNKNOWN_OBJECT_NAME", Obstacle::QueueMissing),
+                ("MQRC_NOT_AUTHORIZED", Obstacle::AccessRefused),
+            ],
+            takes_only_plain_messages: true,
+            has_endless_ttl: true,
+            ..GENERIC
+        },
+        &Self {
+            name: "artemis",
+            credit: 1000,
+            exclusivity: "set max-consumers=1 on the queue",
+            needs_capability: true,
+            marks: &[("AMQ229200", Obstacle::QueueInUse)],
+            ..GENERIC
+        },
+        &Self {
+            name: "activemq",
+            credit: 1000,
+            exclusivity: "the bridge asks for it, and the broker does not say who has it",
+            address: |queue| format!("queue://{queue}"),
+            exclusive_option: "?consumer.exclusive=true",
+            hides_who_is_active: true,
+            // It creates a missing queue for a user that may.
+            marks: &[("not authorized to create", Obstacle::QueueMissing)],
+            ..GENERIC
+        },
+        &Self {
+            name: "rabbitmq",
+            credit: 1000,
+            exclusivity: "declare the queue with x-single-active-consumer; RabbitMQ 4.2 lets others \
+                          attach all the same, and gives them nothing",
+            hides_who_is_active: true,
+            has_virtual_hosts: true,
+            // An address of the older form would create the queue.
+            address: |queue| format!("/queues/{}", utf8_percent_encode(queue, RESERVED)),
+            checks_user_id: true,
+            ..GENERIC
+        },
+        &GENERIC,
+    ];
+
+    /// The address of `queue`, for a sender and for a message's `to`.
+    pub fn address(&self, queue: &str) -> String {
+        (self.address)(queue)
+    }
+
+    /// The attach of the link that gets from `queue`, or that puts to it.
+    pub fn attach(&self, link: &str, role: Role, queue: &str) -> Attach {
+        let capabilities = self.needs_capability.then(|| Array(vec![Symbol::from("queue")]));
+        let (mut source, mut target) = (Source::default(), Target::default());
+        match role {
+            Role::Receiver => {
+                source.address = Some(self.address(queue) + self.exclusive_option);
+                source.capabilities = capabilities;
+            }
+            Role::Sender => {
+                (target.address, target.capabilities) = (Some(self.address(queue)), capabilities);
+            }
+        }
+        attach::request(link, role, source, target)
+    }
+
+    /// Differs between copies and between bridges, or IBM MQ would evict one for the other. It has
+    /// only the characters that IBM MQ lists.
+    pub fn container_id(bridge: &str, random: u64) -> String {
+        format!("amqp_kafka_router.{}.{random:016x}", bridge.replace('-', "_"))
+    }
+
+    /// Whether a flow's properties say that this consumer is the one that gets messages.
+    pub fn is_active(properties: &Fields) -> Option<bool> {
+        match properties.get(&Symbol::from("rabbitmq:active"))? {
+            Value::Bool(flag) => Some(*flag),
+            Value::Uint(number) => Some(*number != 0),
+            _ => None,
+        }
+    }
+
+    /// What an attempt that ended for this reason ran into.
+    pub fn obstacle(&self, reason: &CloseReason) -> Obstacle {
+        let by_condition = [
+            (Condition::FRAMING_ERROR, Obstacle::Unreachable),
+            (Condition::CONNECTION_FORCED, Obstacle::Unreachable),
+            (Condition::UNAUTHORIZED_ACCESS, Obstacle::AccessRefused),
+            (Condition::NOT_FOUND, Obstacle::QueueMissing),
+            (Condition::RESOURCE_DELETED, Obstacle::QueueMissing),
+            (Condition::RESOURCE_LOCKED, Obstacle::QueueInUse),
+        ];
+        let marked = self.marks.iter().find(|(words, _)| reason.description.contains(words));
+        let conditioned = || by_condition.into_iter().find(|(it, _)| *it == reason.condition);
+        marked.map(|it| it.1).or_else(|| conditioned().map(|it| it.1)).unwrap_or(Obstacle::Other)
+    }
+}
+
+impl PartialEq for Broker {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for Broker {}

@@ -1,0 +1,120 @@
+//! Turns a queue's message into a record, or says why it cannot be one.
+
+use bytes::{BufMut, Bytes, BytesMut};
+use router_protocol::{
+    Discarded, Limit,
+    encoding::{
+        Kind, Malformed, Section, Sections, View, scan,
+        write::{self, Compound},
+    },
+    quoted,
+};
+
+use super::Broker;
+use crate::{
+    Addressed, KeyField, Record, Topic,
+    format::{Format, plain_bytes},
+    route::field_of,
+};
+
+/// What is done with a message that is too large for a Kafka record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Oversize {
+    Reject,
+    Discard,
+    Stop,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Intake {
+    Record(Addressed),
+    /// Its text names the message by its id, and gives its size.
+    Oversize(String),
+    Unreadable(String),
+}
+
+/// The way from one queue into one topic.
+#[derive(Debug, Clone)]
+pub struct Inbound {
+    pub broker: &'static Broker,
+    pub topic: Topic,
+    pub format: Format,
+    pub partition_by: Option<KeyField>,
+    pub max_record_size: usize,
+}
+
+impl Inbound {
+    /// Neither `to` nor any annotation has a say in where the record goes.
+    pub fn take(&self, message: Result<Bytes, Box<Discarded>>) -> Intake {
+        let oversize = |head: &[u8], size: String| {
+            let (message, max) = (title(head), self.max_record_size);
+            Intake::Oversize(format!("{message} {size}, and a Kafka record may have {max}"))
+        };
+        let unreadable = |head: &[u8], why: String| {
+            Intake::Unreadable(format!("{} cannot be read: {why}", title(head)))
+        };
+        match message {
+            Ok(message) => match self.record(&message) {
+                Ok(record) => match record.wire_size() {
+                    size if size > self.max_record_size => {
+                        oversize(&message, format!("has {size} bytes as a record"))
+                    }
+                    _ => Intake::Record(Addressed {
+                        topic: self.topic.clone(),
+                        partition: None,
+                        record,
+                    }),
+                },
+                Err(why) => unreadable(&message, why.to_string()),
+            },
+            Err(lost) if lost.reason.limit == Some(Limit::MessageSize) => {
+                oversize(&lost.head, format!("has {} bytes", lost.size))
+            }
+            Err(lost) => unreadable(&lost.head, lost.reason.description),
+        }
+    }
+
+    fn record(&self, message: &Bytes) -> Result<Record, Malformed> {
+        let shorn = self.broker.has_endless_ttl.then(|| without_endless_ttl(message)).flatten();
+        let message = shorn.as_ref().unwrap_or(message);
+        let sections = Sections::scan(message)?;
+        let key = self.partition_by.as_ref().map(|it| id_text(message, field_of(&sections, it)));
+        Ok(Record { key: key.transpose()?.flatten(), ..self.format.store(message, &sections)? })
+    }
+}
+
+/// Binary ids, such as IBM MQ's 24 bytes, become hex.
+fn id_text(message: &Bytes, id: View<'_>) -> Result<Option<Bytes>, Malformed> {
+    match id.kind() {
+        Kind::Binary => Ok(Some(hex::encode(id.content()).into())),
+        _ => plain_bytes(message, id),
+    }
+}
+
+/// What to call the message that begins with these bytes.
+fn title(head: &[u8]) -> String {
+    let mut encoded = BytesMut::new();
+    field_of(&Sections::scan_head(head), &KeyField::MessageId).write_to(&mut encoded);
+    let encoded = encoded.freeze();
+    match scan(&encoded).and_then(|(id, _)| id_text(&encoded, id)) {
+        Ok(Some(id)) => format!("message {}", quoted(&String::from_utf8_lossy(&id))),
+        _ => "a message without an id".to_owned(),
+    }
+}
+
+/// Taken literally, the largest ttl would let the message expire after 49.7 days.
+fn without_endless_ttl(message: &[u8]) -> Option<Bytes> {
+    let (_, rest) = scan(message).ok()?;
+    let header = Sections::scan(&message[..message.len() - rest.len()]).ok()?.header;
+    let [durable, priority, ttl, first_acquirer, delivery_count] = header.fields();
+    (ttl.integer() == Some(u32::MAX.into())).then(|| {
+        let mut out = BytesMut::with_capacity(message.len() + 16);
+        let mut list = Compound::list(Section::Header.start(&mut out));
+        [durable, priority].iter().for_each(|field| field.write_to(list.item()));
+        write::null(list.item());
+        [first_acquirer, delivery_count].iter().for_each(|field| field.write_to(list.item()));
+        drop(list);
+        out.put_slice(rest);
+        out.freeze()
+    })
+}

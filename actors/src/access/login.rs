@@ -1,0 +1,159 @@
+//! One client's login: which mechanisms it is offered, and what each makes of its words.
+
+use std::{net::IpAddr, sync::Arc};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use router_protocol::{Condition, LoginAnswer, LoginStep, quoted};
+
+use super::{
+    Identity, Password, Security,
+    password::{Sha, random},
+    scram::{Exchange, Greeting},
+};
+use crate::services::Services;
+
+const EXTERNAL: &str = "EXTERNAL";
+const SCRAM_SHA_512: &str = "SCRAM-SHA-512";
+const SCRAM_SHA_256: &str = "SCRAM-SHA-256";
+const PLAIN: &str = "PLAIN";
+const ANONYMOUS: &str = "ANONYMOUS";
+
+pub(crate) struct Login {
+    services: Arc<Services>,
+    entrance: usize,
+    address: IpAddr,
+    /// The common name in the client's verified certificate.
+    pub(crate) certified: Option<String>,
+    /// What the client's next words will be.
+    expected: Option<Expected>,
+    /// Set when the login is granted.
+    pub(crate) identity: Option<Identity>,
+}
+
+enum Expected {
+    FirstResponse(String),
+    Proof(Exchange, Arc<Password>),
+}
+
+/// An error is for the log. The client learns only that its login failed.
+type Answer = Result<LoginAnswer, String>;
+
+impl Login {
+    pub(crate) fn new(services: Arc<Services>, entrance: usize, address: IpAddr) -> Self {
+        Self { services, entrance, address, certified: None, expected: None, identity: None }
+    }
+
+    /// The best first. EXTERNAL is left out where it would fail, because clients prefer it.
+    pub(crate) fn mechanisms(&self) -> Vec<&'static str> {
+        let security = self.security();
+        let is_user = self.certified.as_ref().is_some_and(|it| security.users.contains_key(it));
+        let is_open = security.admits_anonymous(&security.entrances[self.entrance]);
+        // The list may not be empty, so a client that has no way in is still asked for a password.
+        let asks_password = security.has_passwords() || !(is_user || is_open);
+        let all = [
+            (EXTERNAL, is_user),
+            (SCRAM_SHA_512, asks_password),
+            (SCRAM_SHA_256, asks_password),
+            (PLAIN, asks_password),
+            (ANONYMOUS, is_open),
+        ];
+        all.into_iter().filter_map(|(name, is_offered)| is_offered.then_some(name)).collect()
+    }
+
+    pub(crate) async fn answer(mut self: Box<Self>, step: LoginStep) -> (Box<Self>, LoginAnswer) {
+        let answer = match (step, self.expected.take()) {
+            (LoginStep::Skipped, _) if self.mechanisms().contains(&ANONYMOUS) => {
+                self.start(ANONYMOUS.to_owned(), None).await
+            }
+            (LoginStep::Skipped, _) => Err("the client began without SASL, and must log in".into()),
+            (LoginStep::Started { mechanism, response }, _) => {
+                self.start(mechanism, response).await
+            }
+            (LoginStep::Continued(words), Some(Expected::FirstResponse(mechanism))) => {
+                self.start(mechanism, Some(words)).await
+            }
+            (LoginStep::Continued(words), Some(Expected::Proof(exchange, password))) => {
+                let name = exchange.greeting.name.clone();
+                self.check(name, move || exchange.finish(&words, &password).map(Some)).await
+            }
+            (LoginStep::Continued(_), None) => Err("a SASL response arrived out of turn".into()),
+        };
+        let answer = answer.unwrap_or_else(|why| {
+            let stranger =
+                self.certified.as_ref().filter(|_| !self.mechanisms().contains(&EXTERNAL));
+            let besides =
+                stranger.map(|it| format!("; its certificate's {} is no user", quoted(it)));
+            let why = format!("login failed: {why}{}", besides.unwrap_or_default());
+            LoginAnswer::Denied(Condition::UNAUTHORIZED_ACCESS.because(why))
+        });
+        self.services.telemetry.login_answered(&answer, self.identity.as_ref());
+        (self, answer)
+    }
+
+    async fn start(&mut self, mechanism: String, response: Option<Vec<u8>>) -> Answer {
+        if !self.mechanisms().contains(&&*mechanism) {
+            return Err(format!("SASL mechanism {} is not offered", quoted(&mechanism)));
+        }
+        let malformed = || format!("a {mechanism} message is malformed, or names a second user");
+        match (&*mechanism, response) {
+            (ANONYMOUS, _) => Ok(self.grant(Identity::Anonymous { entrance: self.entrance }, None)),
+            (EXTERNAL, wanted) => {
+                let wanted = wanted.unwrap_or_default();
+                let name = self.certified.clone();
+                let name = name.filter(|name| wanted.is_empty() || wanted == name.as_bytes());
+                Ok(self.grant(Identity::User(name.ok_or_else(malformed)?), None))
+            }
+            (_, None) => {
+                self.expected = Some(Expected::FirstResponse(mechanism));
+                Ok(LoginAnswer::Challenge(Vec::new()))
+            }
+            (PLAIN, Some(message)) => {
+                let (name, guess) = plain(&message).ok_or_else(malformed)?;
+                let password = self.services.gate.password_of(&name, &self.security());
+                self.check(name, move || password.is(&guess).then_some(None)).await
+            }
+            (scram, Some(message)) => {
+                let sha = if scram == SCRAM_SHA_512 { Sha::Sha512 } else { Sha::Sha256 };
+                let greeting = Greeting::parse(&message).ok_or_else(malformed)?;
+                let password = self.services.gate.password_of(&greeting.name, &self.security());
+                let nonce = BASE64_STANDARD.encode(random::<18>());
+                let exchange = greeting.challenge(sha, &password, &nonce);
+                let challenge = exchange.challenge.clone().into_bytes();
+                self.expected = Some(Expected::Proof(exchange, password));
+                Ok(LoginAnswer::Challenge(challenge))
+            }
+        }
+    }
+
+    /// `check` gives the mechanism's last word, if the password is right.
+    async fn check(
+        &mut self,
+        name: String,
+        check: impl FnOnce() -> Option<Option<Vec<u8>>> + Send + 'static,
+    ) -> Answer {
+        match self.services.gate.check(self.address, &name, check).await {
+            Some(last_word) => Ok(self.grant(Identity::User(name), last_word)),
+            None if self.security().users.contains_key(&name) => {
+                Err(format!("wrong password for user {}", quoted(&name)))
+            }
+            // People type passwords where the name belongs.
+            None => Err("there is no user of that name".to_owned()),
+        }
+    }
+
+    fn grant(&mut self, identity: Identity, last_word: Option<Vec<u8>>) -> LoginAnswer {
+        self.identity = Some(identity);
+        LoginAnswer::Granted(last_word)
+    }
+
+    fn security(&self) -> Arc<Security> {
+        Arc::clone(&self.services.security.borrow())
+    }
+}
+
+/// The name and password of a PLAIN message (RFC 4616).
+fn plain(message: &[u8]) -> Option<(String, String)> {
+    let mut parts = str::from_utf8(message).ok()?.splitn(3, '\0');
+    let (acts_as, name, password) = (parts.next()?, parts.next()?, parts.next()?);
+    (acts_as.is_empty() || acts_as == name).then(|| (name.to_owned(), password.to_owned()))
+}

@@ -1,0 +1,121 @@
+//! Who may come in, and by which way. All of it can be replaced while the router runs.
+
+mod admission;
+mod gate;
+mod login;
+mod password;
+mod scram;
+
+use std::{collections::BTreeMap, fmt, net::SocketAddr, sync::Arc};
+
+use ring::digest;
+use router_routing::{Permissions, Principal};
+use subtle::ConstantTimeEq;
+
+pub use self::password::{Password, PasswordHash};
+pub(crate) use self::{
+    admission::{Admission, Admitted},
+    gate::Gate,
+    login::Login,
+};
+use crate::ServerTls;
+
+/// A listener's address, and how clients come in through it.
+#[derive(Debug, Clone)]
+pub struct Entrance {
+    pub address: SocketAddr,
+    pub tls: Option<Arc<ServerTls>>,
+    pub websocket: bool,
+    /// False keeps anonymous clients out here, even if they may come in elsewhere.
+    pub anonymous: bool,
+}
+
+impl Entrance {
+    pub fn plain(address: SocketAddr) -> Self {
+        Self { address, tls: None, websocket: false, anonymous: true }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct User {
+    pub principal: Arc<Principal>,
+    /// `None` for a user that only a certificate can be.
+    pub password: Option<Arc<Password>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Security {
+    /// One for each listener, in order.
+    pub entrances: Vec<Entrance>,
+    pub users: BTreeMap<String, User>,
+    /// `None` if every client must log in.
+    pub anonymous: Option<Arc<Principal>>,
+    pub http_token: Option<Token>,
+}
+
+/// With no users, anyone may come in.
+impl Default for Security {
+    fn default() -> Self {
+        let (entrances, users) = Default::default();
+        Self { entrances, users, anonymous: Some(Arc::default()), http_token: None }
+    }
+}
+
+/// Whom a connection stands for.
+#[derive(Debug, Clone)]
+pub(crate) enum Identity {
+    /// A server that the router was told to dial.
+    Dialled,
+    Anonymous {
+        entrance: usize,
+    },
+    User(String),
+}
+
+impl Security {
+    pub fn admits_anonymous(&self, entrance: &Entrance) -> bool {
+        self.anonymous.is_some() && entrance.anonymous
+    }
+
+    pub fn has_passwords(&self) -> bool {
+        self.users.values().any(|user| user.password.is_some())
+    }
+
+    /// One that a reload has removed may do nothing.
+    pub(crate) fn principal(&self, identity: Option<&Identity>) -> Arc<Principal> {
+        let (found, name) = match identity {
+            Some(Identity::Dialled) => (Some(Arc::default()), None),
+            Some(&Identity::Anonymous { entrance }) => {
+                (self.anonymous.clone().filter(|_| self.entrances[entrance].anonymous), None)
+            }
+            Some(Identity::User(name)) => {
+                (self.users.get(name).map(|user| Arc::clone(&user.principal)), Some(name))
+            }
+            None => (None, None),
+        };
+        found.unwrap_or_else(|| {
+            Arc::new(Principal { name: name.cloned(), permissions: Some(Permissions::default()) })
+        })
+    }
+}
+
+/// A secret that is only ever compared.
+#[derive(Clone)]
+pub struct Token(digest::Digest);
+
+impl Token {
+    pub fn new(secret: &[u8]) -> Self {
+        Self(digest::digest(&digest::SHA256, secret))
+    }
+
+    /// Takes the same time wherever the two differ.
+    pub fn is(&self, guess: &[u8]) -> bool {
+        self.0.as_ref().ct_eq(Self::new(guess).0.as_ref()).into()
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Token").finish_non_exhaustive()
+    }
+}

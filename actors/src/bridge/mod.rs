@@ -1,0 +1,95 @@
+//! Queue bridges: a broker's queue into a topic, or a topic into a queue.
+
+mod errand;
+mod queue_sink;
+mod supervisor;
+
+use router_protocol::{
+    CloseReason, quoted,
+    types::{definitions::Role, performatives::Attach},
+};
+use router_routing::{
+    KeyField, Start, Topic,
+    bridge::{Broker, Obstacle, OnRefusal, Oversize},
+    names::OWN_GROUPS,
+};
+
+pub(crate) use self::supervisor::BridgeSupervisor;
+use crate::{BridgeState, Peer};
+
+/// `docs/bridges.md` explains each setting.
+#[derive(Debug)]
+pub struct Bridge {
+    pub name: String,
+    pub broker: &'static Broker,
+    /// At least one.
+    pub peers: Vec<Peer>,
+    pub queue: String,
+    pub topic: Topic,
+    pub direction: Direction,
+}
+
+#[derive(Debug)]
+pub enum Direction {
+    ToKafka { partition_by: Option<KeyField>, oversize: Oversize, credit: usize },
+    FromKafka { on_refusal: OnRefusal, start: Start },
+}
+
+impl Direction {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::ToKafka { .. } => "to-kafka",
+            Self::FromKafka { .. } => "from-kafka",
+        }
+    }
+}
+
+impl Bridge {
+    /// The consumer group that chooses the copy which runs the bridge.
+    fn lease_group(&self) -> String {
+        format!("{OWN_GROUPS}lease.{}", self.name)
+    }
+
+    /// The consumer group that keeps the bridge's place in its topic.
+    fn group(&self) -> String {
+        format!("{OWN_GROUPS}bridge.{}", self.name)
+    }
+
+    pub(crate) fn queue_name(&self) -> String {
+        quoted(&self.queue)
+    }
+
+    pub(crate) fn attach(&self) -> Box<Attach> {
+        let role = match self.direction {
+            Direction::ToKafka { .. } => Role::Receiver,
+            Direction::FromKafka { .. } => Role::Sender,
+        };
+        Box::new(self.broker.attach(&self.name, role, &self.queue))
+    }
+
+    /// `peer`, to be dialled under a container id that nobody else has.
+    pub(crate) fn introduced_to(&self, peer: Peer) -> Peer {
+        Peer { container_id: Some(Broker::container_id(&self.name, fastrand::u64(..))), ..peer }
+    }
+
+    /// The state of a bridge whose attempt at `peer` ended for this reason, and a sentence on it.
+    pub(crate) fn explain(&self, peer: &Peer, reason: &CloseReason) -> (BridgeState, String) {
+        let queue = self.queue_name();
+        let (state, what) = match self.broker.obstacle(reason) {
+            Obstacle::Unreachable => {
+                (BridgeState::BrokerUnreachable, format!("{peer} is out of reach"))
+            }
+            Obstacle::AccessRefused => {
+                (BridgeState::AccessRefused, format!("access is refused at {peer}"))
+            }
+            Obstacle::QueueMissing => {
+                (BridgeState::QueueMissing, format!("queue {queue} does not exist at {peer}"))
+            }
+            Obstacle::QueueInUse => {
+                (BridgeState::QueueInUse, format!("another consumer holds queue {queue} at {peer}"))
+            }
+            Obstacle::Other => (BridgeState::Failing, format!("the link to {peer} failed")),
+        };
+        (state, format!("{what}: {reason}"))
+    }
+}

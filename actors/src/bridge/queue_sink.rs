@@ -1,0 +1,196 @@
+//! The sink that writes a queue's messages to Kafka, in order, for as long as that takes.
+//!
+//! A message that Kafka refuses is held and written again. Handing it back would count as a failed
+//! delivery, and after a few of those a broker dead-letters the message or drops it.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use actix::{AsyncContext, Context, Handler};
+use router_protocol::{Condition, types::definitions::Fields};
+use router_routing::{
+    Addressed,
+    bridge::{Broker, Inbound, Intake, Oversize},
+};
+
+use crate::{
+    budget::Permit,
+    kafka::{Outbox, Writer},
+    link::{Arrival, IngressLink, Sink, SinkEvent, Site},
+    messages::{ProducerEvent, Ticket},
+    supervision::back_off,
+    telemetry::{BridgeStatus, LinkStatus},
+};
+
+/// How often a sink that waits looks at the clock.
+const TICK: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Pace {
+    Full,
+    /// A write has failed. Nothing goes out before this time, and before every result is in.
+    Paused(Instant),
+    /// The oldest message is being tried alone, where no other can spoil its batch.
+    Trying,
+}
+
+pub(super) struct QueueSink {
+    inbound: Inbound,
+    oversize: Oversize,
+    outbox: Outbox,
+    /// In the order of the queue.
+    unstored: BTreeMap<Ticket, Addressed>,
+    unstored_weight: usize,
+    /// For those, while the outbox does not have them.
+    permit: Permit,
+    pace: Pace,
+    failures: u32,
+    /// Why the bridge halts once the messages before that one are stored.
+    halt: Option<String>,
+    events: Vec<SinkEvent>,
+    bridge: Arc<BridgeStatus>,
+    link: Arc<LinkStatus>,
+}
+
+impl QueueSink {
+    pub(super) fn open(
+        inbound: Inbound,
+        oversize: Oversize,
+        site: &Site,
+        bridge: Arc<BridgeStatus>,
+        link: Arc<LinkStatus>,
+        ctx: &mut Context<IngressLink<Self>>,
+    ) -> Self {
+        let owner = ctx.address().recipient();
+        let outbox = Outbox::new(&site.services, &site.budget, Writer::Bridge, owner);
+        ctx.run_interval(outbox.sweep_interval(), |link, ctx| {
+            link.sink.outbox.sweep();
+            link.shrink();
+            link.advance(ctx);
+        });
+        ctx.run_interval(TICK, |link, ctx| {
+            link.sink.link.activity().producers = link.sink.outbox.partitions();
+            if link.sink.try_again(Instant::now()) {
+                link.advance(ctx);
+            }
+        });
+        Self {
+            inbound,
+            oversize,
+            outbox,
+            unstored: BTreeMap::new(),
+            unstored_weight: 0,
+            permit: site.budget.permit(0),
+            pace: Pace::Full,
+            failures: 0,
+            halt: None,
+            events: vec![SinkEvent::Ready],
+            bridge,
+            link,
+        }
+    }
+
+    fn try_again(&mut self, now: Instant) -> bool {
+        let is_due =
+            matches!(self.pace, Pace::Paused(until) if until <= now) && self.outbox.is_idle();
+        if is_due {
+            self.pace = Pace::Trying;
+            self.push_unstored(1, now);
+        }
+        is_due
+    }
+
+    fn push_unstored(&mut self, count: usize, now: Instant) {
+        for (&ticket, addressed) in self.unstored.iter().take(count) {
+            self.outbox.push(ticket, addressed.clone(), now);
+        }
+    }
+
+    fn put_aside(&mut self, ticket: Ticket, why: String) {
+        self.bridge.met_oversize(&why, self.oversize);
+        match self.oversize {
+            Oversize::Reject => {
+                let reason = Condition::MESSAGE_SIZE_EXCEEDED.because(why);
+                self.events.push(SinkEvent::Refused(ticket, reason));
+            }
+            Oversize::Discard => self.events.push(SinkEvent::Discarded(ticket)),
+            Oversize::Stop => self.halt = Some(why),
+        }
+    }
+}
+
+impl Sink for QueueSink {
+    fn put(&mut self, ticket: Ticket, message: Arrival, now: Instant) {
+        if self.halt.is_some() {
+            return;
+        }
+        match self.inbound.take(message) {
+            Intake::Record(addressed) => {
+                if self.inbound.partition_by.is_some() && addressed.record.key.is_none() {
+                    self.bridge.met_unkeyed();
+                }
+                if self.pace == Pace::Full {
+                    self.outbox.push(ticket, addressed.clone(), now);
+                }
+                self.unstored_weight += addressed.record.weight();
+                self.unstored.insert(ticket, addressed);
+            }
+            Intake::Oversize(why) => self.put_aside(ticket, why),
+            Intake::Unreadable(why) => self.halt = Some(why),
+        }
+    }
+
+    fn flush(&mut self) -> Vec<SinkEvent> {
+        for (ticket, result) in self.outbox.flush() {
+            match result {
+                Ok(()) => {
+                    let stored = self.unstored.remove(&ticket);
+                    self.unstored_weight -= stored.map_or(0, |it| it.record.weight());
+                    self.events.push(SinkEvent::Stored(ticket));
+                }
+                Err(_) if matches!(self.pace, Pace::Paused(_)) => {}
+                Err(error) => {
+                    self.pace = Pace::Paused(Instant::now() + back_off(self.failures));
+                    self.failures = self.failures.saturating_add(1);
+                    self.bridge.write_failed(&error.reason);
+                }
+            }
+        }
+        if self.pace == Pace::Trying && self.outbox.is_idle() {
+            (self.pace, self.failures) = (Pace::Full, 0);
+            self.bridge.unblocked();
+            self.push_unstored(usize::MAX, Instant::now());
+            return self.flush();
+        }
+        self.permit.resize(if self.pace == Pace::Full { 0 } else { self.unstored_weight });
+        if let Some(why) = self.halt.as_ref().filter(|_| self.unstored.is_empty()) {
+            self.bridge.halt(why);
+            self.events.push(SinkEvent::Failed(Condition::PRECONDITION_FAILED.because(why)));
+        }
+        std::mem::take(&mut self.events)
+    }
+
+    fn notice(&mut self, properties: &Fields) {
+        match Broker::is_active(properties) {
+            Some(true) => self.bridge.unblocked(),
+            Some(false) => self.bridge.kept_waiting(),
+            None => {}
+        }
+    }
+
+    fn is_abandoned(&self) -> bool {
+        matches!(self.pace, Pace::Paused(_))
+    }
+}
+
+impl Handler<ProducerEvent> for IngressLink<QueueSink> {
+    type Result = ();
+
+    fn handle(&mut self, event: ProducerEvent, ctx: &mut Context<Self>) {
+        self.sink.outbox.handle(event);
+        self.advance(ctx);
+    }
+}

@@ -1,0 +1,181 @@
+//! The bridge supervisor: runs one bridge's dialer for as long as this copy holds its lease.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
+use actix_rt::ArbiterHandle;
+
+use super::errand::RunBridge;
+use crate::{
+    BridgeState,
+    dialer::Dialer,
+    kafka::Lease,
+    messages::{Child, Exit, ExitGuard, Exited, LeaseEvent, Part, Reply, Stop, Vacated},
+    services::Services,
+    supervision::back_off,
+    telemetry::BridgeStatus,
+};
+
+/// How long a bridge that is moving may finish what is in flight. Its successor waits for it.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(4);
+
+pub(crate) struct BridgeSupervisor {
+    status: Arc<BridgeStatus>,
+    services: Arc<Services>,
+    arbiter: ArbiterHandle,
+    lease: Option<Child>,
+    lease_failures: u32,
+    holds_lease: bool,
+    dialer: Option<Child>,
+    /// Dropped when the dialer has stopped, which lets the group go on.
+    vacated: Option<Reply<Vacated>>,
+    stopping: bool,
+    guard: ExitGuard<Part>,
+}
+
+impl BridgeSupervisor {
+    pub(crate) fn new(
+        status: Arc<BridgeStatus>,
+        services: Arc<Services>,
+        arbiter: ArbiterHandle,
+        guard: ExitGuard<Part>,
+    ) -> Self {
+        Self {
+            status,
+            services,
+            arbiter,
+            lease: None,
+            lease_failures: 0,
+            holds_lease: false,
+            dialer: None,
+            vacated: None,
+            stopping: false,
+            guard,
+        }
+    }
+
+    fn seek_lease(&mut self, ctx: &mut Context<Self>) {
+        if !self.stopping {
+            let (bridge, me) = (&self.status.bridge, ctx.address());
+            let (group, topic) = (bridge.lease_group(), bridge.topic.clone());
+            let guard = ExitGuard::of((), me.clone().recipient());
+            let lease = Lease::new(group, topic, Arc::clone(&self.services), me.recipient(), guard);
+            self.lease = Some(Child::new(lease.start()));
+        }
+    }
+
+    /// An operator who has cleared the queue of what halted the bridge says so by a reload.
+    fn resume_at_reload(&mut self, ctx: &mut Context<Self>) {
+        ctx.spawn(self.services.reloaded().into_actor(self).map(|(), supervisor, ctx| {
+            supervisor.resume_at_reload(ctx);
+            supervisor.status.resume();
+            supervisor.advance(ctx);
+        }));
+    }
+
+    fn lose_lease(&mut self, how: Stop) {
+        self.holds_lease = false;
+        self.dialer.iter().for_each(|dialer| dialer.stop(how));
+    }
+
+    /// Takes the next step that must wait for the dialer to be gone.
+    fn advance(&mut self, ctx: &mut Context<Self>) {
+        if self.dialer.is_some() {
+            return;
+        }
+        self.vacated = None;
+        match (&self.lease, self.stopping) {
+            (Some(lease), true) => lease.stop(Stop::Now),
+            (None, true) => {
+                self.guard.set_exit(Exit::Clean);
+                ctx.stop();
+            }
+            _ if self.holds_lease && !self.status.is_halted() => {
+                self.status.enter(BridgeState::Starting, "dialling the broker".to_owned());
+                let (peers, errand) =
+                    (self.status.bridge.peers.clone(), RunBridge(Arc::clone(&self.status)));
+                let (services, arbiter) = (Arc::clone(&self.services), self.arbiter.clone());
+                let guard = ExitGuard::of(Part::Dialer, ctx.address().recipient());
+                let dialer = Dialer::new(peers, errand, services, arbiter, guard);
+                self.dialer = Some(Child::new(dialer.start()));
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Actor for BridgeSupervisor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.seek_lease(ctx);
+        self.resume_at_reload(ctx);
+    }
+}
+
+impl Handler<LeaseEvent> for BridgeSupervisor {
+    type Result = ();
+
+    fn handle(&mut self, event: LeaseEvent, ctx: &mut Context<Self>) {
+        match event {
+            LeaseEvent::Blocked(reason) => {
+                self.status.enter(BridgeState::WaitingForKafka, reason.description);
+            }
+            LeaseEvent::Granted => (self.holds_lease, self.lease_failures) = (true, 0),
+            LeaseEvent::Standby => {
+                self.lose_lease(Stop::Now);
+                self.status.enter(BridgeState::Standby, "another copy runs it".to_owned());
+            }
+            LeaseEvent::Revoked(vacated) => {
+                self.vacated = Some(vacated);
+                self.lose_lease(Stop::DrainBy(Instant::now() + HANDOVER_TIMEOUT));
+                self.status.enter(BridgeState::Starting, "Kafka is choosing a copy".to_owned());
+            }
+        }
+        self.advance(ctx);
+    }
+}
+
+/// The lease has stopped. That Kafka refuses one bridge's group is no reason to end the router.
+impl Handler<Exited<()>> for BridgeSupervisor {
+    type Result = ();
+
+    fn handle(&mut self, Exited { exit, .. }: Exited<()>, ctx: &mut Context<Self>) {
+        self.lease = None;
+        self.lose_lease(Stop::Now);
+        if let Some(reason) = exit.error_for_peer("lease") {
+            let why = format!("cannot join group {}: {reason}", self.status.bridge.lease_group());
+            self.status.failed(BridgeState::WaitingForKafka, why);
+        }
+        ctx.run_later(back_off(self.lease_failures), Self::seek_lease);
+        self.lease_failures = self.lease_failures.saturating_add(1);
+        self.advance(ctx);
+    }
+}
+
+/// The dialer has stopped.
+impl Handler<Exited<Part>> for BridgeSupervisor {
+    type Result = ();
+
+    fn handle(&mut self, Exited { exit, .. }: Exited<Part>, ctx: &mut Context<Self>) {
+        self.dialer = None;
+        match exit {
+            Exit::Clean => self.advance(ctx),
+            // The guard reports a failure, and the root rebuilds all of the bridge.
+            _ => ctx.stop(),
+        }
+    }
+}
+
+impl Handler<Stop> for BridgeSupervisor {
+    type Result = ();
+
+    fn handle(&mut self, how: Stop, ctx: &mut Context<Self>) {
+        self.stopping = true;
+        self.lose_lease(how);
+        self.advance(ctx);
+    }
+}

@@ -1,0 +1,19 @@
+//! Messages between a bridge's supervisor and its lease.
+
+use router_protocol::CloseReason;
+
+use super::{Reply, messages};
+
+pub(crate) enum LeaseEvent {
+    /// Why no copy can be chosen yet.
+    Blocked(CloseReason),
+    Granted,
+    Standby,
+    /// No copy gets the lease until the reply is dropped.
+    Revoked(Reply<Vacated>),
+}
+
+/// To the lease: the bridge no longer runs here.
+pub(crate) struct Vacated;
+
+messages!(LeaseEvent, Vacated);

@@ -1,0 +1,92 @@
+//! The events of connections, logins, limits and reloads.
+
+use std::{io, net::SocketAddr};
+
+use router_protocol::{CloseReason, Condition, Limit, LoginAnswer, quoted};
+
+use super::{
+    ConnectionStatus, Telemetry, Throttle,
+    series::{LIMITS, LOGINS, RELOADS},
+};
+use crate::{access::Identity, messages::Exit};
+
+/// The error numbers for too many open files, in the system and in the process.
+const OUT_OF_FILES: [i32; 2] = [23, 24];
+
+impl Telemetry {
+    pub(crate) fn accept_failed(&self, error: &io::Error, log: &mut Throttle) {
+        let is_out = error.raw_os_error().is_some_and(|code| OUT_OF_FILES.contains(&code));
+        self.limit_met(is_out.then_some(Limit::OpenFiles));
+        if log.admit().is_some() {
+            tracing::warn!("cannot accept a connection: {error}");
+        }
+    }
+
+    pub(crate) fn connection_dropped(
+        &self,
+        peer: SocketAddr,
+        why: &CloseReason,
+        log: &mut Throttle,
+    ) {
+        self.limit_met(why.limit);
+        if let Some(count) = log.admit() {
+            tracing::warn!(%peer, count, "connection dropped with {why}");
+        }
+    }
+
+    /// The connection's own line says why a login failed.
+    pub(crate) fn login_answered(&self, answer: &LoginAnswer, identity: Option<&Identity>) {
+        let result = match (answer, identity) {
+            (LoginAnswer::Challenge(_), _) => return,
+            (LoginAnswer::Denied(_), _) => "failed",
+            (LoginAnswer::Granted(_), Some(Identity::User(_))) => "ok",
+            (LoginAnswer::Granted(_), _) => "anonymous",
+        };
+        self.series.count_event(LOGINS, result);
+    }
+
+    pub(crate) fn connection_opened(
+        &self,
+        connection: &ConnectionStatus,
+        container_id: &str,
+        identity: Option<&Identity>,
+    ) {
+        let user = match identity {
+            Some(Identity::User(name)) => Some(name.as_str()),
+            _ => None,
+        };
+        connection.set_names(container_id, user);
+        let peer = connection.peer;
+        tracing::info!(%peer, container = %quoted(container_id), user, "connection opened");
+    }
+
+    pub(crate) fn connection_closed(&self, peer: SocketAddr, exit: &Exit) {
+        match (exit, exit.error_for_peer("connection")) {
+            (Exit::ByPeer(error), _) => tracing::info!(%peer, "the peer closed with {error}"),
+            (_, Some(error)) if error.condition != Condition::CONNECTION_FORCED => {
+                self.limit_met(error.limit);
+                tracing::warn!(%peer, "connection closed with {error}");
+            }
+            _ => tracing::info!(%peer, "connection closed"),
+        }
+    }
+
+    pub(crate) fn session_failed(&self, peer: SocketAddr, error: &CloseReason) {
+        self.limit_met(error.limit);
+        tracing::warn!(%peer, "session ended with {error}");
+    }
+
+    /// Something was refused, or began to be held back, if there is a limit.
+    pub(crate) fn limit_met(&self, limit: Option<Limit>) {
+        limit.into_iter().for_each(|limit| self.series.count_event(LIMITS, limit.name()));
+    }
+
+    /// With what was reloaded, or why the old stays in use.
+    pub fn reloaded(&self, result: Result<String, String>) {
+        self.series.count_event(RELOADS, if result.is_ok() { "ok" } else { "failed" });
+        match result {
+            Ok(what) => tracing::info!("reloaded {what}"),
+            Err(why) => why.lines().for_each(|why| tracing::error!("nothing is reloaded: {why}")),
+        }
+    }
+}

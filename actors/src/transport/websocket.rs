@@ -1,0 +1,135 @@
+//! AMQP over WebSocket: binary messages that together are the stream of bytes.
+
+use std::{
+    io,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use bytes::{Buf, Bytes};
+use futures_util::{SinkExt, StreamExt};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_tungstenite::{
+    WebSocketStream, accept_hdr_async_with_config,
+    tungstenite::{
+        Error, Message,
+        error::ProtocolError,
+        handshake::server::{Callback, ErrorResponse, Request, Response},
+        http::{HeaderValue, StatusCode, header::SEC_WEBSOCKET_PROTOCOL},
+        protocol::WebSocketConfig,
+    },
+};
+
+use super::Socket;
+
+/// The standard's name, the one from its draft, and the one that older Qpid clients ask for.
+const SUBPROTOCOLS: [&str; 3] = ["amqp", "AMQPWSB10", "binary"];
+
+/// A message is held whole. Qpid JMS puts up to 1 MiB of frames into one.
+const MAX_INCOMING_BYTES: usize = 1024 * 1024 + 64 * 1024;
+
+/// Netty's clients refuse a longer one by default.
+const MAX_OUTGOING_BYTES: usize = 32 * 1024;
+
+/// Each connection keeps this much even when it is idle.
+const READ_BUFFER_BYTES: usize = 8 * 1024;
+
+pub(super) async fn accept(socket: Socket) -> io::Result<Socket> {
+    let config = WebSocketConfig::default()
+        .read_buffer_size(READ_BUFFER_BYTES)
+        .write_buffer_size(0)
+        .max_write_buffer_size(4 * MAX_OUTGOING_BYTES)
+        .max_frame_size(Some(MAX_INCOMING_BYTES))
+        .max_message_size(Some(MAX_INCOMING_BYTES));
+    match accept_hdr_async_with_config(socket, ChooseSubprotocol, Some(config)).await {
+        Ok(messages) => Ok(Box::pin(WebSocket { messages, unread: Bytes::new() })),
+        Err(error) => Err(io::Error::other(format!("the WebSocket handshake failed: {error}"))),
+    }
+}
+
+struct ChooseSubprotocol;
+
+impl Callback for ChooseSubprotocol {
+    fn on_request(
+        self,
+        request: &Request,
+        mut answer: Response,
+    ) -> Result<Response, ErrorResponse> {
+        let lines = request.headers().get_all(SEC_WEBSOCKET_PROTOCOL).iter();
+        let asked: Vec<_> = lines
+            .flat_map(HeaderValue::to_str)
+            .flat_map(|it| it.split(','))
+            .map(str::trim)
+            .collect();
+        match SUBPROTOCOLS.into_iter().find(|name| asked.contains(name)) {
+            Some(name) => {
+                answer.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(name));
+            }
+            None if asked.is_empty() => {}
+            None => {
+                let mut refusal = ErrorResponse::new(Some("ask for the subprotocol amqp\n".into()));
+                *refusal.status_mut() = StatusCode::BAD_REQUEST;
+                return Err(refusal);
+            }
+        }
+        Ok(answer)
+    }
+}
+
+struct WebSocket {
+    messages: WebSocketStream<Socket>,
+    unread: Bytes,
+}
+
+impl AsyncRead for WebSocket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.unread.is_empty() {
+            self.unread = match ready!(self.messages.poll_next_unpin(cx)) {
+                Some(Ok(Message::Binary(bytes))) if !bytes.is_empty() => bytes,
+                Some(Ok(Message::Text(_))) => {
+                    return Poll::Ready(Err(io::Error::other("a WebSocket message was text")));
+                }
+                None
+                | Some(
+                    Ok(Message::Close(_))
+                    | Err(Error::Protocol(ProtocolError::ResetWithoutClosingHandshake)),
+                ) => return Poll::Ready(Ok(())),
+                Some(Err(error)) => return Poll::Ready(Err(io::Error::other(error))),
+                // An endless row of pings must not keep the thread.
+                Some(Ok(_)) => {
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+            };
+        }
+        let count = self.unread.len().min(buffer.remaining());
+        buffer.put_slice(&self.unread[..count]);
+        self.unread.advance(count);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for WebSocket {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        ready!(self.messages.poll_ready_unpin(cx)).map_err(io::Error::other)?;
+        let part = &bytes[..bytes.len().min(MAX_OUTGOING_BYTES)];
+        let sent = self.messages.start_send_unpin(Message::Binary(Bytes::copy_from_slice(part)));
+        Poll::Ready(sent.map(|()| part.len()).map_err(io::Error::other))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.messages.poll_flush_unpin(cx).map_err(io::Error::other)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.messages.poll_close_unpin(cx).map_err(io::Error::other)
+    }
+}

@@ -1,0 +1,50 @@
+//! The `check` command.
+
+use std::{path::PathBuf, sync::Arc};
+
+use router_actors::{Settings, client};
+
+use super::{counted, say, serve::Serve};
+use crate::Error;
+
+pub(super) fn check(path: PathBuf, connect: bool) -> Result<(), Error> {
+    let name = path.display().to_string();
+    let config = Serve::of_file(Some(path)).config()?;
+    config.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+    say(&format!("{name} is valid"));
+    if !connect {
+        return Ok(());
+    }
+    let mut problems = Vec::new();
+    let mut report = |found: Result<String, String>| match found {
+        Ok(line) => say(&line),
+        Err(problem) => problems.push(problem),
+    };
+    report(try_kafka(&config.settings));
+    actix_rt::System::new().block_on(try_bridges(&config.settings)).into_iter().for_each(report);
+    if problems.is_empty() { Ok(()) } else { Err(Error::Failed(problems.join("\n"))) }
+}
+
+fn try_kafka(Settings { kafka, .. }: &Settings) -> Result<String, String> {
+    let servers = kafka.servers();
+    let brokers = kafka.probe().map_err(|why| format!("cannot reach Kafka at {servers}: {why}"))?;
+    Ok(format!("Kafka at {servers} answers, with {}", counted(brokers as u64, "broker")))
+}
+
+/// Bridges are tried side by side. One's addresses are tried in turn, as they may share the queue.
+async fn try_bridges(settings: &Settings) -> Vec<Result<String, String>> {
+    let attempts = settings.bridges.iter().map(Arc::clone).map(|bridge| {
+        actix_rt::spawn(async move {
+            let (mut found, named) = (Vec::new(), |text| format!("bridge {}: {text}", bridge.name));
+            for peer in &bridge.peers {
+                found.push(client::probe(&bridge, peer).await.map(named).map_err(named));
+            }
+            found
+        })
+    });
+    let mut all = Vec::new();
+    for attempt in Vec::from_iter(attempts) {
+        all.extend(attempt.await.unwrap_or_else(|panic| vec![Err(panic.to_string())]));
+    }
+    all
+}

@@ -1,0 +1,220 @@
+//! The keys of a queue bridge.
+
+use std::sync::Arc;
+
+use router_actors::{Bridge, ClientTls, Direction, Peer, Settings};
+use router_protocol::{Credentials, quoted};
+use router_routing::{
+    KeyField, Principal, Start, Topic,
+    bridge::{Broker, OnRefusal, Oversize},
+};
+
+use super::{
+    access::{read_key_pair, read_secret},
+    peer::peer,
+    reader::Entry,
+    values::{self, count, one_of},
+};
+
+/// It becomes part of a group's name, a container id and a label.
+const MAX_NAME_CHARS: usize = 100;
+
+const OVERSIZE: [(&str, Oversize); 3] =
+    [("reject", Oversize::Reject), ("discard", Oversize::Discard), ("stop", Oversize::Stop)];
+
+pub(super) fn read(entry: &Entry<'_>) -> Vec<Arc<Bridge>> {
+    let mut all = Vec::new();
+    for table in entry.elements() {
+        let bridge = read_bridge(&table, &all);
+        all.extend(bridge.map(Arc::new));
+    }
+    all
+}
+
+fn read_bridge(table: &Entry<'_>, earlier: &[Arc<Bridge>]) -> Option<Bridge> {
+    let [
+        name,
+        direction,
+        broker,
+        queue,
+        topic,
+        url,
+        username,
+        password,
+        password_file,
+        tls,
+        virtual_host,
+        partition_by,
+        oversize,
+        credit,
+        on_reject,
+        from,
+    ] = table.table([
+        "name",
+        "direction",
+        "broker",
+        "queue",
+        "topic",
+        "url",
+        "username",
+        "password",
+        "password_file",
+        "tls",
+        "virtual_host",
+        "partition_by",
+        "oversize",
+        "credit",
+        "on_reject",
+        "from",
+    ]);
+    let name = table.needs("name", name).and_then(|it| it.parse(|text| bridge_name(text, earlier)));
+    let brokers = Broker::ALL.map(|broker| (broker.name, broker));
+    let broker =
+        table.needs("broker", broker).and_then(|it| it.parse(|text| one_of(text, &brokers)));
+    let queue = table.needs("queue", queue).and_then(|it| it.parse(values::secret));
+    let topic = table.needs("topic", topic).and_then(|it| it.parse(bridge_topic));
+
+    let has_password = password.is_some() || password_file.is_some();
+    let password = read_secret(password, password_file);
+    let username = if has_password { table.needs("username", username) } else { username };
+    let credentials = username.and_then(|it| it.parse(values::secret)).map(|username| {
+        if !has_password {
+            table.needs("password", None);
+        }
+        Credentials { username, password: password.unwrap_or_default() }
+    });
+    let hostname = virtual_host.and_then(|entry| {
+        entry.parse(|text| match broker.is_none_or(|broker| broker.has_virtual_hosts) {
+            true => Ok(format!("vhost:{text}")),
+            false => Err("only rabbitmq has virtual hosts".to_owned()),
+        })
+    });
+    let tls = tls.map(|tls| read_client_tls(&tls));
+    let peers =
+        table.needs("url", url).map(|url| read_peers(&url, tls.as_ref(), credentials, hostname));
+
+    let directions = [("to-kafka", true), ("from-kafka", false)];
+    let direction = table.needs("direction", direction)?;
+    let is_to_kafka = direction.parse(|text| one_of(text, &directions))?;
+    let (direction, unused) = match is_to_kafka {
+        true => (to_kafka(broker?, partition_by, oversize, credit), vec![on_reject, from]),
+        false => (from_kafka(on_reject, from), vec![partition_by, oversize, credit]),
+    };
+    for entry in unused.into_iter().flatten() {
+        entry.complain(format!("it does not apply to a {} bridge", direction.name()));
+    }
+    Some(Bridge {
+        name: name?,
+        broker: broker?,
+        peers: peers?,
+        queue: queue?,
+        topic: topic?,
+        direction,
+    })
+}
+
+fn bridge_name(text: &str, earlier: &[Arc<Bridge>]) -> Result<String, String> {
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+    if !text.chars().all(is_legal) || !(1..=MAX_NAME_CHARS).contains(&text.len()) {
+        return Err(format!("it must be 1 to {MAX_NAME_CHARS} letters, digits, '.', '_' or '-'"));
+    }
+    match earlier.iter().any(|bridge| bridge.name == text) {
+        true => Err(format!("another bridge is named {}", quoted(text))),
+        false => Ok(text.to_owned()),
+    }
+}
+
+fn bridge_topic(text: &str) -> Result<Topic, String> {
+    let is_open = |topic: Topic| Principal::default().may_send(&topic).map(|()| topic);
+    Topic::new(text).and_then(is_open).map_err(|reason| reason.description)
+}
+
+fn read_client_tls(table: &Entry<'_>) -> ClientTls {
+    let [ca, cert, key] = table.table(["ca", "cert", "key"]);
+    let has_pair = cert.is_some() || key.is_some();
+    let pair = has_pair.then(|| read_key_pair(table, cert, key)).flatten();
+    let tls = ClientTls { ca: ca.and_then(|ca| ca.file()), pair };
+    if let Err(why) = tls.check() {
+        table.complain(why);
+    }
+    tls
+}
+
+fn read_peers(
+    urls: &Entry<'_>,
+    tls: Option<&ClientTls>,
+    credentials: Option<Credentials>,
+    hostname: Option<String>,
+) -> Vec<Peer> {
+    let read = |text: &str| match peer(text, tls)? {
+        Peer { credentials: Some(_), .. } => {
+            Err("set `username` and `password` instead".to_owned())
+        }
+        peer => Ok(Peer { credentials: credentials.clone(), hostname: hostname.clone(), ..peer }),
+    };
+    let all = urls.elements();
+    if all.is_empty() {
+        urls.complain("there must be at least one");
+    }
+    all.iter().filter_map(|url| url.parse(read)).collect()
+}
+
+fn to_kafka(
+    broker: &Broker,
+    partition_by: Option<Entry<'_>>,
+    oversize: Option<Entry<'_>>,
+    credit: Option<Entry<'_>>,
+) -> Direction {
+    let policy = |text: &str| match one_of(text, &OVERSIZE)? {
+        policy if broker.oversize.contains(&policy) => Ok(policy),
+        _ => Err(format!("{} cannot reject a message; use \"discard\" or \"stop\"", broker.name)),
+    };
+    Direction::ToKafka {
+        partition_by: partition_by.and_then(|it| it.parse(key_field)).flatten(),
+        oversize: oversize.and_then(|it| it.parse(policy)).unwrap_or(broker.oversize[0]),
+        credit: credit
+            .and_then(|it| it.parse(|it| count(it, 1..=1_000_000)))
+            .unwrap_or(broker.credit),
+    }
+}
+
+/// `CorrelationId` is as good as `correlation-id`.
+fn key_field(text: &str) -> Result<Option<KeyField>, String> {
+    match &*text.trim().replace(['-', '_'], "").to_ascii_lowercase() {
+        "default" => Ok(None),
+        "correlationid" => Ok(Some(KeyField::CorrelationId)),
+        "groupid" => Ok(Some(KeyField::GroupId)),
+        "messageid" => Ok(Some(KeyField::MessageId)),
+        _ => text.parse().map(Some).map_err(|choices| format!("{choices}, default")),
+    }
+}
+
+fn from_kafka(on_reject: Option<Entry<'_>>, from: Option<Entry<'_>>) -> Direction {
+    let refusals = [("retry", OnRefusal::Retry), ("dead-letter", OnRefusal::DeadLetter)];
+    let starts = [("earliest", Start::Earliest), ("latest", Start::Latest)];
+    let on_refusal = on_reject.and_then(|it| it.parse(|text| one_of(text, &refusals)));
+    let start = from.and_then(|it| it.parse(|text| one_of(text, &starts)));
+    Direction::FromKafka {
+        on_refusal: on_refusal.unwrap_or(OnRefusal::Retry),
+        start: start.unwrap_or(Start::Earliest),
+    }
+}
+
+/// The bridges that can lose a message, and how.
+pub(super) fn losses(settings: &Settings) -> impl Iterator<Item = String> {
+    settings.bridges.iter().filter_map(|bridge| {
+        let fate = match bridge.direction {
+            Direction::ToKafka { oversize: Oversize::Discard, .. } => "discarded, and so lost",
+            Direction::ToKafka { oversize: Oversize::Reject, .. } => {
+                "rejected, and lost unless the queue has a dead-letter route"
+            }
+            _ => return None,
+        };
+        Some(format!(
+            "bridge {}: a message too large for a Kafka record of {} bytes is {fate}; limit the \
+             size on the queue, or set oversize = \"stop\"",
+            bridge.name,
+            settings.kafka.max_record_size()
+        ))
+    })
+}

@@ -1,0 +1,59 @@
+//! The keys under `[limits]`.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use router_actors::Limits;
+use router_protocol::encoding::MAX_DEPTH;
+
+use super::{
+    reader::{Entry, set},
+    values::{count, duration, size},
+};
+
+/// Each key is named as its field is.
+macro_rules! read {
+    ($table:ident into $limits:ident: $($key:ident = $parse:expr,)+) => {
+        let [$($key),+] = $table.table([$(stringify!($key)),+]);
+        $(set(&mut $limits.$key, $key, $parse);)+
+    };
+}
+
+pub(super) fn read(table: &Entry<'_>, limits: &mut Limits) {
+    let many = |text: &str| count(text, 1..=10_000_000);
+    let deliveries = |text: &str| count(text, 1..=1_000_000);
+    let budget = |text: &str| size(text, ByteSize::kib(64)..=ByteSize::tib(1));
+    let timeout = |text: &str| duration(text, Duration::from_millis(100));
+    read! { table into limits:
+        connections = many,
+        address_connections = many,
+        sessions = many,
+        connection_sessions = |text| count(text, 1..=65_536),
+        links = many,
+        connection_links = many,
+        session_links = many,
+        receivers = |text| count(text, 0..=1_000_000),
+        topics = many,
+        name_length = |text| count(text, 64..=65_536),
+        // The standard's least.
+        frame_size = |text| size(text, ByteSize::b(512)..=ByteSize::mib(1)),
+        message_size = |text| size(text, ByteSize::kib(1)..=ByteSize::gib(1)),
+        // An attach with a filter nests four deep.
+        nesting = |text| count(text, 4..=MAX_DEPTH),
+        elements = |text| count(text, 64..=1_000_000_000),
+        link_credit = deliveries,
+        link_unsettled = deliveries,
+        link_memory = budget,
+        connection_memory = budget,
+        memory = budget,
+        handshake_timeout = timeout,
+        idle_timeout = |text| match text.trim() {
+            "off" => Ok(Duration::ZERO),
+            _ => timeout(text).map_err(|problem| problem + ", or \"off\""),
+        },
+        write_timeout = timeout,
+        transfer_timeout = timeout,
+        producer_idle = timeout,
+        shutdown_timeout = timeout,
+    }
+}
