@@ -41,6 +41,55 @@ groups:
         annotations:
           summary: 'Group {{ $labels.group }} has records waiting on {{ $labels.topic }}, and no receiver'
 
+      # By bridge, so that one which goes from one failure to another still counts.
+      - alert: RouterBridgeStalled
+        expr: |
+          count by (job, instance, bridge) (router_bridge_state{state!~"running|standby"})
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: 'Bridge {{ $labels.bridge }} is not moving messages'
+          page: 'http://{{ $labels.instance }}/'
+
+      # One that attaches and then fails, over and over, is never stalled for long.
+      - alert: RouterBridgeKeepsFailing
+        expr: increase(router_bridge_failures_total[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: 'Bridge {{ $labels.bridge }} keeps failing'
+
+      # The second half is for a message that came before the first scrape.
+      - alert: RouterBridgeOversize
+        expr: |
+          increase(router_bridge_oversize_total[1h]) > 0
+          or (router_bridge_oversize_total > 0
+            and on (job, instance) time() - router_process_start_time_seconds < 3600)
+        labels: { severity: critical }
+        annotations:
+          summary: 'Bridge {{ $labels.bridge }} met a message too large for Kafka; the log has its id'
+
+      - alert: RouterLoginsKeepFailing
+        expr: increase(router_logins_total{result="failed"}[5m]) > 10
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: 'Logins on {{ $labels.instance }} keep failing'
+
+      - alert: RouterReloadFailed
+        expr: increase(router_reloads_total{result="failed"}[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: 'A reload of {{ $labels.instance }} failed; its log says why'
+
+      # The limits on credit and memory hold clients back, which is their daily work.
+      - alert: RouterRefusesAtLimit
+        expr: |
+          increase(router_limit_hits_total{limit=~"connections|open_files|sessions|links|receivers|topics"}[5m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.instance }} refuses clients at its limit of {{ $labels.limit }}'
+
       - alert: RouterKafkaAway
         expr: router_kafka_up == 0
         for: 1m

@@ -75,3 +75,65 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, job: amqp-kafka-router, instance: r }
             exp_annotations: { summary: r does not answer }
+
+  - interval: 1m
+    input_series:
+      - { series: 'router_bridge_state{instance="r",bridge="a",state="access_refused"}', values: 1x12 stale }
+      - { series: 'router_bridge_state{instance="r",bridge="a",state="queue_missing"}', values: _x13 1 1 }
+      - { series: 'router_bridge_state{instance="r",bridge="b",state="standby"}', values: 1x15 }
+      - { series: 'router_bridge_failures_total{instance="r",bridge="a"}', values: 0+9x15 }
+      - { series: 'router_bridge_failures_total{instance="r",bridge="b"}', values: 0 9x14 }
+    alert_rule_test:
+      - alertname: RouterBridgeStalled
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: r, bridge: a }
+            exp_annotations: { summary: Bridge a is not moving messages, page: "http://r/" }
+      - alertname: RouterBridgeKeepsFailing
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: r, bridge: a }
+            exp_annotations: { summary: Bridge a keeps failing }
+
+  - interval: 1m
+    input_series:
+      - { series: 'router_process_start_time_seconds{instance="old"}', values: 0x90 }
+      - { series: 'router_process_start_time_seconds{instance="new"}', values: _x80 4800x10 }
+      - { series: 'router_bridge_oversize_total{instance="old",bridge="lately"}', values: 0x80 1x9 }
+      - { series: 'router_bridge_oversize_total{instance="old",bridge="long-ago"}', values: 0 1x89 }
+      - { series: 'router_bridge_oversize_total{instance="new",bridge="at-start"}', values: _x80 1x10 }
+      - { series: 'router_bridge_oversize_total{instance="new",bridge="never"}', values: _x80 0x10 }
+    alert_rule_test:
+      - alertname: RouterBridgeOversize
+        eval_time: 85m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: old, bridge: lately }
+            exp_annotations: { summary: Bridge lately met a message too large for Kafka; the log has its id }
+          - exp_labels: { severity: critical, instance: new, bridge: at-start }
+            exp_annotations: { summary: Bridge at-start met a message too large for Kafka; the log has its id }
+
+  - interval: 1m
+    input_series:
+      - { series: 'router_logins_total{instance="r",result="failed"}', values: 0+10x15 }
+      - { series: 'router_logins_total{instance="s",result="failed"}', values: 0+1x15 }
+      - { series: 'router_logins_total{instance="s",result="ok"}', values: 0+10x15 }
+      - { series: 'router_reloads_total{instance="r",result="failed"}', values: 0 1x14 }
+      - { series: 'router_reloads_total{instance="s",result="ok"}', values: 0 1x14 }
+      - { series: 'router_limit_hits_total{instance="r",limit="links"}', values: 0+1x15 }
+      - { series: 'router_limit_hits_total{instance="r",limit="link_credit"}', values: 0+1x15 }
+    alert_rule_test:
+      - alertname: RouterLoginsKeepFailing
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: r, result: failed }
+            exp_annotations: { summary: Logins on r keep failing }
+      - alertname: RouterReloadFailed
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: r, result: failed }
+            exp_annotations: { summary: A reload of r failed; its log says why }
+      - alertname: RouterRefusesAtLimit
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: r, limit: links }
+            exp_annotations: { summary: r refuses clients at its limit of links }

@@ -8,7 +8,9 @@ import urllib.parse
 import pytest
 
 from support import PATIENCE, PROJECT
+from support.bridges import bridge_config
 from support.broker import free_port
+from support.ibm_mq import IbmMq
 from support.router import HTTP
 from support.scene import CONFIG, Scene
 
@@ -56,12 +58,16 @@ def filled_in(expression):
 def test_every_query_of_every_panel_returns_data(
     kafka, start_router, clients, start_prometheus, group
 ):
-    routers = [start_router(CONFIG) for _ in range(2)]
+    bridge = bridge_config(IbmMq(), "missing", kafka.topic())
+    routers = [start_router(CONFIG), start_router(f"{CONFIG}\nlimits.receivers = 1\n{bridge}")]
     call = start_prometheus(routers)
     scene = Scene(kafka, routers[0], clients, f"-{group}")
-    clients.connect(routers[1]).receiver(f"{kafka.unused_name()}/group.id/{group}", name="early")
+    second, missing = clients.connect(routers[1]), f"{kafka.unused_name()}/group.id/{group}"
+    second.receiver(missing, name="early")
 
     def rows(expression):
+        if "limit_hits" in expression:
+            second.receiver(missing).refusal()
         found = (call("query", query=filled_in(expression)) or {"result": []})["result"]
         return [row for row in found if row["value"][1] != "NaN"]
 

@@ -109,6 +109,9 @@ class Router:
     def threads(self):
         return len(os.listdir(f"/proc/{self.process.pid}/task"))
 
+    def hang_up(self):
+        self.process.send_signal(signal.SIGHUP)
+
     def terminate(self):
         self.process.send_signal(signal.SIGTERM)
 
