@@ -29,7 +29,7 @@ class Collector(MessagingHandler):
         self.numbers.setdefault(partition, []).append(int(event.message.body))
 
 
-@pytest.mark.alone
+@pytest.mark.long
 @pytest.mark.timeout(1800)
 def test_none_is_lost_repeated_or_out_of_order_and_memory_stays_small(
     kafka, start_router, group, capsys

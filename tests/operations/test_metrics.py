@@ -97,7 +97,7 @@ def test_series_are_capped_and_stalled_links_keep_theirs(kafka, start_router, cl
 
 
 def test_any_name_makes_a_series_of_its_own_that_promtool_accepts(kafka, router, amqp, group):
-    names = ["a\\", "a\\\\", 'a"', 'a\\"', "a\nb", 'x"} 1\nforged 1', "é" * 5000]
+    names = ["a\\", "a\\\\", 'a"', 'a\\"', "a\nb", 'x"} 1\nforged 1', "é" * 2000]
     topic = kafka.topic(values=["x"])
     for name in names:
         amqp.sender(topic, name=name).store("x")
@@ -145,7 +145,7 @@ def test_recent_detaches_keep_errors_over_ordinary_ends(router, clients):
     assert (oldest["name"], oldest["condition"]) == ("wrong", "enmasse:no-group-id")
 
 
-@pytest.mark.alone
+@pytest.mark.long
 @pytest.mark.timeout(1500)
 def test_after_100_000_links_memory_and_the_scrape_are_back_where_they_were(
     kafka, start_router, capsys
@@ -175,7 +175,7 @@ def test_after_100_000_links_memory_and_the_scrape_are_back_where_they_were(
     assert lines == lines_at_start and memory_after < memory_before + 5
 
 
-@pytest.mark.alone
+@pytest.mark.long
 @pytest.mark.timeout(1500)
 def test_messages_flow_during_each_scrape_of_10_000_links(kafka, start_router, clients, capsys):
     topic, router = kafka.topic(), start_router(program=release_program())

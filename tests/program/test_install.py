@@ -6,7 +6,7 @@ import pytest
 
 from support import PATIENCE, PROJECT, TARGET
 
-pytestmark = [pytest.mark.alone, pytest.mark.timeout(1500)]
+pytestmark = [pytest.mark.long, pytest.mark.timeout(1500)]
 
 CRATES = ["amqp-kafka-router", "router-actors", "router-routing", "router-protocol"]
 
