@@ -200,10 +200,7 @@ impl KafkaSettings {
     }
 
     pub(super) fn consumer(&self, group: &str) -> Properties {
-        // The mock cluster never assigns a topic that was created after the member joined.
-        let create = [("allow.auto.create.topics", "true")];
-        let create = if self.is_embedded { &create[..] } else { &[] };
-        let mut properties = self.layered(&[CONSUMER_DEFAULTS, create], &self.consumer);
+        let mut properties = self.layered(&[CONSUMER_DEFAULTS], &self.consumer);
         if group.starts_with(OWN_GROUPS) {
             let is_replaced = ["group.", "max.poll.interval.ms"];
             properties.retain(|name, _| !is_replaced.iter().any(|it| name.starts_with(it)));
@@ -232,8 +229,13 @@ impl KafkaSettings {
         }
     }
 
-    /// Chooses the newer group protocol, unless a property says that the user wants the classic one.
-    pub(super) fn prefer_consumer_protocol(&mut self) {
+    /// Points every client at librdkafka's mock cluster, and allows for its ways.
+    pub(super) fn embed(&mut self, address: &str) {
+        self.set_servers(address);
+        self.is_embedded = true;
+        // It never assigns a topic that was created after the member joined.
+        self.consumer.insert("allow.auto.create.topics".to_owned(), "true".to_owned());
+        // Under the classic protocol it takes a whole session time-out over each rebalance.
         let classic = ["group.protocol", "session.", "heartbeat.", "partition.assignment."];
         if !self.consumer.keys().any(|name| classic.iter().any(|it| name.starts_with(it))) {
             self.consumer.insert("group.protocol".to_owned(), "consumer".to_owned());

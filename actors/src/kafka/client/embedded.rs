@@ -41,9 +41,6 @@ impl EmbeddedKafka {
 
     /// Points `settings` at this cluster.
     pub fn apply_to(&self, settings: &mut KafkaSettings) {
-        settings.set_servers(&self.address);
-        settings.is_embedded = true;
-        // Under the classic protocol the mock takes a whole session time-out over each rebalance.
-        settings.prefer_consumer_protocol();
+        settings.embed(&self.address);
     }
 }
