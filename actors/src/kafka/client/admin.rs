@@ -57,7 +57,11 @@ impl Admin {
         // librdkafka does not repeat itself, so the cause is kept for as long as the outage lasts.
         let mut cause = self.probe.context().last_failure();
         cause.take_if(|_| answer.is_ok());
-        answer.map_err(|code| cause.clone().unwrap_or_else(|| code.to_string()))
+        match answer.map_err(|code| cause.clone().unwrap_or_else(|| code.to_string()))? {
+            // One that is starting, or that its controller has fenced.
+            0 => Err("a broker answers, and knows of none that is live".to_owned()),
+            count => Ok(count),
+        }
     }
 
     /// Blocks. It is rare enough to use a client of its own.
