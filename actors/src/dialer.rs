@@ -41,7 +41,7 @@ impl Errand for ServeRouter {
 
     fn ended(&mut self, peer: &Peer, exit: Exit) -> ControlFlow<()> {
         if self.0.admit().is_some() {
-            tracing::warn!("waiting for the AMQP router at {peer}: {}", exit.cause());
+            tracing::warn!("waiting for the AMQP router at {peer}: {}", exit.cause().summary());
         }
         ControlFlow::Continue(())
     }

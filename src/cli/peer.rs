@@ -45,5 +45,5 @@ impl PeerOption {
 }
 
 pub(super) fn failed(reason: CloseReason) -> Error {
-    Error::Failed(reason.to_string())
+    Error::Failed(reason.summary())
 }

@@ -39,9 +39,12 @@ pub(crate) fn split(
     let frame_type = header.get_u8();
     let channel = header.get_u16();
     let problem = if size > max_size as usize {
-        return Err(Limit::FrameSize.exceeded(format!(
-            "a frame of {size} bytes is larger than the max-frame-size of {max_size}"
-        )));
+        let problem =
+            format!("a frame of {size} bytes is larger than the max-frame-size of {max_size}");
+        return Err(match layer {
+            Layer::Amqp => Limit::FrameSize.exceeded(problem),
+            Layer::Sasl => Limit::FrameSize.exceeded_for_good(problem),
+        });
     } else if body_at < HEADER_BYTES || body_at > size {
         format!("a frame of {size} bytes cannot have its body at byte {body_at}")
     } else if frame_type != layer as u8 {

@@ -48,17 +48,18 @@ impl Limit {
         Self::NAMES[self as usize]
     }
 
-    /// The reason for refusing what went past this limit.
+    /// The reason for refusing what went past this limit. It names the setting.
     pub fn exceeded(self, description: impl std::fmt::Display) -> CloseReason {
+        self.exceeded_for_good(format!("{description} (limits.{})", self.name()))
+    }
+
+    /// The same for a bound of this kind that no setting moves.
+    pub fn exceeded_for_good(self, description: String) -> CloseReason {
         let condition = match self {
             Self::FrameSize => Condition::FRAMING_ERROR,
             Self::MessageSize => Condition::MESSAGE_SIZE_EXCEEDED,
             Self::LinkCredit => Condition::TRANSFER_LIMIT_EXCEEDED,
             _ => Condition::RESOURCE_LIMIT_EXCEEDED,
-        };
-        let description = match self {
-            Self::OpenFiles => description.to_string(),
-            _ => format!("{description} (limits.{})", self.name()),
         };
         CloseReason { limit: Some(self), ..condition.because(description) }
     }

@@ -75,6 +75,16 @@ pub struct CloseReason {
     pub limit: Option<Limit>,
 }
 
+impl CloseReason {
+    /// For a sentence. A connection that could not be made has a condition only as a formality.
+    pub fn summary(&self) -> String {
+        match self.condition.ours().is_some() && self.condition == Condition::FRAMING_ERROR {
+            true => self.description.replace(char::is_control, " "),
+            false => self.to_string(),
+        }
+    }
+}
+
 /// Control characters are escaped, because a peer may have written the text.
 impl fmt::Display for CloseReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -106,11 +106,8 @@ fn topics_and_group(address: &str, parts: &Parts<'_>) -> Result<(Vec<Topic>, Str
             topics.push(topic);
         }
         if topics.len() > MAX_TOPICS {
-            return Err(CloseReason {
-                limit: Some(Limit::Topics),
-                ..Condition::RESOURCE_LIMIT_EXCEEDED
-                    .because(format!("a link can read at most {MAX_TOPICS} topics"))
-            });
+            return Err(Limit::Topics
+                .exceeded_for_good(format!("a link can read at most {MAX_TOPICS} topics")));
         }
     }
     let group = decode(group)?;

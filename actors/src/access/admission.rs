@@ -45,7 +45,7 @@ impl Admission {
             Some(Limit::Connections.exceeded(format!("the router has {all} connections")))
         } else {
             (all as u64 >= files - RESERVED_FILES.min(files / 2)).then(|| {
-                Limit::OpenFiles.exceeded(format!(
+                Limit::OpenFiles.exceeded_for_good(format!(
                     "the router has {all} connections, and its {files} open files allow no more"
                 ))
             })

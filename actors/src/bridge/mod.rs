@@ -90,6 +90,6 @@ impl Bridge {
             }
             Obstacle::Other => (BridgeState::Failing, format!("the link to {peer} failed")),
         };
-        (state, format!("{what}: {reason}"))
+        (state, format!("{what}: {}", reason.summary()))
     }
 }

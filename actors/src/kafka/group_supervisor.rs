@@ -40,7 +40,7 @@ impl GroupSupervisor {
             return Some(Limit::Receivers.exceeded(format!("the router has {count} receivers")));
         }
         (count as u64 >= files / FILES_PER_MEMBER).then(|| {
-            Limit::OpenFiles.exceeded(format!(
+            Limit::OpenFiles.exceeded_for_good(format!(
                 "the router has {count} receivers, and its {files} open files allow no more"
             ))
         })

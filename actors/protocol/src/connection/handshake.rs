@@ -144,6 +144,11 @@ impl Connection {
         match awaited {
             Handshake::Answer { .. } => return Ok(false),
             Handshake::FirstHeader | Handshake::AmqpHeader => {
+                // The alert with which a TLS server answers us is shorter than a header.
+                if self.input.starts_with(&[0x15, 0x03]) {
+                    let why = "the peer answered in TLS: use amqps://";
+                    return Err(Condition::FRAMING_ERROR.because(why));
+                }
                 let Some(&header) = self.input.first_chunk::<8>() else { return Ok(false) };
                 self.input.advance(header.len());
                 self.handle_header(awaited, &header)?;
@@ -155,8 +160,8 @@ impl Connection {
                 };
                 // The decoder's own words could repeat what a password is in.
                 let unreadable = |_| Condition::DECODE_ERROR.because("malformed SASL frame");
-                let scanned = self.frame_scanner().scan(&body).map_err(|it| it.in_a("SASL frame"));
-                self.handle_sasl(awaited, scanned?.0.decode().map_err(unreadable)?)?;
+                let (body, _) = self.scan_frame(&body)?;
+                self.handle_sasl(awaited, body.decode().map_err(unreadable)?)?;
             }
         }
         Ok(true)
@@ -183,7 +188,7 @@ impl Connection {
                     self.output.put_slice(AMQP_HEADER);
                 }
                 let hint = match header {
-                    [0x15 | 0x16, 0x03, ..] => "; it looks like TLS",
+                    [0x16, 0x03, ..] => "; it looks like TLS",
                     [b'G', b'E', b'T', b' ', ..] | [b'H', b'T', b'T', b'P', ..] => {
                         "; it looks like HTTP or WebSocket"
                     }

@@ -22,7 +22,7 @@ use self::{
 use crate::{
     CloseReason, Condition, Limit, SessionFrame, SessionId, SessionSettings, SessionStart,
     Transfer,
-    encoding::{Bounds, Malformed, Scanner},
+    encoding::{Bounds, Malformed, Scanner, View},
     endpoints::Endpoints,
     frame::{self, Layer},
     types::{
@@ -308,13 +308,19 @@ impl Connection {
         self.state = State::OpenSent;
     }
 
-    fn frame_scanner(&self) -> Scanner {
-        Scanner::new(Bounds { elements: MAX_FRAME_ELEMENTS, ..self.settings.bounds })
+    fn scan_frame<'a>(&self, body: &'a [u8]) -> Result<(View<'a>, &'a [u8]), CloseReason> {
+        let bounds = Bounds { elements: MAX_FRAME_ELEMENTS, ..self.settings.bounds };
+        Scanner::new(bounds).scan(body).map_err(|malformed| match malformed {
+            Malformed::TooManyElements(_) => {
+                Limit::Elements.exceeded_for_good(format!("in this frame, {malformed}"))
+            }
+            _ => malformed.in_a("frame"),
+        })
     }
 
     fn handle_frame(&mut self, channel: u16, body: &Bytes) -> Result<(), CloseReason> {
         let malformed = |malformed: Malformed| malformed.in_a("frame");
-        let (performative, payload) = self.frame_scanner().scan(body).map_err(malformed)?;
+        let (performative, payload) = self.scan_frame(body)?;
         if self.state == State::Open && Transfer::describes(performative) {
             let transfer = Transfer::read(performative, body.slice_ref(payload));
             return self.route(channel, SessionFrame::Transfer(transfer.map_err(malformed)?));

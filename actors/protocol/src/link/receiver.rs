@@ -1,6 +1,6 @@
 //! The receiving end of a link: credit and reassembly.
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 
 use crate::{
     CloseReason, Condition, Limit, LinkFlow, LinkOutput, Outcome, Transfer,
@@ -35,15 +35,23 @@ struct Partial {
     settled: bool,
     size: u64,
     /// Only the head once the delivery is being discarded.
-    bytes: BytesMut,
+    bytes: Vec<u8>,
     discarded_for: Option<Limit>,
 }
 
 impl Partial {
     fn discard(&mut self, limit: Limit) {
         if self.discarded_for.replace(limit).is_none() {
-            self.bytes = BytesMut::from(&self.bytes[..self.bytes.len().min(HEAD_BYTES)]);
+            self.bytes = self.bytes[..self.bytes.len().min(HEAD_BYTES)].to_vec();
         }
+    }
+
+    /// Doubling the buffer would reserve far more than its budget is charged with.
+    fn append(&mut self, part: &[u8]) {
+        if self.bytes.capacity() - self.bytes.len() < part.len() {
+            self.bytes.reserve_exact(part.len().max(self.bytes.len() / 4));
+        }
+        self.bytes.extend_from_slice(part);
     }
 }
 
@@ -120,7 +128,7 @@ impl Receiver {
         let (size, max) = (partial.size, self.max_message_size);
         let is_only_part = !transfer.more && size == transfer.payload.len() as u64;
         if partial.discarded_for.is_none() && (size > max || !is_only_part) {
-            partial.bytes.extend_from_slice(&transfer.payload);
+            partial.append(&transfer.payload);
         }
         if size > max {
             partial.discard(Limit::MessageSize);
@@ -129,7 +137,7 @@ impl Receiver {
             self.partial = Some(partial);
             return Ok(None);
         }
-        let discarded = |reason| Box::new(Discarded { reason, size, head: partial.bytes.to_vec() });
+        let discarded = |reason| Box::new(Discarded { reason, size, head: partial.bytes.clone() });
         let message = match (partial.discarded_for, partial.format) {
             (Some(limit), _) => Err(discarded(limit.exceeded(match size > max {
                 true => format!("the message has {size} bytes, and the limit is {max}"),
@@ -138,7 +146,7 @@ impl Receiver {
                 }
             }))),
             (None, 0) if is_only_part => Ok(transfer.payload),
-            (None, 0) => Ok(partial.bytes.freeze()),
+            (None, 0) => Ok(partial.bytes.into()),
             (None, format) => Err(discarded(
                 Condition::NOT_IMPLEMENTED
                     .because(format!("message format {format:#x} is not supported")),
@@ -162,14 +170,7 @@ impl Receiver {
         self.credit = self.credit.saturating_sub(1);
         self.delivery_count = self.delivery_count.wrapping_add(1);
         let format = transfer.message_format;
-        Ok(Partial {
-            id,
-            format,
-            settled: false,
-            size: 0,
-            bytes: BytesMut::new(),
-            discarded_for: None,
-        })
+        Ok(Partial { id, format, settled: false, size: 0, bytes: Vec::new(), discarded_for: None })
     }
 
     fn flow(&self) -> LinkOutput {
