@@ -1,10 +1,15 @@
 //! Faults on demand, for the tests. Without the `faults` feature all of this compiles away.
 
+use std::io::BufRead;
+
 /// Whether `bytes` hold the marker `fault-in-SITE.`, which is legal even in a topic name.
-pub(crate) fn is_wanted(site: &str, bytes: &[u8]) -> bool {
+pub(crate) fn is_wanted(site: &str, mut bytes: &[u8]) -> bool {
     cfg!(feature = "faults") && {
-        let marker = format!("fault-in-{site}.");
-        bytes.windows(marker.len()).any(|window| window == marker.as_bytes())
+        // This search is in the standard library, so it is quick in a build without optimisation.
+        let rest = format!("ault-in-{site}.");
+        let found =
+            || (bytes.skip_until(b'f').ok()? > 0).then(|| bytes.starts_with(rest.as_bytes()));
+        std::iter::from_fn(found).any(|is_marker| is_marker)
     }
 }
 

@@ -73,6 +73,8 @@ def test_a_bad_link_is_refused_while_its_siblings_go_on_and_leaves_no_consumer(
     sibling = amqp.receiver(f"{names['topic']}/group.id/{group}-sibling")
     sender.store("x")
     sibling.accept(1)
+    # Lag is asked for by a client of its own, whose threads stay.
+    amqp.until(lambda: router.api()["groups"][0]["lag"] is not None)
     threads = router.threads()
     for address, filters, condition, words in REFUSALS:
         address = (address or "{topic}/group.id/{group}").format(**names)

@@ -109,6 +109,13 @@ fn a_port_in_use_is_named_and_exits_with_1() {
 }
 
 #[test]
+fn check_says_how_a_bridge_can_lose_a_message() {
+    let (code, _, errors) = run("check config/bridges.toml", b"");
+    let warning = "bridge orders-in: a message too large for a Kafka record of 1000000 bytes is";
+    assert!(code == 0 && errors.contains(&format!("{warning} discarded, and so lost")), "{errors}");
+}
+
+#[test]
 fn bad_usage_and_bad_configuration_exit_with_2() {
     for (arguments, words) in [
         ("check no-such.toml", "no-such.toml: cannot be read"),
@@ -116,7 +123,7 @@ fn bad_usage_and_bad_configuration_exit_with_2() {
         ("--listen 5672", "not an address"),
         ("--embedded --kafka 127.0.0.1:1", "cannot be used with"),
         ("send t x --rate 0", "at least 0.001"),
-        ("send t x --url amqps://user:s3cret@127.0.0.1:1", "must begin with amqp://"),
+        ("send t x --url http://user:s3cret@127.0.0.1:1", "must begin with amqp://"),
     ] {
         let (code, _, errors) = run(arguments, b"");
         assert!(

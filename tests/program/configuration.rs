@@ -124,3 +124,41 @@ fn a_file_as_windows_saves_it_means_the_same() {
         assert_eq!(meaning(Config::from_file(path)), meaning(Config::from_toml(&clean)));
     }
 }
+
+const BRIDGE: &str = "[[bridge]]
+    name = 'b'
+    direction = 'to-kafka'
+    broker = 'ibm-mq'
+    url = 'amqp://mq'
+    queue = 'Q'
+    topic = 't'
+";
+
+#[test]
+fn a_bridge_that_could_not_do_what_it_says_is_refused() {
+    let changed = |from, to| BRIDGE.replace(from, to);
+    for (text, words) in [
+        (changed("queue = 'Q'", ""), "1: bridge: it needs a `queue`"),
+        (changed("'b'", "'a b'"), "2: bridge.name: it must be 1 to 100 letters"),
+        (changed("ibm-mq", "mq"), "one of: ibm-mq, artemis, activemq, rabbitmq, generic"),
+        (changed("'amqp://mq'", "[]"), "5: bridge.url: there must be at least one"),
+        (changed("//mq", "//u:s3cret@mq"), "set `username` and `password` instead"),
+        (changed("//mq", "//mq/vhost"), "it must end after the port"),
+        (changed("'t'", "'__consumer_offsets'"), "internal topics"),
+        (BRIDGE.repeat(2), "9: bridge.name: another bridge is named \"b\""),
+        (format!("{BRIDGE}oversize = 'reject'"), "ibm-mq cannot reject a message"),
+        (format!("{BRIDGE}partition_by = 'id'"), "property:NAME, default"),
+        (format!("{BRIDGE}on_reject = 'retry'"), "does not apply to a to-kafka bridge"),
+        (format!("{BRIDGE}virtual_host = 'v'"), "only rabbitmq"),
+        (format!("{BRIDGE}password = 's3cret'"), "it needs a `username`"),
+        (format!("{BRIDGE}username = 'u'"), "it needs a `password`"),
+        (format!("{BRIDGE}tls = {{}}"), "must begin with amqps://"),
+        (changed("amqp:", "amqps:") + "tls.ca = 'absent.crt'", "absent.crt cannot be read"),
+    ] {
+        let found = problems(&text);
+        assert!(found.len() == 1 && found[0].contains(words), "{words}: {found:?}");
+        assert!(!found[0].contains("s3cret"));
+    }
+    let with_login = format!("{BRIDGE}username = 'u'\npassword = 's3cret'");
+    assert!(!meaning(Config::from_toml(&with_login)).contains("s3cret"));
+}

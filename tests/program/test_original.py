@@ -129,7 +129,7 @@ LOGIN = "kafka.security.protocol=SASL_PLAINTEXT\nkafka.sasl.mechanism=SCRAM-SHA-
         (f"kafka.sasl.jaas.config={JAAS.replace('Scram', 'Krb5')}", "set kafka.sasl.username"),
         ("kafka.ssl.truststore.location=/trust.jks", "set kafka.ssl.ca.location"),
         ("kafka.producer.acks=0", "accepted before Kafka has it"),
-        ("amqp.certDir=/certs", "/certs/tls.crt cannot be read"),
+        ("amqp.certDir=/certs", "/certs/tls.key cannot be read"),
         ("kafka.ssl.enabled.protocols=TLSv1.3", "set it on the brokers"),
         ("kafka.sasl.password=\ns3cret", "b.properties:2: this is no known setting"),
         ("amqp.mode=CLIENT\namqp.port=0", "from 1 to 65535"),

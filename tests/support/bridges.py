@@ -1,9 +1,11 @@
 """Configures a bridge, and watches it."""
 
 import json
+import subprocess
 import uuid
 
-from support import until
+from support import PATIENCE, until
+from support.router import PROGRAM
 
 
 def bridge_config(broker, queue, topic, direction="to-kafka", **settings):
@@ -18,7 +20,8 @@ def bridge_config(broker, queue, topic, direction="to-kafka", **settings):
         "queue": queue,
         "topic": topic,
     }
-    lines = [f"{key} = {json.dumps(value)}\n" for key, value in (defaults | settings).items()]
+    chosen = {key: value for key, value in (defaults | settings).items() if value is not None}
+    lines = [f"{key} = {json.dumps(value)}\n" for key, value in chosen.items()]
     return "[[bridge]]\n" + "".join(lines)
 
 
@@ -39,3 +42,15 @@ def reaches(router, wanted, index=0, **options):
     except TimeoutError as error:
         raise TimeoutError(f"not {wanted}: {seen}") from error
     return seen[0]
+
+
+def check(folder, servers, config):
+    """Runs `check --connect`."""
+    file = folder / "check.toml"
+    file.write_text(f'kafka.bootstrap.servers = "{servers}"\n{config}')
+    command = [PROGRAM, "check", file, "--connect"]
+    return subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE)
+
+
+def first_occurrences(values):
+    return list(dict.fromkeys(values))

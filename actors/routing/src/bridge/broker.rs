@@ -153,7 +153,6 @@ impl Broker {
     pub fn is_active(properties: &Fields) -> Option<bool> {
         match properties.get(&Symbol::from("rabbitmq:active"))? {
             Value::Bool(flag) => Some(*flag),
-            Value::Uint(number) => Some(*number != 0),
             _ => None,
         }
     }

@@ -1,0 +1,152 @@
+"""Nothing is lost through crashes and lost connections, and one copy runs each bridge."""
+
+import time
+
+import pytest
+from confluent_kafka import TopicPartition
+from proton import Message
+
+from support import PATIENCE, until
+from support.bridges import bridge_config, first_occurrences, reaches, state
+from support.cluster import Cluster
+from support.native import Native
+from support.proxy import Proxy
+
+
+class RoundTrip:
+    """Numbers go from one topic through a queue into another, so both directions are at work."""
+
+    def __init__(self, kafka, broker, **settings):
+        self.kafka, self.broker, self.queue = kafka, broker, broker.queue()
+        self.source, self.sink, self.sent = kafka.topic(), kafka.topic(), 0
+        self.config = bridge_config(broker, self.queue, self.source, "from-kafka", **settings)
+        self.config += bridge_config(broker, self.queue, self.sink, **settings)
+        self.judge = kafka.consumer("judge")
+
+    def arrived(self):
+        return self.judge.get_watermark_offsets(TopicPartition(self.sink, 0), PATIENCE)[1]
+
+    def surge(self, count):
+        """Returns while some of these have arrived, and as a rule before all have."""
+        self.finish()
+        before = self.arrived()
+        self.kafka.produce(self.source, range(self.sent, self.sent + count))
+        self.sent += count
+        until(lambda: self.arrived() > before, timeout=60, pause=lambda: time.sleep(0.002))
+
+    def finish(self):
+        """Waits for the last number, and returns how many repeats there have been."""
+
+        def values():
+            found = self.arrived() >= self.sent and self.kafka.values(self.sink)
+            return [found] if not self.sent or str(self.sent - 1) in (found or []) else None
+
+        [found] = until(values, timeout=180, pause=lambda: time.sleep(0.3))
+        assert first_occurrences(map(int, found)) == list(range(self.sent))
+        return len(found) - self.sent
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(
+    ("count", "rounds"), [(6000, 1), pytest.param(100_008, 2, marks=pytest.mark.long)]
+)
+def test_nothing_is_lost_through_broker_restarts_router_kills_and_cut_connections(
+    broker, kafka, start_router, count, rounds
+):
+    with Proxy(broker.port) as network:
+        trip = RoundTrip(kafka, broker, url=f"amqp://127.0.0.1:{network.port}")
+        router, surge = start_router(trip.config), count // rounds // 3
+        for _ in range(rounds):
+            trip.surge(surge)
+            network.cut()
+            trip.surge(surge)
+            router.kill()
+            router = start_router(trip.config)
+            trip.surge(surge)
+            broker.kill()
+            broker.start()
+        print(f"{trip.sent} messages, {trip.finish()} repeats")
+        assert trip.sent == count
+        until(lambda: broker.depth(trip.queue) == 0)
+    assert not getattr(broker, "violations", [])
+
+
+def runner_and_standby(routers):
+    def roles():
+        states = [[state(router, index) for index in (0, 1)] for router in routers]
+        return (
+            all(sorted(pair) == ["running", "standby"] for pair in zip(*states, strict=True))
+            and states
+        )
+
+    states = until(roles, timeout=60)
+    assert sum(router.actors("connection") for router in routers) == 2
+    return routers if states[0][1] == "running" else routers[::-1]
+
+
+def test_one_copy_runs_each_bridge_and_another_takes_over(mq, kafka, start_router):
+    trip = RoundTrip(kafka, mq)
+    routers = [start_router(trip.config)]
+    trip.surge(2000)
+    routers.append(start_router(trip.config))
+    runner, standby = runner_and_standby(routers)
+    trip.surge(2000)
+    runner.terminate()
+    until(lambda: runner.exit_code() == 0)
+    assert trip.finish() == 0
+
+    runner, standby = runner_and_standby([standby, start_router(trip.config)])
+    trip.surge(2000)
+    runner.kill()
+    reaches(standby, "running", 1)
+    trip.finish()
+
+
+@pytest.mark.long
+def test_a_connection_that_falls_silent_is_dialled_again(mq, kafka, start_router):
+    with Proxy(mq.port) as network:
+        trip = RoundTrip(kafka, mq, url=f"amqp://127.0.0.1:{network.port}")
+        router = start_router(trip.config)
+        trip.surge(2000)
+        network.silence()
+        kafka.produce(trip.source, [trip.sent])
+        trip.sent += 1
+        trip.finish()
+        assert "idle time-out" in router.log()
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_on_three_brokers_leaders_can_die_and_a_takeover_takes_under_15_s(mq, start_router):
+    with Cluster() as cluster:
+        kafka = Native(cluster.servers)
+        kafka.wait_for_groups()
+        trip = RoundTrip(kafka, mq)
+        routers = [start_router(trip.config, servers=kafka.servers) for _ in range(2)]
+        for topic in (trip.sink, trip.source, trip.sink):
+            leader = kafka.admin.list_topics(topic, PATIENCE).topics[topic].partitions[0].leader
+            trip.surge(5000)
+            cluster.brokers[leader].kill()
+            trip.finish()
+            cluster.brokers[leader].start()
+            until(
+                lambda: (
+                    len(
+                        kafka.admin.list_topics(timeout=PATIENCE)
+                        .topics[trip.sink]
+                        .partitions[0]
+                        .isrs
+                    )
+                    == 3
+                )
+            )
+
+        runner, standby = runner_and_standby(routers)
+        runner.kill()
+        killed, before = time.monotonic(), trip.arrived()
+        mq.put(trip.queue, [Message(body="0")])
+        until(lambda: trip.arrived() > before, timeout=15)
+        print(f"takeover in {time.monotonic() - killed:.1f} s")
+        trip.surge(100)
+        print(f"{trip.sent} messages, {trip.finish()} repeats")
+        assert state(standby, 0) == state(standby, 1) == "running"

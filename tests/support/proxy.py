@@ -1,0 +1,52 @@
+"""A TCP forwarder on loopback, which stands for a network that fails."""
+
+import contextlib
+import socket
+import threading
+
+
+class Proxy:
+    def __init__(self, port):
+        self.target = ("127.0.0.1", port)
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self.listener.getsockname()[1]
+        self.sockets, self.silenced = [], set()
+        threading.Thread(target=self.accept, daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.listener.shutdown(socket.SHUT_RDWR)
+        self.listener.close()
+        self.cut()
+
+    def accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                near, far = self.listener.accept()[0], socket.socket()
+                if far.connect_ex(self.target):
+                    near.close()
+                    far.close()
+                    continue
+                self.sockets += [near, far]
+                for ends in [(near, far), (far, near)]:
+                    threading.Thread(target=self.forward, args=ends, daemon=True).start()
+
+    def forward(self, source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 16):
+                if source not in self.silenced:
+                    sink.sendall(data)
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
+
+    def cut(self):
+        """Ends the connections that there are, wherever they have got to."""
+        while self.sockets:
+            with contextlib.suppress(OSError), self.sockets.pop() as end:
+                end.shutdown(socket.SHUT_RDWR)
+
+    def silence(self):
+        """Leaves the connections that there are open, and passes nothing more on them."""
+        self.silenced.update(self.sockets)
