@@ -44,8 +44,10 @@ impl Default for Screen {
 pub struct Addresser {
     policies: Arc<Policies>,
     screen: Screen,
-    /// `None` on an anonymous relay. The link may send there for as long as it is attached.
+    /// `None` on an anonymous relay.
     target: Option<(SendAddress, Format)>,
+    /// A link that has lost its permission stays for a while, to report what is in flight.
+    may_use_target: Result<(), CloseReason>,
     /// Most senders that set `to` repeat it in every message.
     last_to: Option<(String, (SendAddress, Format))>,
 }
@@ -53,11 +55,13 @@ pub struct Addresser {
 impl Addresser {
     pub fn new(target: Option<SendAddress>, policies: Arc<Policies>, screen: Screen) -> Self {
         let target = target.map(|target| with_policy(target, &policies));
-        Self { policies, screen, target, last_to: None }
+        let may_use_target = may_use(&screen.principal, target.as_ref());
+        Self { policies, screen, target, may_use_target, last_to: None }
     }
 
     /// The sender's permissions have changed.
     pub fn set_principal(&mut self, principal: Arc<Principal>) {
+        self.may_use_target = may_use(&principal, self.target.as_ref());
         (self.screen.principal, self.last_to) = (principal, None);
     }
 
@@ -100,6 +104,7 @@ impl Addresser {
         // A forwarded message still has the address that it was received from.
         let Some(to) = to.filter(|to| self.target.is_none() || Parts::of(to).group.is_none())
         else {
+            self.may_use_target.clone()?;
             return self.target.as_ref().ok_or_else(|| {
                 Condition::INVALID_FIELD
                     .because("the message has no `to`, and its link has no target address")
@@ -122,6 +127,10 @@ impl Addresser {
         };
         Ok(&self.last_to.insert(known).1)
     }
+}
+
+fn may_use(who: &Principal, target: Option<&(SendAddress, Format)>) -> Result<(), CloseReason> {
+    target.map_or(Ok(()), |(address, _)| who.may_send(&address.topic))
 }
 
 fn with_policy(address: SendAddress, policies: &Policies) -> (SendAddress, Format) {
