@@ -94,7 +94,10 @@ impl Listener {
                 return Ok(());
             }
         };
-        let purpose = Purpose::Admit { entrance: self.entrance, refusal: admitted.refusal.clone() };
+        // Counted here and not at its close, because the client may never get as far as being told.
+        let mut refusal = admitted.refusal.clone();
+        telemetry.limit_met(refusal.as_mut().and_then(|reason| reason.limit.take()));
+        let purpose = Purpose::Admit { entrance: self.entrance, refusal };
         let socket = socket.into_std()?;
         self.accepted += 1;
         let arbiter = &self.arbiters[self.accepted % self.arbiters.len()];
