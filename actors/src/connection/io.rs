@@ -11,7 +11,7 @@ use std::{
 
 use actix::{Actor, ActorContext, ActorFuture, Context};
 use actix_rt::Arbiter;
-use router_protocol::Limit;
+use router_protocol::{CloseReason, Condition, Limit};
 use tokio::{
     io::{AsyncWriteExt, ReadBuf},
     time::{Sleep, sleep_until, timeout},
@@ -20,8 +20,8 @@ use tokio::{
 use super::Connection;
 use crate::{
     fault,
-    messages::{Exit, Reply, Written},
-    transport::Socket,
+    messages::{Exit, Reply, Stop, Written},
+    transport::{Socket, TooLarge},
 };
 
 /// One read, and so the largest batch. Larger ones only add delay for other connections.
@@ -164,7 +164,7 @@ impl Connection {
         if answers > MAX_ANSWER_BACKLOG || is_over_budget || self.machine.awaits_login_answer() {
             return self.machine.handle_input_paused(now);
         }
-        SCRATCH.with_borrow_mut(|scratch| {
+        let read = SCRATCH.with_borrow_mut(|scratch| {
             let mut buffer = ReadBuf::new(scratch);
             // AMQP has a close of its own, so TLS's need not be insisted on.
             let read = socket.as_mut().poll_read(cx, &mut buffer).map(|read| {
@@ -183,11 +183,20 @@ impl Connection {
                     self.machine.handle_input(buffer.filled(), now);
                     cx.waker().wake_by_ref();
                 }
-                Poll::Ready(Err(error)) => {
-                    self.machine.handle_transport_error(&error.to_string(), now);
-                }
+                Poll::Ready(Err(error)) => return Err(error),
             }
+            Ok(())
         });
+        match read.map_err(std::io::Error::downcast::<TooLarge>) {
+            Ok(()) => {}
+            Err(Ok(too_large)) => {
+                self.transport.input_ended = true;
+                let reason = Condition::FRAMING_ERROR.because(too_large.to_string());
+                let reason = CloseReason { limit: Some(Limit::FrameSize), ..reason };
+                self.close(Stop::Now, Exit::Failed(reason));
+            }
+            Err(Err(error)) => self.machine.handle_transport_error(&error.to_string(), now),
+        }
     }
 
     fn poll_write(&mut self, cx: &mut task::Context<'_>, now: Instant) {

@@ -11,6 +11,7 @@ use tokio::{
 };
 
 pub use self::tls::{ClientTls, KeyPair, ServerTls};
+pub(crate) use self::websocket::TooLarge;
 use crate::{Entrance, Peer};
 
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send {}

@@ -76,6 +76,11 @@ impl Callback for ChooseSubprotocol {
     }
 }
 
+/// Nothing more can be read after this error, but the peer can still be told.
+#[derive(Debug, thiserror::Error)]
+#[error("a WebSocket message has more than {MAX_INCOMING_BYTES} bytes")]
+pub(crate) struct TooLarge;
+
 struct WebSocket {
     messages: WebSocketStream<Socket>,
     unread: Bytes,
@@ -98,6 +103,9 @@ impl AsyncRead for WebSocket {
                     Ok(Message::Close(_))
                     | Err(Error::Protocol(ProtocolError::ResetWithoutClosingHandshake)),
                 ) => return Poll::Ready(Ok(())),
+                Some(Err(Error::Capacity(_))) => {
+                    return Poll::Ready(Err(io::Error::other(TooLarge)));
+                }
                 Some(Err(error)) => return Poll::Ready(Err(io::Error::other(error))),
                 // An endless row of pings must not keep the thread.
                 Some(Ok(_)) => {
