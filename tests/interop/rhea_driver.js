@@ -1,14 +1,24 @@
 // rhea behind the line protocol of support/drivers.py.
 "use strict";
 
+const fs = require("node:fs");
 const readline = require("node:readline");
+const { URL } = require("node:url");
 const rhea = require("rhea");
+const WebSocket = require("ws");
 
 const [url, frameSize] = process.argv.slice(2);
-const [host, port] = url.replace("amqp://", "").split(":");
 const limits = frameSize ? { max_frame_size: Number(frameSize) } : {};
-const connection = rhea.connect({ host, port: Number(port), reconnect: false, ...limits });
 
+function dial(address, login = {}, tls = {}) {
+  const { protocol, hostname: host, port } = new URL(address);
+  const way = protocol.startsWith("ws")
+    ? { connection_details: rhea.websocket_connect(WebSocket)(address, ["binary", "AMQPWSB10", "amqp"], tls) }
+    : { host, port: Number(port), ...(protocol === "amqps:" && { transport: "tls", servername: "localhost", ...tls }) };
+  return rhea.connect({ reconnect: false, ...limits, ...login, ...way });
+}
+
+let connection = url && dial(url);
 let receiver;
 let delivery;
 let arrived = [];
@@ -34,6 +44,24 @@ async function open(options) {
 }
 
 const commands = {
+  connect(address, mechanism, username, password, ca, cert, key) {
+    if (connection) {
+      connection.close();
+    }
+    const files = Object.entries({ ca, cert, key }).filter(([, path]) => path);
+    const tls = Object.fromEntries(files.map(([name, path]) => [name, fs.readFileSync(path)]));
+    // rhea's own `enable_sasl_external` does not see the TLS under a WebSocket.
+    const external = rhea.sasl.client_mechanisms();
+    external.enable_external();
+    const login = mechanism === "EXTERNAL" ? { sasl_mechanisms: external } : { username, password };
+    connection = dial(address, login, tls);
+    return new Promise((resolve, reject) => {
+      connection.on("connection_open", () => resolve());
+      connection.on("connection_error", ({ error }) => reject(error));
+      connection.on("disconnected", ({ error }) => reject(error ?? new Error("disconnected")));
+    });
+  },
+
   async send(address, body, key, partition) {
     const sender = connection.open_sender(address);
     await event(sender, "sendable");

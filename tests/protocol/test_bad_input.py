@@ -47,15 +47,11 @@ BAD_FOR_THE_MESSAGE = [
 ]
 
 
-def says(ending, condition, words):
-    return ending.condition[0] == condition and words in ending.condition[1]
-
-
 def test_a_bad_frame_closes_its_connection_alone(kafka, router, amqp):
     bystander = amqp.sender(kafka.topic())
     for bad, *wanted in BAD_FOR_THE_CONNECTION:
         peer = wire.session(router, bad)
-        assert says(close := peer.expect("close"), *wanted), close
+        assert (close := peer.expect("close")).says(*wanted), close
         assert peer.next() is None
         bystander.store("x")
     assert router.peak_memory_mib() < 100
@@ -64,7 +60,7 @@ def test_a_bad_frame_closes_its_connection_alone(kafka, router, amqp):
 def test_a_bad_handle_ends_its_session_alone(router):
     for bad, *wanted in BAD_FOR_THE_SESSION:
         peer = wire.session(router, wire.begin(channel=1), bad)
-        assert says(end := peer.expect("end"), *wanted), end
+        assert (end := peer.expect("end")).says(*wanted), end
         peer.send(transfer(0, "crossed the end"), frame("end"))
         assert peer.until_echo(channel=1) == []
 
@@ -76,7 +72,7 @@ def test_a_bad_transfer_detaches_its_link_alone(kafka, router):
         peer.send(attach_sender(topic, handle=1))
         peer.expect("flow")
         peer.send(bad)
-        assert says(detach := peer.expect("detach"), *wanted), detach
+        assert (detach := peer.expect("detach")).says(*wanted), detach
         peer.send(transfer(2, "sibling", handle=1))
         assert peer.expect("disposition").state == ACCEPTED
     assert set(kafka.values(topic)) == {"sibling"}
@@ -87,7 +83,7 @@ def test_what_came_within_the_credit_is_settled_before_the_link_is_detached(kafk
     peer = wire.sending(start_router("limits.link_credit = 2"), topic)
     peer.send(*[transfer(n, str(n)) for n in range(3)])
     assert peer.expect("disposition").last == 1
-    assert says(peer.expect("detach"), "amqp:link:transfer-limit-exceeded", "delivery 2")
+    assert peer.expect("detach").says("amqp:link:transfer-limit-exceeded", "delivery 2")
     assert kafka.values(topic) == ["0", "1"]
 
 
@@ -96,7 +92,7 @@ def test_a_malformed_message_is_rejected_alone(kafka, router):
     peer = wire.sending(router, topic)
     for number, (bad, message_format, *wanted) in enumerate(BAD_FOR_THE_MESSAGE):
         peer.send(transfer(number, bad, format=message_format))
-        assert says(rejection := peer.expect("disposition"), *wanted), rejection
+        assert (rejection := peer.expect("disposition")).says(*wanted), rejection
     peer.send(transfer(len(BAD_FOR_THE_MESSAGE), "fine"))
     assert peer.expect("disposition").state == ACCEPTED
     assert kafka.values(topic) == ["fine"]
@@ -108,7 +104,7 @@ def test_a_message_far_over_the_limit_is_not_kept_while_it_arrives(kafka, router
     for _ in range(2000):
         peer.send(part)
     peer.send(transfer(0, b""))
-    assert says(peer.expect("disposition"), "amqp:link:message-size-exceeded", "120000000 bytes")
+    assert peer.expect("disposition").says("amqp:link:message-size-exceeded", "120000000 bytes")
     assert router.peak_memory_mib() - before < 20
 
 
@@ -117,7 +113,7 @@ def test_messages_that_stay_half_sent_share_a_budget_and_the_rest_are_rejected(k
     for handle in range(60):
         peer.send(transfer(handle, bytes(60_000), handle=handle, more=True) * 60)
     peer.send(transfer(59, b"", handle=59))
-    assert says(peer.expect("disposition"), "amqp:resource-limit-exceeded", "send this one again")
+    assert peer.expect("disposition").says("amqp:resource-limit-exceeded", "send this one again")
     assert router.peak_memory_mib() - before < 64
     peer.send(transfer(60, "small", handle=59))
     assert peer.expect("disposition").state == ACCEPTED

@@ -30,12 +30,25 @@ def condition_of(endpoint):
     return (error.name, error.description) if error else (None, None)
 
 
+def secure(transport, tls, is_server):
+    kind = proton.SSLDomain
+    domain = kind(kind.MODE_SERVER if is_server else kind.MODE_CLIENT)
+    domain.set_trusted_ca_db(str(tls.ca))
+    if tls.identity:
+        domain.set_credentials(str(tls.identity.cert), str(tls.identity.key), None)
+    verification = kind.VERIFY_PEER if is_server else kind.VERIFY_PEER_NAME
+    domain.set_peer_authentication(verification, str(tls.ca))
+    layer = proton.SSL(transport, domain)
+    layer.peer_hostname = "localhost"
+    return layer
+
+
 class Clients:
     def __init__(self):
         self.connections = []
 
-    def connect(self, router, **options):
-        host, port = router.address.split(":")
+    def connect(self, router, listener=None, **options):
+        host, port = (router.address if listener is None else router.addresses[listener]).split(":")
         return Connection(self, socket.create_connection((host, int(port))), **options)
 
     def pump(self, timeout=0.02):
@@ -71,7 +84,10 @@ class Connection:
         max_frame_size=None,
         idle_timeout=None,
         is_server=False,
+        login=None,
+        tls=None,
     ):
+        """`login` is a name and a password, or "EXTERNAL". `tls` is a `certificates.Tls`."""
         clients.connections.append(self)
         self.socket = peer
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -80,8 +96,14 @@ class Connection:
         self.receivers = []
         self.transport = proton.Transport(proton.Transport.SERVER if is_server else None)
         self.endpoint = proton.Connection()
-        if sasl:
-            self.transport.sasl().allowed_mechs("ANONYMOUS")
+        if isinstance(login, tuple):
+            self.endpoint.user, self.endpoint.password = login
+            self.transport.sasl().allow_insecure_mechs = True
+            self.transport.sasl().allowed_mechs("PLAIN")
+        elif sasl:
+            self.transport.sasl().allowed_mechs(login or "ANONYMOUS")
+        if tls:
+            self.tls = secure(self.transport, tls, is_server)
         if max_frame_size:
             self.transport.max_frame_size = max_frame_size
         if idle_timeout:
@@ -126,6 +148,12 @@ class Connection:
     def is_open(self):
         is_active = self.endpoint.state & Endpoint.REMOTE_ACTIVE
         return bool(self.socket and is_active and not self.transport.condition)
+
+    def failure(self):
+        """Waits for the transport to fail, and returns its condition's name."""
+        self.until(lambda: self.transport.condition or self.is_open() or not self.socket)
+        assert not self.endpoint.state & Endpoint.REMOTE_ACTIVE, "the connection was opened"
+        return self.transport.condition and self.transport.condition.name
 
     def close(self):
         self.endpoint.close()

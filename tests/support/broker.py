@@ -7,13 +7,14 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from support import TARGET, until
+from confluent_kafka import admin
+
+from support import PATIENCE, TARGET, until
 
 SETTINGS = {
     "process.roles": "broker,controller",
     "node.id": "1",
     "controller.listener.names": "CONTROLLER",
-    "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
     "auto.create.topics.enable": "false",
     "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
     "allow.everyone.if.no.acl.found": "true",
@@ -43,12 +44,17 @@ def java(*arguments):
 
 
 class Broker:
-    def __init__(self, overrides=None):
+    def __init__(self, overrides=None, protocols=()):
+        """It has one more listener for each of `protocols`, such as SASL_SSL."""
         self.folder = Path(tempfile.mkdtemp(prefix="kafka-"))
         self.servers = f"127.0.0.1:{free_port()}"
         controller = f"127.0.0.1:{free_port()}"
+        self.listeners = {it: f"127.0.0.1:{free_port()}" for it in protocols}
+        listeners = {"PLAINTEXT": self.servers, "CONTROLLER": controller} | self.listeners
+        protocol_map = ["CONTROLLER:PLAINTEXT", *[f"{it}:{it}" for it in ("PLAINTEXT", *protocols)]]
         settings = SETTINGS | {
-            "listeners": f"PLAINTEXT://{self.servers},CONTROLLER://{controller}",
+            "listeners": ",".join(f"{name}://{address}" for name, address in listeners.items()),
+            "listener.security.protocol.map": ",".join(protocol_map),
             "controller.quorum.voters": f"1@{controller}",
             "log.dirs": self.folder / "data",
         }
@@ -85,3 +91,39 @@ class Broker:
     def remove(self):
         self.kill()
         shutil.rmtree(self.folder)
+
+
+class SecuredBroker(Broker):
+    """Also has mutual TLS, and SASL with and without TLS for the user `router`."""
+
+    def __init__(self, authority, password):
+        identity, self.password = authority.issue("kafka", hosts=["127.0.0.1"]), password
+        store = identity.cert.with_suffix(".store")
+        store.write_text(identity.key.read_text() + identity.cert.read_text())
+        settings = {
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": store,
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.location": authority.certificate,
+            "listener.name.ssl.ssl.client.auth": "required",
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+        }
+        scram = "scram.ScramLoginModule required"
+        plain = f'plain.PlainLoginModule required user_router="{password}"'
+        for listener in ("sasl_ssl", "sasl_plaintext"):
+            for name, module in {
+                "plain": plain,
+                "scram-sha-256": scram,
+                "scram-sha-512": scram,
+            }.items():
+                key = f"listener.name.{listener}.{name}.sasl.jaas.config"
+                settings[key] = f"org.apache.kafka.common.security.{module};"
+        super().__init__(settings, ["SSL", "SASL_SSL", "SASL_PLAINTEXT"])
+
+    def start(self):
+        super().start()
+        client = admin.AdminClient({"bootstrap.servers": self.servers})
+        for mechanism in (admin.ScramMechanism.SCRAM_SHA_256, admin.ScramMechanism.SCRAM_SHA_512):
+            how = admin.ScramCredentialInfo(mechanism, 4096)
+            change = admin.UserScramCredentialUpsertion("router", how, self.password.encode())
+            client.alter_user_scram_credentials([change])["router"].result(PATIENCE)

@@ -1,6 +1,7 @@
 """Certificates for TLS on loopback, made by the openssl command."""
 
 import ipaddress
+import ssl
 import subprocess
 import uuid
 from pathlib import Path
@@ -10,6 +11,19 @@ from typing import NamedTuple
 class Identity(NamedTuple):
     cert: Path
     key: Path
+
+
+class Tls(NamedTuple):
+    """Whom one end trusts, and what it shows."""
+
+    ca: Path
+    identity: Identity | None = None
+
+    def context(self):
+        context = ssl.create_default_context(cafile=self.ca)
+        if self.identity:
+            context.load_cert_chain(*self.identity)
+        return context
 
 
 def openssl(*arguments):
@@ -44,6 +58,10 @@ class Authority:
         extensions = ["basicConstraints=critical,CA:TRUE", "keyUsage=critical,keyCertSign,cRLSign"]
         self.identity = create(self.stem, name, 30, extensions)
         self.certificate = self.identity.cert
+
+    def client(self, common_name=None):
+        """Trusts this authority, and has a certificate from it if it has a name."""
+        return Tls(self.certificate, common_name and self.issue(common_name, hosts=()))
 
     def issue(self, common_name, hosts=("localhost", "127.0.0.1"), days=2):
         """A certificate and its key, good for a server and for a client."""

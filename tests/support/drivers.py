@@ -30,9 +30,10 @@ class Refused(Exception):
 
 
 class Driver:
-    def __init__(self, name, router, frame_size=""):
+    def __init__(self, name, router=None, frame_size=""):
+        """Without a router, rhea and JMS wait for `connect`."""
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        command = [*DRIVERS[name], router.url, str(frame_size)]
+        command = [*DRIVERS[name], router.url if router else "", str(frame_size)]
         self.name, self.process = name, subprocess.Popen(command, env=ENV, text=True, **pipes)
 
     def __enter__(self):
@@ -48,6 +49,11 @@ class Driver:
         if status != "ok":
             raise Refused(*fields)
         return fields
+
+    def connect(self, url, mechanism="", user="", password="", tls=None):
+        """Replaces the connection. The scheme is amqp, amqps, ws or wss."""
+        files = [tls.ca, *(tls.identity or ["", ""])] if tls else ["", "", ""]
+        self.call("connect", url, mechanism, user, password, *files)
 
     def send(self, address, body, key="", partition=""):
         """Every message has the property colour=red."""

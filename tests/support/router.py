@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import signal
 import subprocess
 import urllib.error
@@ -35,12 +36,16 @@ class Router:
         env=None,
         ready=True,
         suffix="toml",
+        token=None,
+        rlimits=None,
     ):
         self.file = folder / f"{uuid.uuid4().hex}.{suffix}"
-        self.file.write_text(config)
+        self.file.write_text(config, encoding="utf-8")
         self.log_file = self.file.with_suffix(".log")
         flags = [self.file, "--kafka", servers, *FREE_PORTS] if flags is None else flags
-        self.command = [program, *flags]
+        rlimits = [f"--{name}={value}" for name, value in (rlimits or {}).items()]
+        self.command = [*(["prlimit", *rlimits] if rlimits else []), program, *flags]
+        self.headers = {"Authorization": f"Bearer {token}"} if token else {}
         self.env = os.environ | {"ROUTER_CONFIG": str(self.file)} | (env or {})
         self.waits_for_kafka = ready
 
@@ -51,6 +56,7 @@ class Router:
         try:
             self.http_address = self.logged(r"listening for HTTP on ([\d.:]+)")[1]
             self.address = self.logged(r"(?:listening for AMQP on|dialling .* at) ([\d.:]+)")[1]
+            self.addresses = re.findall(r"listening for AMQP on ([\d.:]+)", self.log())
             self.url = f"amqp://{self.address}"
             until(lambda: not self.waits_for_kafka or self.is_ready())
         except BaseException:
@@ -69,11 +75,20 @@ class Router:
 
     def logged(self, pattern):
         """Waits for a line of the log."""
-        return until(lambda: re.search(pattern, self.log()))
 
-    def get(self, path):
+        def found():
+            has_exited = self.exit_code() is not None
+            match = re.search(pattern, self.log())
+            assert match or not has_exited, f"the router exited before it logged {pattern!r}"
+            return match
+
+        return until(found)
+
+    def get(self, path, headers=None):
+        headers = self.headers if headers is None else headers
+        request = urllib.request.Request(f"http://{self.http_address}{path}", headers=headers)
         try:
-            with HTTP.open(f"http://{self.http_address}{path}", timeout=PATIENCE) as response:
+            with HTTP.open(request, timeout=PATIENCE) as response:
                 return response.status, response.read().decode()
         except urllib.error.HTTPError as error:
             return error.code, error.read().decode()
@@ -89,6 +104,12 @@ class Router:
 
     def actors(self, kind):
         return self.metric("router_actors", kind=kind)
+
+    def hits(self, limit):
+        return self.metric("router_limit_hits_total", limit=limit)
+
+    def logins(self, result):
+        return self.metric("router_logins_total", result=result)
 
     def api(self, **query):
         status, text = self.get(f"/api/actors?{urllib.parse.urlencode(query)}")
@@ -106,11 +127,23 @@ class Router:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(rf"{kind}:\s+(\d+)", status)[1]) / 1024
 
+    def cap_memory(self, more_mib):
+        """From now on, the process dies if it allocates this much more."""
+        cap = int((self.memory_mib("VmData") + more_mib) * 2**20)
+        resource.prlimit(self.process.pid, resource.RLIMIT_DATA, (cap, cap))
+
     def threads(self):
         return len(os.listdir(f"/proc/{self.process.pid}/task"))
 
     def hang_up(self):
         self.process.send_signal(signal.SIGHUP)
+
+    def reload(self, config):
+        """Replaces the file, sends SIGHUP, and returns the first line that the log says of it."""
+        self.file.write_text(config, encoding="utf-8")
+        start = len(self.log())
+        self.hang_up()
+        return until(lambda: re.search(".*reloaded.*\n", self.log()[start:]))[0]
 
     def terminate(self):
         self.process.send_signal(signal.SIGTERM)

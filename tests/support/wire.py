@@ -1,11 +1,13 @@
 """A peer whose every frame the test writes, for what no real client would send."""
 
+import contextlib
+import io
 import socket
 import struct
 
 from proton import Data, Described, Message, symbol, uint, ulong
 
-from support import PATIENCE
+from support import PATIENCE, websocket
 
 AMQP_HEADER, SASL_HEADER = b"AMQP\0\1\0\0", b"AMQP\3\1\0\0"
 
@@ -24,10 +26,13 @@ FIELDS = {
     0x29: "target address durable _ _ dynamic properties",
     0x40: "mechanisms offered",
     0x41: "init mechanism response",
-    0x44: "outcome code",
+    0x42: "challenge data",
+    0x43: "response data",
+    0x44: "outcome code data",
 }
 CODES = {names.split()[0]: code for code, names in FIELDS.items()}
 ACCEPTED, REJECTED, RELEASED = (Described(ulong(code), []) for code in (0x24, 0x25, 0x26))
+LIMITED = "amqp:resource-limit-exceeded"
 WIDE = 2**31 - 1
 
 
@@ -79,8 +84,8 @@ def transfer(delivery_id, payload, handle=0, **fields):
     return frame("transfer", payload=payload, **first | fields)
 
 
-def sasl_init(mechanism="ANONYMOUS"):
-    return frame("init", mechanism=symbol(mechanism))
+def sasl_init(mechanism="ANONYMOUS", response=None):
+    return frame("init", mechanism=symbol(mechanism), response=response)
 
 
 def opening(**fields):
@@ -95,9 +100,9 @@ class Frame:
             self.payload = body[data.decode(body) :]
             performative = data.get_object()
             self.kind, *names = FIELDS[performative.descriptor].split()
-            vars(self).update(
-                dict.fromkeys(names), **dict(zip(names, performative.value, strict=False))
-            )
+            # Proton's views of binary values do not outlive `data`.
+            values = [bytes(it) if type(it) is memoryview else it for it in performative.value]
+            vars(self).update(dict.fromkeys(names), **dict(zip(names, values, strict=False)))
 
     @property
     def condition(self):
@@ -105,23 +110,50 @@ class Frame:
         error = self.state.value[0] if self.kind == "disposition" else self.error
         return tuple(error.value[:2])
 
+    def says(self, condition, words):
+        return self.condition[0] == condition and words in self.condition[1]
+
     def __repr__(self):
         return repr(vars(self))
 
 
 class Wire:
-    def __init__(self, address, *first_bytes, receive_buffer=None):
+    def __init__(self, address, *first_bytes, receive_buffer=None, source=None, tls=None, ws=False):
+        """`source` is a loopback address to connect from. `tls` is a `certificates.Tls`."""
         host, port = address.split(":")
         self.socket = socket.socket()
         if receive_buffer:
             self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
         self.socket.settimeout(PATIENCE)
+        if source:
+            self.socket.bind((source, 0))
         self.socket.connect((host, int(port)))
-        self.input = self.socket.makefile("rb")
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = tls.context().wrap_socket(self.socket, server_hostname=host)
+        self.input, self.ws = self.socket.makefile("rb"), ws
+        if ws:
+            self.socket.sendall(websocket.request())
+            assert " 101 " in (answer := websocket.answer(self.input)), answer
+            self.input = io.BufferedReader(websocket.Payloads(self.input))
         self.send(*first_bytes)
 
     def send(self, *parts):
-        self.socket.sendall(b"".join(parts))
+        if data := b"".join(parts):
+            self.socket.sendall(websocket.framed(data) if self.ws else data)
+
+    def drop(self):
+        """Cuts the connection without a word."""
+        self.input.close()
+        self.socket.close()
+
+    def rest(self):
+        """All that comes until the stream ends, or is reset."""
+        found = []
+        with contextlib.suppress(ConnectionError):
+            while item := self.next():
+                found.append(item)
+        return found
 
     def next(self):
         """The next protocol header, as bytes, or frame. None at the end of the stream."""

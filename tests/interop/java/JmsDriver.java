@@ -23,12 +23,35 @@ final class JmsDriver extends Driver {
   public static void main(String[] arguments) throws Exception {
     String frames = arguments[1].isEmpty() ? "" : "?amqp.maxFrameSize=" + arguments[1];
     var driver = new JmsDriver();
-    try (Connection connection = new JmsConnectionFactory(arguments[0] + frames).createConnection()) {
-      driver.connection = connection;
-      driver.session = connection.createSession(Session.CLIENT_ACKNOWLEDGE);
-      connection.start();
-      driver.serve();
+    if (!arguments[0].isEmpty()) {
+      driver.open(new JmsConnectionFactory(arguments[0] + frames));
     }
+    driver.serve();
+    driver.connection.close();
+  }
+
+  private void open(JmsConnectionFactory factory) throws Exception {
+    if (connection != null) {
+      connection.close();
+    }
+    connection = factory.createConnection();
+    session = connection.createSession(Session.CLIENT_ACKNOWLEDGE);
+    connection.start();
+  }
+
+  /** The words are a URL, a mechanism, a user, a password, and the files for TLS. */
+  private Object[] connect(String[] words) throws Exception {
+    String url = words[1].replaceFirst("^ws", "amqpws") + "?jms.populateJMSXUserID=true";
+    var factory = new JmsConnectionFactory(url + option("amqp.saslMechanisms", words[2]));
+    if (!words[3].isEmpty()) {
+      factory.setUsername(words[3]);
+      factory.setPassword(words[4]);
+    }
+    if (!words[5].isEmpty()) {
+      factory.setSslContext(Pem.context(words[5], words[6], words[7]));
+    }
+    open(factory);
+    return new Object[0];
   }
 
   private static String option(String name, String value) {
@@ -38,6 +61,7 @@ final class JmsDriver extends Driver {
   @Override
   Object[] run(String[] words) throws Exception {
     return switch (words[0]) {
+      case "connect" -> connect(words);
       case "kinds" -> kinds(words[1], words[2]);
       case "browse" -> {
         Enumeration<?> all = session.createBrowser(session.createQueue(words[1])).getEnumeration();

@@ -1,0 +1,107 @@
+"""What `check` and start-up say about a configuration's security."""
+
+import re
+import shutil
+import socket
+
+import pytest
+
+from support import PROJECT
+from support.certificates import Identity, openssl
+from support.security import SECRET, hashed, listener, run, table, user
+
+ALICE = user("alice", password=SECRET)
+EVERYWHERE = "0.0.0.0:5672"
+
+
+@pytest.fixture
+def check(tmp_path):
+    def check(config, **env):
+        (file := tmp_path / "router.toml").write_text(config)
+        return run("check", file, env=env)
+
+    return check
+
+
+def test_the_hardened_example_passes_without_a_warning(check, ca, tmp_path):
+    example = re.search(r"```toml\n(.*?)```", (PROJECT / "docs/security.md").read_text(), re.S)[1]
+    identity = ca.issue("router")
+    for name, file in {
+        "tls.crt": identity.cert,
+        "tls.key": identity.key,
+        "devices-ca.crt": ca.certificate,
+    }.items():
+        shutil.copy(file, tmp_path / name)
+    openssl("rand", "-hex", "-out", tmp_path / "http-token", "24")
+    code, output = check(example, KAFKA_PASSWORD=SECRET, BILLING_HASH=hashed(SECRET.encode()))
+    assert code == 0 and "warning" not in output.lower(), output
+
+
+def test_an_open_door_off_loopback_is_warned_about(check, ca):
+    identity, guests = ca.issue("router"), table("[anonymous]")
+    anonymous, clear = "anonymous access", "in the clear"
+    for config, wanted in [
+        (listener(address=EVERYWHERE), [anonymous]),
+        (listener(identity, address="[::]:5672"), [anonymous]),
+        (listener(address=EVERYWHERE) + ALICE, [clear]),
+        (
+            listener() + listener(address=EVERYWHERE, websocket=True) + ALICE + guests,
+            [anonymous, clear],
+        ),
+        (listener(identity, address=EVERYWHERE) + ALICE, []),
+        (listener(identity, address=EVERYWHERE, anonymous=False) + ALICE + guests, []),
+        (listener() + listener(address="[::1]:5672") + ALICE + guests, []),
+    ]:
+        code, output = check(config)
+        assert (code, re.findall(f"{anonymous}|{clear}", output)) == (0, wanted), config
+
+
+def test_start_up_warns_too(tmp_path):
+    (file := tmp_path / "router.toml").write_text(ALICE + table("[anonymous]"))
+    # The port is taken, so the router gets no further and nothing is exposed.
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        code, output = run(file, "--listen", f"0.0.0.0:{taken.getsockname()[1]}")
+    assert code == 1 and re.search("WARN.*anonymous access.*\n.*WARN.*in the clear", output), output
+
+
+def test_each_mistake_is_named_with_its_line_and_without_the_secret(check, ca, tmp_path):
+    good, other = ca.issue("router"), ca.issue("other")
+    locked = tmp_path / "locked.key"
+    openssl("pkey", "-in", good.key, "-aes128", "-passout", "pass:x", "-out", locked)
+    (tmp_path / "empty").write_text("\n")
+    (tmp_path / "lines").write_text(f"{SECRET}\n{SECRET}\n")
+    for config, words in [
+        (listener(Identity(good.cert, other.key)), "is not the key of"),
+        (listener(Identity(good.key, good.cert)), "holds no certificate"),
+        (listener(Identity(good.cert, locked)), "encrypted"),
+        (listener(Identity("missing.crt", good.key)), "missing.crt cannot be read"),
+        (listener(good, client_ca="empty"), "holds no certificate"),
+        (listener(client_ca=ca.certificate), "cert"),
+        (listener(address=EVERYWHERE) * 2, "another listener"),
+        (listener(anonymous=False), "no [[user]]"),
+        (listener(anonymous=True) + ALICE, "[anonymous]"),
+        (ALICE * 2, "another user"),
+        (table("[[user]]", password=SECRET), "name"),
+        (user("a", password=""), "empty"),
+        (user("a", password="${NO_SUCH_VARIABLE}"), "NO_SUCH_VARIABLE"),
+        (user("a", password=f"x${{{SECRET} y"), "password"),
+        (user("a", password=[SECRET]), "password"),
+        (user("a", pasword=SECRET), "did you mean `password`"),
+        (user("a", password=SECRET, password_file="lines"), "is set too"),
+        (user("a", password=SECRET, password_hash=SECRET), "another password"),
+        (user("a", password_hash=SECRET), "hash-password"),
+        (user("a", password_hash=hashed(b"x")[:-4]), "hash-password"),
+        (user("a", password_file="missing"), "missing"),
+        (user("a", password_file="empty"), "empty"),
+        (user("a", password_file="lines"), "line"),
+        (user("a"), "client_ca"),
+        (user("a", password=SECRET, send=["orders["]), "orders["),
+        (f'[[user]]\nname = "a"\npassword = {SECRET}', ""),
+        (table("[http]", token=SECRET), "16 characters"),
+        (table("[limits]", nesting=33), "from 4 to 32"),
+    ]:
+        code, output = check(config)
+        assert code == 2 and re.search(r"router.toml:\d+", output) and words in output, (
+            config,
+            output,
+        )

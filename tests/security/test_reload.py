@@ -1,0 +1,148 @@
+"""New certificates, users and permissions, while the connections stay."""
+
+import shutil
+
+from support import until, wire
+from support.amqp import message
+from support.bystander import Bystander
+from support.certificates import Authority, Identity, Tls
+from support.sasl import Login, logs_in
+from support.security import DENIED, EVERYTHING, SECRET, listener, table, user
+from support.wire import Wire
+
+ALICE = user("alice", password=SECRET, **EVERYTHING)
+
+
+def served_name(router, tls):
+    [[(_, name)]] = Wire(router.address, tls=tls).socket.getpeercert()["subject"]
+    return name
+
+
+def reloads(router):
+    return [router.metric("router_reloads_total", result=it) for it in ("ok", "failed")]
+
+
+def test_changed_certificate_files_are_loaded_once_they_make_a_pair(
+    kafka, start, clients, ca, group, tmp_path
+):
+    files, trust = Identity(tmp_path / "tls.crt", tmp_path / "tls.key"), ca.client()
+    old, new = ca.issue("old"), ca.issue("new")
+    files.cert.symlink_to(old.cert)
+    shutil.copy(old.key, files.key)
+    router = start(listener(Identity("tls.crt", "tls.key")))
+    bystander = Bystander(kafka, clients.connect(router, tls=trust), group)
+
+    # Kubernetes swaps a symbolic link, and other tools write in place.
+    (tmp_path / "next").symlink_to(new.cert)
+    (tmp_path / "next").replace(files.cert)
+    bystander.until(lambda: reloads(router) == [0, 1])
+    router.logged("nothing is reloaded: .*tls.key is not the key of .*tls.crt")
+    assert served_name(router, trust) == "old"
+
+    files.key.write_text("\ufeff" + new.key.read_text().replace("\n", "\r\n"))
+    bystander.until(lambda: reloads(router)[0] == 1)
+    assert served_name(router, trust) == "new"
+    bystander.flows()
+
+
+def test_sighup_brings_new_users_passwords_and_tls_and_drops_nobody(
+    kafka, start, clients, ca, group, tmp_path
+):
+    router, other = start(listener(ca.issue("old")) + ALICE), Authority(tmp_path, "other")
+    amqp = clients.connect(router, tls=ca.client(), login=("alice", SECRET))
+    bystander = Bystander(kafka, amqp, group)
+    users = user("alice", password=f"new-{SECRET}", **EVERYTHING) + user("meter")
+    assert " INFO " in router.reload(listener(ca.issue("new"), other.certificate) + users)
+    bystander.flows()
+
+    meter = Tls(ca.certificate, other.issue("meter"))
+    assert (
+        served_name(router, meter) == "new"
+        and "EXTERNAL" in Login(router.address, tls=meter).offered
+    )
+    assert logs_in(router, "alice", f"new-{SECRET}", tls=meter)
+    assert not logs_in(router, "alice", SECRET, tls=meter)
+    assert reloads(router) == [1, 0]
+
+
+def test_a_bad_reload_changes_nothing_and_says_why(kafka, start, clients, ca, group):
+    identity, bob = ca.issue("old"), user("bob", password=SECRET)
+    router = start(listener(identity) + ALICE)
+    amqp = clients.connect(router, tls=ca.client(), login=("alice", SECRET))
+    bystander = Bystander(kafka, amqp, group)
+    cases = [
+        (listener(identity) + bob + 'sned = ["*"]', "did you mean `send`"),
+        (listener(identity) + f'[[user]]\nname = "bob"\npassword = "{SECRET}', r".toml:7"),
+        (listener(Identity(ca.issue("new").cert, identity.key)) + bob, "is not the key of"),
+        (listener(identity, address="127.0.0.2:0") + bob, "takes a restart"),
+        (listener(identity) * 2 + bob, "takes a restart"),
+    ]
+    for config, words in cases:
+        said = router.reload(config)
+        assert "nothing is reloaded" in said and words in said
+        bystander.flows()
+    assert reloads(router) == [0, len(cases)] and served_name(router, ca.client()) == "old"
+    assert logs_in(router, "alice", SECRET, tls=ca.client())
+    assert not logs_in(router, "bob", SECRET, tls=ca.client())
+
+
+def test_a_link_that_loses_its_permission_is_detached_and_its_siblings_go_on(
+    kafka, start, clients, group
+):
+    kept, lost = kafka.topic(), kafka.topic(values=["unsettled"])
+    router = start(ALICE)
+    amqp = clients.connect(router, login=("alice", SECRET))
+    relay, sender = amqp.sender(), amqp.sender(kept)
+    receiver = amqp.receiver(f"{kept}/group.id/{group}")
+    losers = [
+        amqp.sender(lost),
+        amqp.receiver(f"{kept}/group.id/{group}-b"),
+        amqp.receiver(f"{lost}/group.id/{group}-a"),
+    ]
+    losers[-1].one()
+    for link in (relay, sender):
+        link.store(message("before", address=lost))
+
+    groups = [group, f"{group}-a"]
+    router.reload(user("alice", password=SECRET, send=[kept], receive=[kept], groups=groups))
+    assert [link.detached()[0] for link in losers] == [DENIED] * 3
+    for link in (relay, sender):
+        assert link.send(message("after", address=lost))[0][0] == DENIED
+    sender.store("still")
+    assert receiver.one().text == "still"
+    assert kafka.values(lost) == ["unsettled", "before", "before"]
+    assert kafka.committed(f"{group}-a").get(0, 0) == 0
+
+    router.reload(ALICE)
+    relay.store(message("again", address=lost))
+
+
+def test_whoever_could_no_longer_come_in_can_do_nothing_more(kafka, start, clients):
+    topic, guests = kafka.topic(), table("[anonymous]", **EVERYTHING)
+    router, bob = start(listener()), user("bob", password=SECRET)
+    for before, login, after in [
+        (listener(), None, listener() + bob),
+        (listener() + ALICE, ("alice", SECRET), listener() + bob + guests),
+        (listener() + bob + guests, None, listener(anonymous=False) + bob + guests),
+    ]:
+        router.reload(before)
+        amqp = clients.connect(router, login=login)
+        sender, relay = amqp.sender(topic), amqp.sender()
+        relay.store(message("x", address=topic))
+        router.reload(after)
+        assert sender.detached()[0] == amqp.sender(topic).refusal()[0] == DENIED
+        assert relay.send(message("x", address=topic))[0][0] == DENIED
+    until(lambda: reloads(router) == [6, 0])
+
+
+def test_a_sender_cannot_use_up_its_credit_after_it_has_lost_its_permission(kafka, start):
+    topic, lingering = kafka.topic(), "kafka.producer.linger.ms = 2000\n"
+    router = start(lingering + table("[anonymous]", send=[topic]))
+    peer = wire.sending(router, topic)
+    # The link stays for the outcome of this one.
+    peer.send(wire.transfer(0, "before"))
+    until(lambda: router.metric("router_link_unsettled") or kafka.values(topic))
+    router.reload(lingering + table("[anonymous]"))
+    peer.send(wire.transfer(1, "after"))
+    assert peer.expect("detach").says(DENIED, topic)
+    assert kafka.values(topic) == ["before"]
