@@ -41,6 +41,12 @@ groups:
         annotations:
           summary: 'Group {{ $labels.group }} has records waiting on {{ $labels.topic }}, and no receiver'
 
+      - alert: RouterRecordsMissed
+        expr: increase(router_log_jumps_total[1h]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: 'A group on {{ $labels.instance }} lost its place in a log ({{ $labels.cause }}); its log says where'
+
       # By bridge, so that one which goes from one failure to another still counts.
       - alert: RouterBridgeStalled
         expr: |

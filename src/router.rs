@@ -11,7 +11,7 @@ use metrics_exporter_prometheus::PrometheusHandle;
 use router_actors::{EmbeddedKafka, Entrance, Security, Settings, Telemetry, Tree};
 use tokio::sync::watch;
 
-use crate::{Config, Error, http};
+use crate::{Config, Error, config::exposures, http};
 
 /// A running router. It has threads of its own, and needs no async runtime from its caller.
 ///
@@ -93,13 +93,12 @@ impl Router {
 
     /// Takes who may come in, and how, from a configuration that has been read again.
     pub(crate) fn reload(&self, config: Result<Config, Error>) {
-        let addresses = |of: &Security| Vec::from_iter(of.entrances.iter().map(|it| it.address));
         let reloaded = config.map_err(|error| error.to_string()).and_then(|config| {
             let security = config.security();
-            if addresses(&security) != addresses(&self.security.borrow()) {
-                return Err("the listeners' addresses have changed, which takes a restart".into());
+            if let Some(why) = self.security.borrow().refuses_successor(&security) {
+                return Err(format!("{why}, which takes a restart"));
             }
-            config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+            exposures(&security).iter().for_each(|warning| tracing::warn!("{warning}"));
             self.security.send_replace(Arc::new(security));
             Ok("certificates, users and permissions; other changes take a restart".to_owned())
         });

@@ -41,6 +41,7 @@ pub(crate) struct Listener {
     accepted: usize,
     connections: HashMap<usize, (SocketAddr, Child, Admitted)>,
     log: Throttle,
+    closes: Throttle<100>,
     guard: ExitGuard<Part>,
 }
 
@@ -54,7 +55,7 @@ impl Listener {
     ) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         let socket = Some(TcpListener::from_std(socket.try_clone()?)?);
-        let (connections, log) = Default::default();
+        let (connections, log, closes) = Default::default();
         Ok(Self {
             entrance,
             socket,
@@ -64,6 +65,7 @@ impl Listener {
             accepted: 0,
             connections,
             log,
+            closes,
             guard,
         })
     }
@@ -178,7 +180,7 @@ impl Handler<Exited<usize>> for Listener {
             fault::panic_if_wanted("listener", reason.description.as_bytes());
         }
         if let Some((peer, ..)) = self.connections.remove(&id) {
-            self.services.telemetry.connection_closed(peer, &exit);
+            self.services.telemetry.connection_closed(peer, &exit, &mut self.closes);
         }
         self.stop_if_drained(ctx);
     }

@@ -157,7 +157,7 @@ pub(super) fn read_secret(clear: Option<Entry<'_>>, file: Option<Entry<'_>>) -> 
 }
 
 /// What is open to the network, and should not be without the user's knowing.
-pub(super) fn exposures(security: &Security) -> Vec<String> {
+pub(crate) fn exposures(security: &Security) -> Vec<String> {
     let mut found = Vec::new();
     for entrance in
         security.entrances.iter().filter(|it| !it.address.ip().to_canonical().is_loopback())

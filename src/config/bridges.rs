@@ -5,7 +5,7 @@ use std::sync::Arc;
 use router_actors::{Bridge, ClientTls, Direction, Peer, Settings};
 use router_protocol::{Credentials, quoted};
 use router_routing::{
-    KeyField, Principal, Start, Topic,
+    KeyField, Principal, Topic,
     bridge::{Broker, OnRefusal, Oversize},
 };
 
@@ -48,7 +48,6 @@ fn read_bridge(table: &Entry<'_>, earlier: &[Arc<Bridge>]) -> Option<Bridge> {
         oversize,
         credit,
         on_reject,
-        from,
     ] = table.table([
         "name",
         "direction",
@@ -65,7 +64,6 @@ fn read_bridge(table: &Entry<'_>, earlier: &[Arc<Bridge>]) -> Option<Bridge> {
         "oversize",
         "credit",
         "on_reject",
-        "from",
     ]);
     let name = table.needs("name", name).and_then(|it| it.parse(|text| bridge_name(text, earlier)));
     let brokers = Broker::ALL.map(|broker| (broker.name, broker));
@@ -94,12 +92,12 @@ fn read_bridge(table: &Entry<'_>, earlier: &[Arc<Bridge>]) -> Option<Bridge> {
         table.needs("url", url).map(|url| read_peers(&url, tls.as_ref(), credentials, hostname));
 
     let directions = [("to-kafka", true), ("from-kafka", false)];
-    let direction = table.needs("direction", direction)?;
-    let is_to_kafka = direction.parse(|text| one_of(text, &directions))?;
-    let (direction, unused) = match is_to_kafka {
-        true => (to_kafka(broker?, partition_by, oversize, credit), vec![on_reject, from]),
-        false => (from_kafka(on_reject, from), vec![partition_by, oversize, credit]),
-    };
+    let direction = table.needs("direction", direction);
+    let is_to_kafka = direction.and_then(|it| it.parse(|text| one_of(text, &directions)));
+    let inward = [&partition_by, &oversize, &credit].map(Clone::clone).to_vec();
+    let outward = vec![on_reject.clone()];
+    let both = (to_kafka(broker, partition_by, oversize, credit), from_kafka(on_reject));
+    let (direction, unused) = if is_to_kafka? { (both.0, outward) } else { (both.1, inward) };
     for entry in unused.into_iter().flatten() {
         entry.complain(format!("it does not apply to a {} bridge", direction.name()));
     }
@@ -160,11 +158,12 @@ fn read_peers(
 }
 
 fn to_kafka(
-    broker: &Broker,
+    broker: Option<&Broker>,
     partition_by: Option<Entry<'_>>,
     oversize: Option<Entry<'_>>,
     credit: Option<Entry<'_>>,
 ) -> Direction {
+    let broker = broker.unwrap_or(Broker::GENERIC);
     let policy = |text: &str| match one_of(text, &OVERSIZE)? {
         policy if broker.oversize.contains(&policy) => Ok(policy),
         _ => Err(format!("{} cannot reject a message; use \"discard\" or \"stop\"", broker.name)),
@@ -189,15 +188,10 @@ fn key_field(text: &str) -> Result<Option<KeyField>, String> {
     }
 }
 
-fn from_kafka(on_reject: Option<Entry<'_>>, from: Option<Entry<'_>>) -> Direction {
+fn from_kafka(on_reject: Option<Entry<'_>>) -> Direction {
     let refusals = [("retry", OnRefusal::Retry), ("dead-letter", OnRefusal::DeadLetter)];
-    let starts = [("earliest", Start::Earliest), ("latest", Start::Latest)];
     let on_refusal = on_reject.and_then(|it| it.parse(|text| one_of(text, &refusals)));
-    let start = from.and_then(|it| it.parse(|text| one_of(text, &starts)));
-    Direction::FromKafka {
-        on_refusal: on_refusal.unwrap_or(OnRefusal::Retry),
-        start: start.unwrap_or(Start::Earliest),
-    }
+    Direction::FromKafka { on_refusal: on_refusal.unwrap_or(OnRefusal::Retry) }
 }
 
 /// The bridges that can lose a message, and how.

@@ -18,6 +18,7 @@ use router_actors::{Entrance, Monitoring, Security, Settings};
 use tracing::Level;
 
 pub(crate) use self::{
+    access::exposures,
     peer::peer,
     values::{
         LogFormat, brokers, count, log_format, log_level, read_all, secret, secret_line,
@@ -97,7 +98,7 @@ impl Config {
     pub(crate) fn warnings(&self) -> Vec<String> {
         let mut all = self.notices.clone();
         all.extend(self.settings.kafka.warning().map(str::to_owned));
-        all.extend(access::exposures(&self.security()));
+        all.extend(exposures(&self.security()));
         all.extend(bridges::losses(&self.settings));
         all
     }

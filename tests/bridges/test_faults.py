@@ -8,6 +8,7 @@ from proton import Message
 
 from support import PATIENCE, until
 from support.bridges import bridge_config, first_occurrences, reaches, state
+from support.broker import free_port
 from support.cluster import Cluster
 from support.native import Native
 from support.proxy import Proxy
@@ -90,6 +91,7 @@ def test_one_copy_runs_each_bridge_and_another_takes_over(mq, kafka, start_route
     trip.surge(2000)
     routers.append(start_router(trip.config))
     runner, standby = runner_and_standby(routers)
+    assert runner is routers[0]
     trip.surge(2000)
     runner.terminate()
     until(lambda: runner.exit_code() == 0)
@@ -100,6 +102,19 @@ def test_one_copy_runs_each_bridge_and_another_takes_over(mq, kafka, start_route
     runner.kill()
     reaches(standby, "running", 1)
     trip.finish()
+
+
+@pytest.mark.long
+def test_a_copy_that_cannot_reach_the_broker_gives_way(mq, kafka, start_router, group):
+    queue, topic = mq.queue(), kafka.topic()
+    nowhere = f"amqp://127.0.0.1:{free_port()}"
+    cut_off = start_router(bridge_config(mq, queue, topic, name=group, url=nowhere))
+    reaches(cut_off, "broker_unreachable")
+    other = start_router(bridge_config(mq, queue, topic, name=group))
+    reaches(other, "standby")
+    reaches(other, "running", timeout=120)
+    reaches(cut_off, "standby")
+    assert state(other) != "standby"
 
 
 @pytest.mark.long

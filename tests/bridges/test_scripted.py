@@ -87,11 +87,12 @@ def test_a_refused_message_is_sent_again_and_never_committed_past(kafka, dial, g
     broker.answer()
     broker.send(wire.flow(handle=0, delivery_count=0, link_credit=1000))
     assert [broker.settle_next(it) for it in (ACCEPTED, refusal, refusal)] == ["a", "b", "b"]
+    kafka.produce(topic, ["c"])
     assert f"did not take {topic}[0] offset 1" in reaches(router, "stalled")["reason"]
     router.logged("did not take")
     until(lambda: kafka.committed(own_group) == {0: 1})
-    assert broker.settle_next(ACCEPTED) == "b"
-    until(lambda: kafka.committed(own_group) == {0: 2})
+    assert [broker.settle_next(it) for it in (refusal, ACCEPTED, ACCEPTED)] == ["b", "b", "c"]
+    until(lambda: kafka.committed(own_group) == {0: 3})
     reaches(router, "running")
 
 
@@ -105,10 +106,14 @@ def test_a_rejected_message_becomes_a_dead_letter_if_the_bridge_says_so(kafka, d
     assert kafka.values(f"{topic}.dlq") == ["a"]
 
 
-def test_a_bridge_from_the_latest_passes_over_what_was_there(kafka, dial):
-    topic = kafka.topic(values=["old"])
-    _, broker = dial(topic, "from-kafka", **{"from": "latest"})
+def test_a_bridge_waits_at_an_unreadable_record_and_repeats_none_before_it(kafka, dial, group):
+    good = Message(body=b"a", inferred=True).encode()
+    topic = kafka.topic(values=[good] * 5 + ["no message", good])
+    first = 'metrics.stall_after = "1s"\ntopic = [{ match = "*", format = "amqp" }]\n'
+    router, broker = dial(topic, "from-kafka", first=first, name=group)
     broker.answer()
     broker.send(wire.flow(handle=0, delivery_count=0, link_credit=10))
-    kafka.produce(topic, ["new"])
-    assert broker.settle_next(ACCEPTED) == "new"
+    assert [broker.settle_next(ACCEPTED) for _ in range(5)] == ["a"] * 5
+    until(lambda: "offset 5 cannot be sent" in reaches(router, "stalled")["reason"])
+    until(lambda: kafka.committed(f"amqp-kafka-router.bridge.{group}") == {0: 5})
+    assert broker.until_echo() == []

@@ -109,6 +109,14 @@ def test_a_message_that_kafka_refuses_is_held_on_its_link_and_none_passes_it(
     reaches(router, "running")
 
 
+def test_batches_shrink_to_what_the_topic_takes(mq, kafka, start_router):
+    queue, topic = mq.queue(), kafka.topic(config={"max.message.bytes": "100000"})
+    # With a long linger the Kafka client never splits a batch by the clock.
+    start_router(f"kafka.linger.ms = 50\n{bridge_config(mq, queue, topic)}")
+    drained(mq, queue, [Message(body=f"{n:<5000}") for n in range(500)])
+    assert [int(it) for it in kafka.values(topic)] == list(range(500))
+
+
 def test_a_missing_topic_is_named_and_waited_for(mq, kafka, start_router):
     queue, topic = mq.queue(), kafka.unused_name()
     mq.put(queue, [Message(body="x")])

@@ -137,3 +137,14 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: r, limit: links }
             exp_annotations: { summary: r refuses clients at its limit of links }
+
+  - interval: 1m
+    input_series:
+      - { series: 'router_log_jumps_total{instance="r",cause="overtaken"}', values: 0 1x9 }
+      - { series: 'router_log_jumps_total{instance="r",cause="rewound"}', values: 0x10 }
+    alert_rule_test:
+      - alertname: RouterRecordsMissed
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: r, cause: overtaken }
+            exp_annotations: { summary: A group on r lost its place in a log (overtaken); its log says where }

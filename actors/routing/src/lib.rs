@@ -18,7 +18,9 @@ mod topic;
 
 pub use access::{Permissions, Principal};
 pub use address::{SendAddress, check_length};
-pub use feed::{Basis, Commit, Disposal, Feed, Guarantee, Offer, OffsetTracker, Progress, Verdict};
+pub use feed::{
+    Basis, Commit, Disposal, Feed, Guarantee, Jump, Offer, OffsetTracker, Progress, Verdict,
+};
 pub use partitioner::{Partitioner, Spread};
 pub use policy::{DeadLetterTopic, KeyField, OnReject, Policies, TopicPolicy};
 pub use record::{Fetched, Header, Record};

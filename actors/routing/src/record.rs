@@ -1,6 +1,6 @@
 //! A Kafka record, apart from any client library.
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
 use crate::TopicPartition;
 
@@ -40,6 +40,19 @@ impl Record {
     pub fn weight(&self) -> usize {
         RECORD_OVERHEAD
             + self.size(|header| HEADER_OVERHEAD + header.name.len() + length(&header.value))
+    }
+
+    /// For a record that must wait. Its parts are slices of a message, or of a whole read from a
+    /// socket, which can be far larger than its weight.
+    pub fn compact(&mut self) {
+        let size = self.size(|header| header.name.len() + length(&header.value));
+        let mut buffer = BytesMut::with_capacity(size);
+        let headers =
+            self.headers.iter_mut().flat_map(|it| [Some(&mut it.name), it.value.as_mut()]);
+        for part in headers.chain([self.key.as_mut(), self.value.as_mut()]).flatten() {
+            buffer.extend_from_slice(part);
+            *part = buffer.split().freeze();
+        }
     }
 
     /// Its size as the Kafka client measures it against `message.max.bytes`.

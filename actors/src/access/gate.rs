@@ -71,8 +71,10 @@ impl Gate {
             let passed = check();
             if passed.is_none() {
                 let (mut barred, now) = (lock(&barred_until), Instant::now());
-                barred.retain(|_, until| *until > now);
-                barred.insert(key, now + PENALTY);
+                if barred.len() == barred.capacity() {
+                    barred.retain(|_, until| *until > now);
+                }
+                barred.insert(key, until);
             }
             drop(turn);
             passed

@@ -46,7 +46,9 @@ impl Login {
     /// The best first. EXTERNAL is left out where it would fail, because clients prefer it.
     pub(crate) fn mechanisms(&self) -> Vec<&'static str> {
         let security = self.security();
-        let is_user = self.certified.as_ref().is_some_and(|it| security.users.contains_key(it));
+        // Whoever issues certificates for devices must not be able to become a user with a password.
+        let certified = self.certified.as_ref().and_then(|name| security.users.get(name));
+        let is_user = certified.is_some_and(|user| user.password.is_none());
         let is_open = security.admits_anonymous(&security.entrances[self.entrance]);
         // The list may not be empty, so a client that has no way in is still asked for a password.
         let asks_password = security.has_passwords() || !(is_user || is_open);
@@ -81,8 +83,9 @@ impl Login {
         let answer = answer.unwrap_or_else(|why| {
             let stranger =
                 self.certified.as_ref().filter(|_| !self.mechanisms().contains(&EXTERNAL));
-            let besides =
-                stranger.map(|it| format!("; its certificate's {} is no user", quoted(it)));
+            let besides = stranger.map(|it| {
+                format!("; its certificate's {} is no user without a password", quoted(it))
+            });
             let why = format!("login failed: {why}{}", besides.unwrap_or_default());
             LoginAnswer::Denied(Condition::UNAUTHORIZED_ACCESS.because(why))
         });

@@ -64,8 +64,10 @@ impl Default for Security {
 /// Whom a connection stands for.
 #[derive(Debug, Clone)]
 pub(crate) enum Identity {
-    /// A server that the router was told to dial.
+    /// An AMQP router that we were told to dial, and to serve.
     Dialled,
+    /// A server of which we ask one link. It may ask for none.
+    Server,
     Anonymous {
         entrance: usize,
     },
@@ -81,6 +83,25 @@ impl Security {
         self.users.values().any(|user| user.password.is_some())
     }
 
+    /// Why `new` cannot take the place of this while the router runs. A file that was caught half
+    /// written is valid, and would otherwise open every door.
+    pub fn refuses_successor(&self, new: &Self) -> Option<&'static str> {
+        let is_open =
+            |it: &Self| it.anonymous.as_ref().is_some_and(|all| all.permissions.is_none());
+        let guard = |it: &Entrance| it.tls.as_ref().map(|tls| tls.verifies_clients());
+        let addresses = |it: &Self| Vec::from_iter(it.entrances.iter().map(|it| it.address));
+        let objections = [
+            (addresses(self) != addresses(new), "the listeners' addresses have changed"),
+            (is_open(new) && !is_open(self), "with no user left, anyone could do anything"),
+            (self.http_token.is_some() && new.http_token.is_none(), "the HTTP token is gone"),
+            (
+                self.entrances.iter().zip(&new.entrances).any(|(old, new)| guard(new) < guard(old)),
+                "a listener has lost its TLS or its client_ca",
+            ),
+        ];
+        objections.into_iter().find_map(|(applies, why)| applies.then_some(why))
+    }
+
     /// One that a reload has removed may do nothing.
     pub(crate) fn principal(&self, identity: Option<&Identity>) -> Arc<Principal> {
         let (found, name) = match identity {
@@ -91,7 +112,7 @@ impl Security {
             Some(Identity::User(name)) => {
                 (self.users.get(name).map(|user| Arc::clone(&user.principal)), Some(name))
             }
-            None => (None, None),
+            Some(Identity::Server) | None => (None, None),
         };
         found.unwrap_or_else(|| {
             Arc::new(Principal { name: name.cloned(), permissions: Some(Permissions::default()) })

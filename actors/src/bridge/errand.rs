@@ -4,7 +4,7 @@ use std::{ops::ControlFlow, sync::Arc};
 
 use actix_rt::Arbiter;
 use router_routing::{
-    Guarantee, Subscription,
+    Guarantee, Start, Subscription,
     bridge::{Inbound, Outbound},
 };
 
@@ -57,13 +57,14 @@ fn start_link(status: Arc<BridgeStatus>, port: Port, handshake: Handshake) -> St
                 QueueSink::open(inbound, oversize, &site, status, link, ctx)
             })
         }
-        Direction::FromKafka { on_refusal, start } => {
+        Direction::FromKafka { on_refusal } => {
             let subscription = Arc::new(Subscription {
                 address: broker.address(&bridge.queue),
                 topics: vec![topic],
                 group: bridge.group(),
                 seek: None,
-                start: Some(start),
+                // Any later start would skip the records of a partition that is added.
+                start: Some(Start::Earliest),
                 until_end: false,
                 commits: true,
                 metadata_as_properties: false,

@@ -9,7 +9,7 @@ use router_protocol::{
     types::{definitions::Role, performatives::Attach},
 };
 use router_routing::{
-    KeyField, Start, Topic,
+    KeyField, Topic,
     bridge::{Broker, Obstacle, OnRefusal, Oversize},
     names::OWN_GROUPS,
 };
@@ -32,7 +32,7 @@ pub struct Bridge {
 #[derive(Debug)]
 pub enum Direction {
     ToKafka { partition_by: Option<KeyField>, oversize: Oversize, credit: usize },
-    FromKafka { on_refusal: OnRefusal, start: Start },
+    FromKafka { on_refusal: OnRefusal },
 }
 
 impl Direction {

@@ -22,6 +22,9 @@ use crate::{
 /// How long a bridge that is moving may finish what is in flight. Its successor waits for it.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(4);
 
+/// A copy that has not reached the broker for this long lets another try. The fault may be its own.
+const UNREACHABLE_PATIENCE: Duration = Duration::from_secs(60);
+
 pub(crate) struct BridgeSupervisor {
     status: Arc<BridgeStatus>,
     services: Arc<Services>,
@@ -76,6 +79,13 @@ impl BridgeSupervisor {
         }));
     }
 
+    /// It joins the group again at once, behind every other copy.
+    fn give_way_if_cut_off(&mut self, _: &mut Context<Self>) {
+        if self.status.take_outage(UNREACHABLE_PATIENCE) {
+            self.lease.iter().for_each(|lease| lease.stop(Stop::Now));
+        }
+    }
+
     fn lose_lease(&mut self, how: Stop) {
         self.holds_lease = false;
         self.dialer.iter().for_each(|dialer| dialer.stop(how));
@@ -113,6 +123,7 @@ impl Actor for BridgeSupervisor {
     fn started(&mut self, ctx: &mut Context<Self>) {
         self.seek_lease(ctx);
         self.resume_at_reload(ctx);
+        ctx.run_interval(UNREACHABLE_PATIENCE / 12, Self::give_way_if_cut_off);
     }
 }
 
@@ -126,6 +137,8 @@ impl Handler<LeaseEvent> for BridgeSupervisor {
             }
             LeaseEvent::Granted => (self.holds_lease, self.lease_failures) = (true, 0),
             LeaseEvent::Standby => {
+                // What it halted at is now the other copy's to meet, or is gone.
+                self.status.resume();
                 self.lose_lease(Stop::Now);
                 self.status.enter(BridgeState::Standby, "another copy runs it".to_owned());
             }

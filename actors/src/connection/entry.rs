@@ -17,9 +17,8 @@ use router_protocol::{
 use super::Connection;
 use crate::{
     Peer,
-    access::Login,
-    link::LinkRequest,
-    services::Services,
+    access::{Identity, Login},
+    link::{LinkRequest, Site},
     transport::{self, Opened},
 };
 
@@ -33,6 +32,17 @@ pub(crate) enum Purpose {
     Serve(Peer),
     /// Be the client for one link, and close when it ends.
     Request(Peer, Box<LinkRequest>),
+}
+
+impl Purpose {
+    /// A client has none before its login.
+    pub(super) fn identity(&self) -> Option<Identity> {
+        match self {
+            Self::Admit { .. } => None,
+            Self::Serve(_) => Some(Identity::Dialled),
+            Self::Request(..) => Some(Identity::Server),
+        }
+    }
 }
 
 /// What is still to be done before AMQP's own open frames.
@@ -49,13 +59,14 @@ impl Entry {
         socket: TcpStream,
         address: SocketAddr,
         purpose: &Purpose,
-        services: &Arc<Services>,
+        Site { services, identity, .. }: &Site,
     ) -> (Self, protocol::Connection) {
         let mut entry = Self::default();
         let (side, settings) = match purpose {
             &Purpose::Admit { entrance, .. } => {
                 let way_in = services.security.borrow().entrances[entrance].clone();
-                entry.opening = Some(Box::pin(transport::accept(socket, way_in)));
+                entry.opening =
+                    Some(Box::pin(transport::accept(socket, way_in, Arc::clone(identity))));
                 entry.login =
                     Some(Box::new(Login::new(Arc::clone(services), entrance, address.ip())));
                 (Side::Server, Arc::clone(&services.connection_settings))

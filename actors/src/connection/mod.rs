@@ -20,7 +20,6 @@ use router_routing::check_length;
 use self::{entry::Entry, io::Transport};
 pub(crate) use self::{entry::Purpose, io::drive};
 use crate::{
-    access::Identity,
     link::{ANSWER_TIMEOUT, LinkRequest, Site, unanswered},
     messages::{Child, Exit, ExitGuard, Exited, FramesReceived, Stop, WriteFrames},
     quota::Seat,
@@ -61,11 +60,12 @@ impl Connection {
         services: Arc<Services>,
         guard: ExitGuard<usize>,
     ) -> Self {
-        let (entry, machine) = Entry::begin(socket, peer, &purpose, &services);
-        let (identity, request, refusal) = match purpose {
-            Purpose::Admit { refusal, .. } => (None, None, refusal),
-            Purpose::Serve(_) => (Some(Identity::Dialled), None, None),
-            Purpose::Request(_, request) => (Some(Identity::Dialled), Some(request), None),
+        let site = Arc::new(Site::new(services, purpose.identity()));
+        let (entry, machine) = Entry::begin(socket, peer, &purpose, &site);
+        let (request, refusal) = match purpose {
+            Purpose::Admit { refusal, .. } => (None, refusal),
+            Purpose::Serve(_) => (None, None),
+            Purpose::Request(_, request) => (Some(request), None),
         };
         Self {
             machine,
@@ -74,9 +74,9 @@ impl Connection {
             refusal,
             sessions: HashMap::new(),
             closing: None,
-            _presence: services.telemetry.series.presence(ActorKind::Connection),
-            status: services.telemetry.list_connection(peer),
-            site: Arc::new(Site::new(services, identity, request.is_some())),
+            _presence: site.services.telemetry.series.presence(ActorKind::Connection),
+            status: site.services.telemetry.list_connection(peer),
+            site,
             request,
             guard,
         }

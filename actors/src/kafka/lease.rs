@@ -3,7 +3,10 @@
 //! Every copy joins a consumer group on the bridge's topic, and the one that is given partition 0
 //! holds the lease. Nothing is fetched or committed.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Recipient};
 use router_protocol::CloseReason;
@@ -81,9 +84,14 @@ impl Lease {
     fn open_consumer(&mut self, ctx: &mut Context<Self>) {
         let (me, mut worker_guard) = (ctx.address(), ExitGuard::of((), ctx.address().recipient()));
         self.has_worker = true;
+        // Partitions go to members in the order of their ids, which begin with this. So the copy
+        // that has been in the group longest keeps the bridge.
+        let mut properties = self.services.settings.kafka.consumer(&self.group);
+        let joined = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+        properties.insert("client.id".to_owned(), format!("amqp-kafka-router-{joined:015}"));
         // Should no thread be had, its guard reports that.
         drop(Consumer::spawn(
-            self.services.settings.kafka.consumer(&self.group),
+            properties,
             vec![self.topic.clone()],
             Arc::new(|| {}),
             move |built| me.do_send(Opened(built.map(|(consumer, _)| consumer))),

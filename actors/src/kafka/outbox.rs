@@ -14,7 +14,7 @@ use super::route::Route;
 use crate::{
     budget::{Budget, Permit},
     messages::{
-        Produce, ProducerEvent, ProducerHandle, ProducerRequest, Reply, Ticket, WriteError,
+        Fate, Produce, ProducerEvent, ProducerHandle, ProducerRequest, Reply, Ticket, WriteError,
         WriteResult, supervisor_failed,
     },
     services::Services,
@@ -32,7 +32,9 @@ pub(crate) enum Writer {
     DeadLetters,
     /// It writes again what has failed, and nothing may overtake that. So a partition has one batch
     /// in flight, and after a failure the records that wait here are dropped without a result.
-    Bridge,
+    Bridge {
+        max_size: usize,
+    },
 }
 
 /// The way to one partition.
@@ -42,9 +44,35 @@ struct Lane {
     is_acquiring: bool,
     tickets: Vec<Ticket>,
     records: Vec<Record>,
-    weight: usize,
+    /// How many of the records have been compacted, to wait for a producer.
+    compacted: usize,
     batches_in_flight: usize,
+    /// The size of a bridge's batch in flight.
+    batch_size: usize,
     was_used: bool,
+}
+
+impl Lane {
+    /// Removes the first `count` records, and says what they weigh.
+    fn take(&mut self, count: usize) -> (Vec<Ticket>, Vec<Record>, usize) {
+        let (tickets, records) = (self.tickets.split_off(count), self.records.split_off(count));
+        let records = std::mem::replace(&mut self.records, records);
+        let weight = records.iter().map(Record::weight).sum();
+        self.compacted = self.compacted.saturating_sub(count);
+        (std::mem::replace(&mut self.tickets, tickets), records, weight)
+    }
+
+    /// How many records make a batch of at most `max_size`, or else one.
+    fn fill_batch(&mut self, max_size: usize) -> usize {
+        let mut sizes = self.records.iter().map(Record::wire_size);
+        self.batch_size = sizes.next().unwrap_or(0);
+        let fitting = sizes.take_while(|size| {
+            let fits = self.batch_size + size <= max_size;
+            self.batch_size += if fits { *size } else { 0 };
+            fits
+        });
+        1 + fitting.count()
+    }
 }
 
 /// The owner passes its [`ProducerEvent`]s to `handle`, and calls `flush` after every change.
@@ -52,6 +80,9 @@ pub(crate) struct Outbox {
     services: Arc<Services>,
     owner: Recipient<ProducerEvent>,
     writer: Writer,
+    /// A bridge's batch must stay one batch in Kafka, or the end of it could get in without the
+    /// start. `None` until the topic has refused one for its size.
+    max_batch_size: Option<usize>,
     routes: BTreeMap<Topic, Route>,
     lanes: BTreeMap<TopicPartition, Lane>,
     /// Lanes that have records and may be able to send them.
@@ -74,6 +105,7 @@ impl Outbox {
             services: Arc::clone(services),
             owner,
             writer,
+            max_batch_size: None,
             routes: BTreeMap::new(),
             lanes: BTreeMap::new(),
             loaded: Vec::new(),
@@ -88,7 +120,7 @@ impl Outbox {
         let Addressed { topic, partition, record } = addressed;
         self.held_weight += record.weight();
         self.route(&topic).push(ticket, partition, record);
-        self.place(&topic, now);
+        self.place(&topic, now).into_iter().for_each(Route::compact_newest);
     }
 
     /// Asks about `topic`, unless that is under way. The owner gets [`ProducerEvent::LookedUp`].
@@ -117,13 +149,20 @@ impl Outbox {
                     return self.loaded.push(partition);
                 }
                 let error = WriteError::not_written(supervisor_failed());
-                self.results.extend(lane.tickets.drain(..).map(|it| (it, Err(Arc::clone(&error)))));
-                self.held_weight -= std::mem::take(&mut lane.weight);
-                lane.records.clear();
+                let (tickets, _, weight) = lane.take(lane.records.len());
+                self.results.extend(tickets.into_iter().map(|it| (it, Err(Arc::clone(&error)))));
+                self.held_weight -= weight;
             }
             ProducerEvent::Produced { partition, tickets, results } => {
                 if let Some(lane) = self.lanes.get_mut(&partition) {
                     lane.batches_in_flight -= 1;
+                    if results
+                        .iter()
+                        .any(|it| it.as_ref().is_err_and(|it| it.fate == Fate::TooLarge))
+                    {
+                        // A record that is too large alone says nothing about batches.
+                        self.max_batch_size = (tickets.len() > 1).then_some(lane.batch_size / 2);
+                    }
                     self.loaded.extend((!lane.records.is_empty()).then(|| partition.clone()));
                 }
                 let lost = || Err(WriteError::unknown(&partition, "its producer failed"));
@@ -135,7 +174,9 @@ impl Outbox {
 
     /// Sends one batch to each partition that has records, and returns the results so far.
     pub(crate) fn flush(&mut self) -> Vec<(Ticket, WriteResult)> {
-        if self.writer == Writer::Bridge && self.results.iter().any(|(_, result)| result.is_err()) {
+        if matches!(self.writer, Writer::Bridge { .. })
+            && self.results.iter().any(|(_, result)| result.is_err())
+        {
             self.drop_waiting();
         }
         for partition in std::mem::take(&mut self.loaded) {
@@ -177,7 +218,7 @@ impl Outbox {
     fn drop_waiting(&mut self) {
         self.routes.values_mut().for_each(Route::drop_waiting);
         for lane in self.lanes.values_mut() {
-            (lane.tickets, lane.records, lane.weight) = Default::default();
+            lane.take(lane.records.len());
         }
         self.held_weight = 0;
     }
@@ -187,16 +228,17 @@ impl Outbox {
         self.routes.entry(topic.clone()).or_insert_with(|| Route::new(policies.of(topic).spread))
     }
 
-    /// Moves a topic's records to their lanes, or fails them, as far as its route allows.
-    fn place(&mut self, topic: &Topic, now: Instant) {
-        let Some(route) = self.routes.get_mut(topic) else { return };
+    /// Moves a topic's records to their lanes, or fails them, as far as its route allows. Returns
+    /// the route if some still wait there.
+    fn place(&mut self, topic: &Topic, now: Instant) -> Option<&mut Route> {
+        let route = self.routes.get_mut(topic)?;
         while let Some((ticket, record, place)) = route.next(topic, now) {
             match place {
                 Ok(partition) => {
                     let lane = self.lanes.entry(partition.clone()).or_default();
-                    self.loaded.extend(lane.records.is_empty().then_some(partition));
+                    let is_due = lane.records.len() == lane.compacted;
+                    self.loaded.extend(is_due.then_some(partition));
                     lane.was_used = true;
-                    lane.weight += record.weight();
                     lane.tickets.push(ticket);
                     lane.records.push(record);
                 }
@@ -206,46 +248,43 @@ impl Outbox {
                 }
             }
         }
+        let is_clear = route.is_clear();
         if route.needs_look_up(now) {
             self.look_up(topic);
         }
+        if is_clear { None } else { self.routes.get_mut(topic) }
     }
 
     fn send_batch(&mut self, partition: TopicPartition) {
         let Some(lane) = self.lanes.get_mut(&partition).filter(|it| !it.records.is_empty()) else {
             return;
         };
-        if self.writer == Writer::Bridge && lane.batches_in_flight > 0 {
+        if matches!(self.writer, Writer::Bridge { .. }) && lane.batches_in_flight > 0 {
             return;
         }
-        match lane.producer.as_ref().filter(|producer| producer.produce.connected()) {
-            Some(producer) => {
-                let (tickets, weight) =
-                    (std::mem::take(&mut lane.tickets), std::mem::take(&mut lane.weight));
-                let unknown = ProducerEvent::Produced { partition, tickets, results: Vec::new() };
-                lane.batches_in_flight += 1;
-                self.held_weight -= weight;
-                producer.produce.do_send(Produce {
-                    records: std::mem::take(&mut lane.records),
-                    weight,
-                    permit: self.budget.permit(weight),
-                    reply: Reply::new(self.owner.clone(), unknown),
-                });
-            }
-            None if lane.is_acquiring => {}
-            None => {
-                lane.is_acquiring = true;
-                let reply = Reply::new(
-                    self.owner.clone(),
-                    ProducerEvent::Acquired(partition.clone(), None),
-                );
-                let arbiter = Arbiter::current();
+        let Some(producer) = lane.producer.clone().filter(|it| it.produce.connected()) else {
+            lane.records[lane.compacted..].iter_mut().for_each(Record::compact);
+            lane.compacted = lane.records.len();
+            if !std::mem::replace(&mut lane.is_acquiring, true) {
+                let lost = ProducerEvent::Acquired(partition.clone(), None);
+                let (arbiter, reply) = (Arbiter::current(), Reply::new(self.owner.clone(), lost));
                 self.services.producers.request(ProducerRequest::Acquire {
                     partition,
                     arbiter,
                     reply,
                 });
             }
-        }
+            return;
+        };
+        let count = match self.writer {
+            Writer::Bridge { max_size } => lane.fill_batch(self.max_batch_size.unwrap_or(max_size)),
+            _ => lane.records.len(),
+        };
+        let (tickets, records, weight) = lane.take(count);
+        let unknown = ProducerEvent::Produced { partition, tickets, results: Vec::new() };
+        lane.batches_in_flight += 1;
+        self.held_weight -= weight;
+        let (permit, reply) = (self.budget.permit(weight), Reply::new(self.owner.clone(), unknown));
+        producer.produce.do_send(Produce { records, weight, permit, reply });
     }
 }

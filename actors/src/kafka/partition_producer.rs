@@ -128,6 +128,9 @@ impl Handler<Produce> for PartitionProducer {
         self.status.queued(batch.records.len(), batch.weight, now);
         self.queue.push_back((batch, now));
         self.advance(ctx);
+        if let Some((waiting, _)) = self.queue.back_mut() {
+            waiting.records.iter_mut().for_each(Record::compact);
+        }
     }
 }
 

@@ -69,6 +69,14 @@ impl Route {
         Some((ticket, record, place))
     }
 
+    pub(super) fn is_clear(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    pub(super) fn compact_newest(&mut self) {
+        self.waiting.back_mut().into_iter().for_each(|(_, _, record)| record.compact());
+    }
+
     pub(super) fn drop_waiting(&mut self) {
         self.placed += self.waiting.drain(..).count() as u64;
     }

@@ -48,7 +48,7 @@ pub(crate) struct Site {
     /// Such a connection is a client's, and ends with its link.
     pub(crate) has_one_link: bool,
     /// Set when the peer has logged in.
-    pub(crate) identity: OnceLock<Identity>,
+    pub(crate) identity: Arc<OnceLock<Identity>>,
     /// For the messages that this connection has on their way into Kafka.
     pub(crate) budget: Budget,
     /// For those that it has received in part.
@@ -58,11 +58,8 @@ pub(crate) struct Site {
 }
 
 impl Site {
-    pub(crate) fn new(
-        services: Arc<Services>,
-        identity: Option<Identity>,
-        has_one_link: bool,
-    ) -> Self {
+    pub(crate) fn new(services: Arc<Services>, identity: Option<Identity>) -> Self {
+        let has_one_link = matches!(identity, Some(Identity::Server));
         let limits = &services.settings.limits;
         let assembly_budget = match has_one_link {
             // One link has one such message, and it must not be lost to what others send.
@@ -74,7 +71,7 @@ impl Site {
         let (max, what) = (limits.connection_links, "links on this connection");
         Self {
             has_one_link,
-            identity: identity.map_or_else(OnceLock::new, OnceLock::from),
+            identity: Arc::new(identity.map_or_else(OnceLock::new, OnceLock::from)),
             budget: services.ingress_budget.share(limits.connection_memory),
             assembly_budget,
             links: Quota::new(Limit::ConnectionLinks, max, what, Some(&services.links)),

@@ -126,13 +126,17 @@ impl LinkSupervisor {
         }
         let limits = &self.site.services.settings.limits;
         check_length("link's name", &ours.name, limits.name_length)?;
-        let check_address = |address: &Option<String>| {
-            check_length("address", address.as_deref().unwrap_or_default(), limits.name_length)
+        let of_target = match ours.target.as_deref() {
+            Some(TargetArchetype::Target(target)) => target.address.as_deref(),
+            _ => None,
         };
+        let of_source = ours.source.as_ref().and_then(|source| source.address.as_deref());
+        for address in of_source.into_iter().chain(of_target) {
+            check_length("address", address, limits.name_length)?;
+        }
         if ours.role == Role::Sender {
-            let source = ours.source.get_or_insert_default();
-            check_address(&source.address)?;
-            return Subscription::read(source).map(Arc::new).map(Plan::Egress);
+            let subscription = Subscription::read(ours.source.get_or_insert_default())?;
+            return Ok(Plan::Egress(Arc::new(subscription)));
         }
         ours.max_message_size = Some(limits.message_size as u64);
         let anonymous = || Box::new(TargetArchetype::Target(Target::default()));
@@ -144,7 +148,6 @@ impl LinkSupervisor {
                 unsupported("temporary queues are not offered: send to a topic")
             }
             TargetArchetype::Target(Target { address, .. }) => {
-                check_address(address)?;
                 let address = address.as_deref().filter(|address| !address.is_empty());
                 address.map(SendAddress::parse).transpose().map(Plan::Ingress)
             }
@@ -230,9 +233,10 @@ impl Handler<StartLink> for LinkSupervisor {
     fn handle(&mut self, StartLink(id, opening): StartLink, ctx: &mut Context<Self>) {
         let mut handshake = match &opening {
             Opening::Request(request) => Handshake { ours: request.attach.clone(), theirs: None },
-            Opening::Answer(theirs) | Opening::Refuse(theirs, _) => {
-                Handshake { ours: Box::new(attach::answer(theirs)), theirs: Some(theirs.clone()) }
-            }
+            Opening::Answer(theirs) | Opening::Refuse(theirs, _) => Handshake {
+                ours: Box::new(attach::answer(theirs)),
+                theirs: Some(Box::new(attach::essentials(theirs))),
+            },
         };
         fault::panic_if_wanted("link-supervisor", handshake.ours.name.as_bytes());
         let is_ours = handshake.theirs.is_none();

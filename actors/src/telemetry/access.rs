@@ -56,16 +56,23 @@ impl Telemetry {
             _ => None,
         };
         connection.set_names(container_id, user);
-        let peer = connection.peer;
-        tracing::info!(%peer, container = %quoted(container_id), user, "connection opened");
+        // A bridge says for itself how each attempt went.
+        if !matches!(identity, Some(Identity::Server)) {
+            let peer = connection.peer;
+            tracing::info!(%peer, container = %quoted(container_id), user, "connection opened");
+        }
     }
 
-    pub(crate) fn connection_closed(&self, peer: SocketAddr, exit: &Exit) {
+    /// A stranger can cause these as fast as it can connect.
+    pub(crate) fn connection_closed(&self, peer: SocketAddr, exit: &Exit, log: &mut Throttle<100>) {
         match (exit, exit.error_for_peer("connection")) {
             (Exit::ByPeer(error), _) => tracing::info!(%peer, "the peer closed with {error}"),
             (_, Some(error)) if error.condition != Condition::CONNECTION_FORCED => {
                 self.limit_met(error.limit);
-                tracing::warn!(%peer, "connection closed with {error}");
+                if let Some(count) = log.admit() {
+                    let count = Some(count).filter(|&count| count > 1);
+                    tracing::warn!(%peer, count, "connection closed with {error}");
+                }
             }
             _ => tracing::info!(%peer, "connection closed"),
         }

@@ -1,6 +1,9 @@
 //! The state and the events of a queue bridge. `docs/bridges.md` says what to do about each state.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::{
+    sync::{Arc, Mutex, Weak},
+    time::{Duration, Instant},
+};
 
 use router_protocol::CloseReason;
 use router_routing::bridge::Oversize;
@@ -89,6 +92,8 @@ struct Record {
     link: (Weak<LinkStatus>, String),
     /// What keeps that link from moving messages.
     blocked: Option<Finding>,
+    /// Since when every attempt has failed to reach the broker.
+    unreachable_since: Option<Instant>,
     halt: Option<String>,
     totals: Totals,
     reminders: Throttle,
@@ -100,6 +105,13 @@ impl BridgeStatus {
         let is_news = record.unlinked.0 != state;
         self.log(&mut record, is_news, state, &reason);
         record.unlinked = (state, reason);
+        let since = record.unreachable_since.unwrap_or_else(Instant::now);
+        record.unreachable_since = (state == BridgeState::BrokerUnreachable).then_some(since);
+    }
+
+    /// Whether the broker has been out of reach for `time`, which is then counted afresh.
+    pub(crate) fn take_outage(&self, time: Duration) -> bool {
+        lock(&self.record).unreachable_since.take_if(|since| since.elapsed() >= time).is_some()
     }
 
     pub(crate) fn failed(&self, state: BridgeState, reason: String) {
@@ -110,6 +122,7 @@ impl BridgeStatus {
     pub(crate) fn linked(&self, link: &Arc<LinkStatus>, peer: String) {
         let mut record = lock(&self.record);
         (record.link, record.blocked) = ((Arc::downgrade(link), peer), None);
+        record.unreachable_since = None;
     }
 
     pub(crate) fn write_failed(&self, reason: &CloseReason) {
@@ -217,6 +230,7 @@ impl Telemetry {
             unlinked: (BridgeState::Starting, "Kafka is choosing a copy".to_owned()),
             link: Default::default(),
             blocked: None,
+            unreachable_since: None,
             halt: None,
             totals: Totals::default(),
             reminders: Throttle::default(),

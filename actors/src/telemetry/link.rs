@@ -37,7 +37,8 @@ impl LinkStatus {
         self.activity().is_attached = true;
         let Self { id, name, address, .. } = self;
         let (peer, role) = (self.session.connection.peer, self.role.name());
-        tracing::info!(%peer, link_id = id, link = &**name, address = &**address, "{role} attached");
+        let who = if self.is_ours { "running: the bridge is" } else { role };
+        tracing::info!(%peer, link_id = id, link = &**name, address = &**address, "{who} attached");
     }
 
     pub(crate) fn is_attached(&self) -> bool {
@@ -58,9 +59,14 @@ impl LinkStatus {
 
 impl Telemetry {
     pub(crate) fn link_detached(&self, status: &LinkStatus, exit: &Exit) {
+        // A bridge reports its own attempts, and they would push every other detach off the page.
+        if status.is_ours && !status.is_attached() {
+            return;
+        }
         let LinkStatus { id: link_id, name, address, role, .. } = status;
         let connection = &status.session.connection;
-        let (peer, link, who) = (connection.peer, &**name, role.name());
+        let (peer, link, who) =
+            (connection.peer, &**name, if status.is_ours { "bridge" } else { role.name() });
         let error = match (exit, exit.error_for_peer("link")) {
             (Exit::ByPeer(error), _) => {
                 tracing::info!(%peer, link_id, link, address = &**address, "{who} left with {error}");

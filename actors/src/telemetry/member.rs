@@ -6,11 +6,13 @@ use std::{
 };
 
 use router_protocol::{CloseReason, Condition, Outcome};
-use router_routing::{Disposal, Fetched, Offsets, Progress, Subscription, TopicPartition, Verdict};
+use router_routing::{
+    Disposal, Fetched, Jump, Offsets, Progress, Subscription, TopicPartition, Verdict,
+};
 
 use super::{
     Inquiry, LinkStatus, Telemetry, Throttle, lock,
-    series::{COMMITS, DEAD_LETTERS, DISPOSALS, REBALANCES},
+    series::{COMMITS, DEAD_LETTERS, DISPOSALS, JUMPS, REBALANCES},
     status::tamed,
 };
 
@@ -89,6 +91,24 @@ impl MemberLabel {
         }
     }
 
+    pub(crate) fn overtaken(&self, Jump { partition, from, to }: &Jump) {
+        self.telemetry.series.count_event(JUMPS, "overtaken");
+        let (group, last) = (&*self.group, to - 1);
+        tracing::error!(
+            group,
+            "offsets {from} to {last} of {partition} were deleted before they were read"
+        );
+    }
+
+    pub(crate) fn rewound(&self, Jump { partition, from, to }: &Jump) {
+        self.telemetry.series.count_event(JUMPS, "rewound");
+        let group = &*self.group;
+        tracing::error!(
+            group,
+            "{partition} was cut or made anew: reading goes back from offset {from} to {to}"
+        );
+    }
+
     pub(crate) fn committed(&mut self) {
         self.telemetry.series.count_event(COMMITS, "ok");
         self.commit_failure = None;
@@ -121,13 +141,19 @@ impl MemberLabel {
         link.rejected(&condition.because(reason), &mut self.refusals);
     }
 
+    /// A bridge's topic has a record at `place` that its format cannot read.
+    pub(crate) fn cannot_send(&mut self, link: &LinkStatus, place: &str, why: &CloseReason) {
+        let reason = format!("{place} cannot be sent: {}", why.description);
+        link.rejected(&why.condition.clone().because(reason), &mut self.refusals);
+    }
+
     pub(crate) fn disposed(&mut self, verdict: &Verdict) {
         let disposal = match verdict.disposal {
             Disposal::DeadLetter(_) => "dead-lettered",
             Disposal::Skipped => "skipped",
             Disposal::Expired => "expired",
             // The link's own line says so.
-            Disposal::Detach(_) => return,
+            Disposal::Detach(_) | Disposal::Kept => return,
         };
         self.telemetry.series.count_event(DISPOSALS, disposal);
         if let Some(count) = self.disposals.admit() {

@@ -120,6 +120,13 @@ pub(super) const DEAD_LETTERS: &Events = &Events {
     expected: &["written", "failed"],
 };
 
+pub(super) const JUMPS: &Events = &Events {
+    name: "router_log_jumps_total",
+    help: "Times that Kafka no longer had the offset that a group was to read next.",
+    label: "cause",
+    expected: &["overtaken", "rewound"],
+};
+
 pub(super) const LOGINS: &Events = &Events {
     name: "router_logins_total",
     help: "Attempts to log in.",
@@ -172,7 +179,7 @@ impl Series {
         describe_gauge!("router_kafka_up", "1 if Kafka answers.");
         describe_gauge!("router_kafka_brokers", "The live brokers that Kafka reports.");
         let all = [RESTARTS, DETACHES, COMMITS, REBALANCES, DISPOSALS, DEAD_LETTERS];
-        for events in all.into_iter().chain([LOGINS, LIMITS, RELOADS]) {
+        for events in all.into_iter().chain([JUMPS, LOGINS, LIMITS, RELOADS]) {
             describe_counter!(events.name, events.help);
             events
                 .expected

@@ -91,6 +91,8 @@ pub(crate) struct LinkStatus {
     pub(super) name: Arc<str>,
     pub(super) address: Arc<str>,
     pub(super) role: Role,
+    /// Whether the router attached it, as a bridge does.
+    pub(super) is_ours: bool,
     pub(super) began: Instant,
     activity: Mutex<Activity>,
 }
@@ -230,12 +232,12 @@ impl Telemetry {
         self.sessions.list(|id| SessionStatus { id, connection: Arc::clone(connection) })
     }
 
-    /// `ours` is the attach that the router sends, which `goes_first` if the router is the client.
+    /// `ours` is the attach that the router sends, and `is_ours` if that goes first.
     pub(crate) fn list_link(
         &self,
         session: &Arc<SessionStatus>,
         ours: &Attach,
-        goes_first: bool,
+        is_ours: bool,
     ) -> Listed<LinkStatus> {
         let role = match ours.role {
             definitions::Role::Sender => Role::Receiver,
@@ -243,7 +245,7 @@ impl Telemetry {
         };
         // The address is that of the server's end.
         let address = match ours.target.as_deref() {
-            _ if (role == Role::Receiver) != goes_first => {
+            _ if (role == Role::Receiver) != is_ours => {
                 ours.source.as_ref().and_then(|it| it.address.as_deref())
             }
             Some(TargetArchetype::Target(target)) => target.address.as_deref(),
@@ -255,6 +257,7 @@ impl Telemetry {
             name: tamed(&ours.name),
             address: tamed(address.unwrap_or_default()),
             role,
+            is_ours,
             began: Instant::now(),
             activity: Mutex::default(),
         })

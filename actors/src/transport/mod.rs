@@ -1,18 +1,24 @@
 //! What lies between a TCP socket and AMQP: TLS, WebSocket, both or nothing.
 
+mod rationed;
 mod tls;
 mod websocket;
 
-use std::{io, pin::Pin};
+use std::{
+    io,
+    pin::Pin,
+    sync::{Arc, OnceLock},
+};
 
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
 };
 
+use self::rationed::Rationed;
 pub use self::tls::{ClientTls, KeyPair, ServerTls};
 pub(crate) use self::websocket::TooLarge;
-use crate::{Entrance, Peer};
+use crate::{Entrance, Peer, access::Identity};
 
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send {}
 
@@ -26,8 +32,13 @@ pub(crate) struct Opened {
     pub(crate) certified: Option<String>,
 }
 
-/// Runs the handshakes of a socket that came in through `entrance`.
-pub(crate) async fn accept(socket: std::net::TcpStream, entrance: Entrance) -> io::Result<Opened> {
+/// Runs the handshakes of a socket that came in through `entrance`. `identity` is set once the
+/// client has logged in.
+pub(crate) async fn accept(
+    socket: std::net::TcpStream,
+    entrance: Entrance,
+    identity: Arc<OnceLock<Identity>>,
+) -> io::Result<Opened> {
     let socket = tuned(socket)?;
     // Boxed, so that a plain connection does not pay for the state of the other two.
     let mut opened = match &entrance.tls {
@@ -35,7 +46,7 @@ pub(crate) async fn accept(socket: std::net::TcpStream, entrance: Entrance) -> i
         None => Opened { socket: Box::pin(socket), certified: None },
     };
     if entrance.websocket {
-        opened.socket = Box::pin(websocket::accept(opened.socket)).await?;
+        opened.socket = Box::pin(websocket::accept(Rationed::new(opened.socket, identity))).await?;
     }
     Ok(opened)
 }

@@ -20,7 +20,7 @@ use tokio_tungstenite::{
     },
 };
 
-use super::Socket;
+use super::{Rationed, Socket};
 
 /// The standard's name, the one from its draft, and the one that older Qpid clients ask for.
 const SUBPROTOCOLS: [&str; 3] = ["amqp", "AMQPWSB10", "binary"];
@@ -34,7 +34,7 @@ const MAX_OUTGOING_BYTES: usize = 32 * 1024;
 /// Each connection keeps this much even when it is idle.
 const READ_BUFFER_BYTES: usize = 8 * 1024;
 
-pub(super) async fn accept(socket: Socket) -> io::Result<Socket> {
+pub(super) async fn accept(socket: Rationed) -> io::Result<Socket> {
     let config = WebSocketConfig::default()
         .read_buffer_size(READ_BUFFER_BYTES)
         .write_buffer_size(0)
@@ -82,7 +82,7 @@ impl Callback for ChooseSubprotocol {
 pub(crate) struct TooLarge;
 
 struct WebSocket {
-    messages: WebSocketStream<Socket>,
+    messages: WebSocketStream<Rationed>,
     unread: Bytes,
 }
 

@@ -6,8 +6,31 @@ use crate::{
         definitions::{ReceiverSettleMode, Role, SenderSettleMode},
         messaging::{self, DeliveryState, Source, Target, TargetArchetype},
         performatives::Attach,
+        primitives::{Array, Symbol},
     },
 };
+
+/// An answer is kept while its link waits for Kafka, so it repeats only so much of a list of
+/// capabilities or outcomes. The standard's own have five at most, and short ones.
+const MAX_SYMBOLS: usize = 8;
+const MAX_SYMBOL_BYTES: usize = 64;
+
+fn trim(symbols: &mut Option<Array<Symbol>>) {
+    if let Some(Array(symbols)) = symbols {
+        symbols.retain(|symbol| symbol.len() <= MAX_SYMBOL_BYTES);
+        symbols.truncate(MAX_SYMBOLS);
+        symbols.shrink_to_fit();
+    }
+}
+
+/// `theirs` with only what [`crate::Sender`] and [`crate::Receiver`] read of it.
+pub fn essentials(theirs: &Attach) -> Attach {
+    Attach {
+        initial_delivery_count: theirs.initial_delivery_count,
+        max_message_size: theirs.max_message_size,
+        ..request("", theirs.role.clone(), Source::default(), Target::default())
+    }
+}
 
 /// An attach for a link that we begin, to send to `target` or to receive from `source`.
 pub fn request(name: &str, role: Role, source: Source, target: Target) -> Attach {
@@ -38,6 +61,7 @@ pub fn answer(theirs: &Attach) -> Attach {
     let (mut source, mut target) = (theirs.source.clone(), theirs.target.clone());
     if let Some(source) = &mut source {
         source.dynamic_node_properties = None;
+        [&mut source.capabilities, &mut source.outcomes].into_iter().for_each(trim);
         source.filter.take_if(|_| role == Role::Receiver);
         match &mut source.default_outcome {
             Some(messaging::Outcome::Modified(modified)) => modified.message_annotations = None,
@@ -47,6 +71,7 @@ pub fn answer(theirs: &Attach) -> Attach {
     }
     if let Some(TargetArchetype::Target(target)) = target.as_deref_mut() {
         target.dynamic_node_properties = None;
+        trim(&mut target.capabilities);
     }
     Attach {
         snd_settle_mode: theirs.snd_settle_mode.clone(),

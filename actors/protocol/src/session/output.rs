@@ -82,9 +82,17 @@ impl Session {
             Queued::Delivery(_) => self.queue.is_empty(),
             _ => self.handles.open_mut(link).is_some_and(|handle| handle.queued == 0),
         };
-        if !(is_next && self.try_write(link, &mut item))
-            && let Some(handle) = self.handles.open_mut(link)
+        if is_next && self.try_write(link, &mut item) {
+            return;
+        }
+        // A peer can ask for echoes without end, and only the last matters.
+        if let Queued::Flow(flow) = item
+            && let Some((_, Queued::Flow(last))) =
+                self.queue.iter_mut().rfind(|(it, _)| *it == link)
         {
+            let is_drained = last.drain && flow.link_credit == Some(0);
+            *last = LinkFlow { drain: flow.drain || is_drained, ..flow };
+        } else if let Some(handle) = self.handles.open_mut(link) {
             handle.queued += 1;
             self.queue.push_back((link, item));
         }

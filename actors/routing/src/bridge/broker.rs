@@ -71,6 +71,8 @@ const GENERIC: Broker = Broker {
 };
 
 impl Broker {
+    pub const GENERIC: &Self = &GENERIC;
+
     pub const ALL: [&Self; 5] = [
         &Self {
             name: "ibm-mq",
@@ -119,7 +121,7 @@ impl Broker {
             checks_user_id: true,
             ..GENERIC
         },
-        &GENERIC,
+        Self::GENERIC,
     ];
 
     /// The address of `queue`, for a sender and for a message's `to`.

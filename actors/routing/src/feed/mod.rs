@@ -13,12 +13,13 @@ use std::{
 use bytes::Bytes;
 
 pub use self::{
-    progress::Progress,
+    progress::{Jump, Progress},
     settle::{Disposal, Verdict},
     tracker::OffsetTracker,
 };
 use crate::{
-    Fetched, Offsets, Policies, Subscription, TopicPartition, dead_letter::Cause, format::Format,
+    Fetched, Offsets, OnReject, Policies, Subscription, TopicPartition, dead_letter::Cause,
+    format::Format,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -66,7 +67,8 @@ struct Lease {
     start: i64,
     /// The next offset that Kafka will give us, once that is known.
     position: Option<i64>,
-
+    /// Of the jumps in that since they were last asked for, the one that matters most.
+    jump: Option<(i64, i64)>,
     committed: Option<i64>,
     /// Nothing is sent before the starting offset is committed.
     start_unsaved: bool,
@@ -102,6 +104,8 @@ pub struct Feed {
     waiting: BTreeSet<u64>,
     held_weight: usize,
     waiting_weight: usize,
+    /// The record that a bridge last sent again. None may pass it until it is accepted.
+    retried: Option<u64>,
     /// The source of both tags and epochs.
     counter: u64,
 }
@@ -122,6 +126,7 @@ impl Feed {
             waiting: BTreeSet::new(),
             held_weight: 0,
             waiting_weight: 0,
+            retried: None,
             counter: 0,
         }
     }
@@ -141,7 +146,7 @@ impl Feed {
             tracker: OffsetTracker::starting_at((basis != Basis::Found).then_some(start)),
             start,
             position: None,
-
+            jump: None,
             committed: None,
             start_unsaved: basis == Basis::Chosen && self.subscription.commits,
             revoked: false,
@@ -202,6 +207,7 @@ impl Feed {
         let Some(lease) = self.leases.get_mut(&fetched.partition).filter(|it| !it.revoked) else {
             return;
         };
+        lease.reach(fetched.offset);
         lease.position = Some(fetched.offset.saturating_add(1));
         let end = self.end.as_ref().map(|end| end.get(&fetched.partition).copied().unwrap_or(0));
         if end.is_some_and(|end| fetched.offset >= end) {
@@ -234,7 +240,7 @@ impl Feed {
     /// Kafka has no record below `offset` that it has not given us.
     pub fn reached_end(&mut self, partition: &TopicPartition, offset: i64) {
         if let Some(lease) = self.leases.get_mut(partition) {
-            lease.position = Some(offset);
+            lease.reach(offset);
         }
     }
 
@@ -243,14 +249,24 @@ impl Feed {
     pub fn poll_offer(&mut self, now: Instant) -> Option<Result<Offer, Verdict>> {
         let &tag = self.waiting.first()?;
         let held = self.held.get(&tag)?;
-        if !held.cleared || held.due.is_some_and(|due| due > now) {
+        let awaits_retry = self.retried.is_some_and(|it| it < tag && self.held.contains_key(&it));
+        if !held.cleared || held.due.is_some_and(|due| due > now) || awaits_retry {
             return None;
+        }
+        let loaded = held.format.load(&held.fetched, &self.subscription, held.failures);
+        // A link that ended now would leave those before it unsettled, again at each attach.
+        let has_earlier = self.held.first_key_value().is_some_and(|(&first, _)| first < tag);
+        if loaded.is_err() && has_earlier && self.policy_for(&held.fetched) == OnReject::Detach {
+            return None;
+        }
+        if held.returns > 0 && self.subscription.outbound.is_some() {
+            self.retried = Some(tag);
         }
         self.waiting.remove(&tag);
         self.waiting_weight -= held.weight;
-        match held.format.load(&held.fetched, &self.subscription, held.failures) {
+        match loaded {
             Ok(message) => Some(Ok(Offer { tag, message })),
-            Err(why) => self.judge(tag, Cause::Unreadable(Box::new(why)), false).map(Err),
+            Err(why) => self.judge(tag, Cause::Unreadable(Box::new(why)), false, now).map(Err),
         }
     }
 

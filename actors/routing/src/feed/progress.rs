@@ -13,7 +13,34 @@ pub struct Progress {
     pub first_unfinished: Option<i64>,
 }
 
+/// Kafka went on at another offset than the next. Forward, that is a hole unless the log now begins
+/// after `from`. Backward, the log was cut or made anew.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Jump {
+    pub partition: TopicPartition,
+    pub from: i64,
+    pub to: i64,
+}
+
+impl Lease {
+    pub(super) fn reach(&mut self, offset: i64) {
+        let expected = self.position.replace(offset).unwrap_or(self.start);
+        if offset != expected {
+            let jumps = self.jump.into_iter().chain([(expected, offset)]);
+            self.jump = jumps.max_by_key(|&(from, to)| (to < from, to.abs_diff(from)));
+        }
+    }
+}
+
 impl Feed {
+    /// At most one for each partition: a jump back, or else the widest.
+    pub fn take_jumps(&mut self) -> Vec<Jump> {
+        let of = |(partition, lease): (&TopicPartition, &mut Lease)| {
+            lease.jump.take().map(|(from, to)| Jump { partition: partition.clone(), from, to })
+        };
+        self.leases.iter_mut().filter_map(of).collect()
+    }
+
     pub fn progress(&self) -> Vec<Progress> {
         let of = |(partition, lease): (&TopicPartition, &Lease)| Progress {
             partition: partition.clone(),

@@ -17,7 +17,7 @@ use crate::{
 const FIRST_BACK_OFF: Duration = Duration::from_millis(25);
 const MAX_BACK_OFF: Duration = Duration::from_secs(2);
 
-/// A record that will not be delivered again, and what is to be done about it.
+/// A record that could not be delivered, and what is to be done about it.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Verdict {
     pub tag: u64,
@@ -37,6 +37,8 @@ pub enum Disposal {
     Expired,
     /// Not finished. The link must end.
     Detach(CloseReason),
+    /// Not finished. A bridge keeps it, and tries again.
+    Kept,
 }
 
 impl Feed {
@@ -49,9 +51,7 @@ impl Feed {
         unix_ms: i64,
     ) -> Option<Verdict> {
         let held = self.held.get_mut(&tag)?;
-        let on_refusal = self.subscription.outbound.map(|outbound| outbound.on_refusal);
-        let is_retried = on_refusal == Some(OnRefusal::Retry) && outcome != Outcome::Accepted;
-        let cause = match if is_retried { Outcome::Released } else { outcome } {
+        let cause = match outcome {
             Outcome::Accepted => {
                 self.finish(tag);
                 return None;
@@ -63,60 +63,81 @@ impl Feed {
                     held.failures += 1;
                 }
                 if held.failures < self.policies.of(&held.fetched.partition.topic).max_deliveries {
-                    held.due = held.returns.checked_sub(1).map(|doublings| {
-                        now + (FIRST_BACK_OFF * (1 << doublings.min(16))).min(MAX_BACK_OFF)
-                    });
-                    held.returns = held.returns.saturating_add(1);
-                    self.requeue(tag);
+                    self.back_off(tag, now);
                     return None;
                 }
                 Cause::MaxDeliveries
             }
         };
         let is_expired = cause == Cause::Undeliverable
-            && on_refusal.is_none()
+            && self.subscription.outbound.is_none()
             && format::is_expired(&held.fetched, unix_ms);
-        self.judge(tag, cause, is_expired)
+        self.judge(tag, cause, is_expired, now)
     }
 
-    pub(super) fn judge(&mut self, tag: u64, cause: Cause, is_expired: bool) -> Option<Verdict> {
+    fn back_off(&mut self, tag: u64, now: Instant) {
+        if let Some(held) = self.held.get_mut(&tag) {
+            held.due = held.returns.checked_sub(1).map(|doublings| {
+                now + (FIRST_BACK_OFF * (1 << doublings.min(16))).min(MAX_BACK_OFF)
+            });
+            held.returns = held.returns.saturating_add(1);
+        }
+        self.requeue(tag);
+    }
+
+    pub(super) fn judge(
+        &mut self,
+        tag: u64,
+        cause: Cause,
+        is_expired: bool,
+        now: Instant,
+    ) -> Option<Verdict> {
         let fetched = &self.held.get(&tag)?.fetched;
         let place = format!("{} offset {}", fetched.partition, fetched.offset);
         let disposal =
             if is_expired { Disposal::Expired } else { self.dispose(fetched, &place, &cause) };
-        if matches!(disposal, Disposal::Skipped | Disposal::Expired) {
-            self.finish(tag);
+        match disposal {
+            Disposal::Skipped | Disposal::Expired => self.finish(tag),
+            Disposal::Kept => self.back_off(tag, now),
+            Disposal::DeadLetter(_) | Disposal::Detach(_) => {}
         }
         Some(Verdict { tag, place, cause, disposal })
     }
 
-    fn dispose(&self, fetched: &Fetched, place: &str, cause: &Cause) -> Disposal {
+    /// A bridge passes a record only once the broker or the dead-letter topic has it. Where a link
+    /// would be detached, it keeps the record.
+    pub(super) fn policy_for(&self, fetched: &Fetched) -> OnReject {
         let origin = &fetched.partition.topic;
         let policy = self.policies.of(origin);
-        let detach = |why: &str| {
-            let cause = cause.name();
-            let description = format!("{place} was refused ({cause}) and stays in Kafka: {why}");
-            Disposal::Detach(Condition::PRECONDITION_FAILED.because(description))
-        };
-        let letters = policy.dead_letter.of(origin);
-        let is_letter = dead_letter::is_one(fetched) || letters.as_ref() == Ok(origin);
-        // A bridge passes a record only once the broker or the dead-letter topic has it.
-        let on_reject = match self.subscription.outbound.map(|outbound| outbound.on_refusal) {
-            None => policy.on_reject,
-            Some(OnRefusal::Retry) => return detach("the bridge has on_reject = \"retry\""),
-            Some(OnRefusal::DeadLetter) if is_letter => return detach("it is a dead letter"),
-            Some(OnRefusal::DeadLetter) => OnReject::DeadLetter,
-        };
-        match (on_reject, letters) {
-            (OnReject::Detach, _) => detach("the topic has on_reject = \"detach\""),
-            (OnReject::Skip, _) => Disposal::Skipped,
+        let is_letter =
+            || dead_letter::is_one(fetched) || policy.dead_letter.of(origin).as_ref() == Ok(origin);
+        match self.subscription.outbound.map(|outbound| outbound.on_refusal) {
+            Some(OnRefusal::DeadLetter) if !is_letter() => OnReject::DeadLetter,
+            Some(_) => OnReject::Detach,
+            None if policy.on_reject != OnReject::DeadLetter => policy.on_reject,
             // A link that commits nothing leaves the record to those that do.
-            _ if !self.subscription.commits || is_letter => Disposal::Skipped,
-            (_, Ok(topic)) => {
-                let record = dead_letter::copy(fetched, &self.subscription.group, cause);
-                Disposal::DeadLetter(Addressed { topic, partition: None, record })
-            }
-            (_, Err(_)) => detach("its dead-letter topic's name would be too long"),
+            None if !self.subscription.commits || is_letter() => OnReject::Skip,
+            None => OnReject::DeadLetter,
         }
+    }
+
+    fn dispose(&self, fetched: &Fetched, place: &str, cause: &Cause) -> Disposal {
+        let origin = &fetched.partition.topic;
+        let why = match (self.policy_for(fetched), self.policies.of(origin).dead_letter.of(origin))
+        {
+            (OnReject::Skip, _) => return Disposal::Skipped,
+            (OnReject::DeadLetter, Ok(topic)) => {
+                let record = dead_letter::copy(fetched, &self.subscription.group, cause);
+                return Disposal::DeadLetter(Addressed { topic, partition: None, record });
+            }
+            (OnReject::DeadLetter, Err(_)) => "its dead-letter topic's name would be too long",
+            (OnReject::Detach, _) => "the topic has on_reject = \"detach\"",
+        };
+        if self.subscription.outbound.is_some() {
+            return Disposal::Kept;
+        }
+        let description =
+            format!("{place} was refused ({}) and stays in Kafka: {why}", cause.name());
+        Disposal::Detach(Condition::PRECONDITION_FAILED.because(description))
     }
 }

@@ -3,6 +3,7 @@
 mod assignment;
 mod commits;
 mod dead_letters;
+mod jumps;
 mod preflight;
 mod status;
 mod supply;
@@ -14,7 +15,7 @@ use std::{
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Message};
 use router_protocol::{CloseReason, Condition};
-use router_routing::{Feed, Start, Subscription, names::KAFKA_SUBSCRIBE};
+use router_routing::{Feed, Jump, Start, Subscription, names::KAFKA_SUBSCRIBE};
 
 use self::{
     assignment::Assignment, commits::Commits, dead_letters::DeadLetters, preflight::Plan,
@@ -65,6 +66,8 @@ pub(super) struct GroupMember {
     feed: Feed,
     assignment: Assignment,
     commits: Commits,
+    /// Until it is known whether they are mere holes.
+    jumps: Vec<Jump>,
     supply: Supply,
     dead_letters: DeadLetters,
     /// Set once the member is to stop.
@@ -95,6 +98,7 @@ impl GroupMember {
             feed: Feed::new(Arc::clone(&subscription), Arc::clone(&settings.policies), guarantee),
             assignment: Assignment::default(),
             commits: Commits::default(),
+            jumps: Vec::new(),
             supply: Supply::new(services.egress_budget.share(settings.limits.link_memory)),
             dead_letters: DeadLetters::new(outbox),
             exit: None,
@@ -177,6 +181,7 @@ impl GroupMember {
             self.exit = Some(exit);
         }
         if is_first {
+            self.examine_jumps(ctx);
             self.hand_over_everything();
             ctx.run_later(PARTING_TIMEOUT, |member, _| member.tell_link());
             ctx.address().do_send(Woken);
@@ -202,6 +207,7 @@ impl Actor for GroupMember {
     fn started(&mut self, ctx: &mut Context<Self>) {
         self.open_consumer(ctx);
         ctx.run_interval(TICK, Self::tick);
+        ctx.run_interval(jumps::JUMP_INTERVAL, Self::examine_jumps);
         ctx.run_interval(self.dead_letters.outbox.sweep_interval(), |member, _| {
             member.dead_letters.outbox.sweep();
         });

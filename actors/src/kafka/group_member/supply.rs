@@ -4,7 +4,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use actix::{AsyncContext, Context};
 use router_protocol::{CloseReason, Limit};
-use router_routing::{Disposal, Offsets, Start, Verdict};
+use router_routing::{Disposal, Offsets, Start, Verdict, dead_letter::Cause};
 
 use super::{GroupMember, Woken};
 use crate::{
@@ -89,6 +89,11 @@ impl GroupMember {
         match verdict.disposal {
             Disposal::DeadLetter(letter) => self.dead_letters.add(verdict.tag, letter, now),
             Disposal::Detach(reason) => self.close(Exit::Failed(reason), ctx),
+            Disposal::Kept => {
+                if let (Cause::Unreadable(why), Some(link)) = (&verdict.cause, &self.link) {
+                    self.label.cannot_send(&link.status, &verdict.place, why);
+                }
+            }
             Disposal::Skipped | Disposal::Expired => {}
         }
     }

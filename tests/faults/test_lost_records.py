@@ -1,0 +1,56 @@
+"""Records that Kafka deletes before a group has read them are reported."""
+
+from support.amqp import offsets, texts
+
+
+def jumps(router):
+    return [router.metric("router_log_jumps_total", cause=it) for it in ("overtaken", "rewound")]
+
+
+def test_retention_that_overtakes_a_commit_is_reported(kafka, router, amqp, group):
+    topic = kafka.topic(values=range(10))
+    address = f"{topic}/group.id/{group}"
+    first = amqp.receiver(address)
+    first.accept(2)
+    first.close()
+    kafka.delete_before(topic, 7)
+    assert offsets(amqp.receiver(address).accept(3)) == [7, 8, 9]
+    router.logged(rf"offsets 2 to 6 of {topic}\[0\] were deleted before they were read.*{group}")
+    assert jumps(router) == [1, 0]
+
+
+def test_retention_that_overtakes_a_slow_receiver_is_reported(kafka, router, amqp, group):
+    topic = kafka.topic(values=["x" * 500_000] * 20)
+    receiver = amqp.receiver(f"{topic}/group.id/{group}")
+    receiver.accept(1)
+    kafka.delete_before(topic, 19)
+    read = [0]
+    while read[-1] < 19:
+        read += offsets(receiver.accept(1))
+    router.logged(f"offsets {read[-2] + 1} to 18 of {topic}")
+
+
+def test_a_topic_that_is_made_anew_is_reported_and_read_from_its_start(kafka, router, amqp, group):
+    topic = kafka.topic(values=range(10))
+    # A member's group would rebalance, and start it afresh, if it saw the topic missing.
+    receiver = amqp.receiver(f"{topic}/group.id/{group}?partition=0")
+    receiver.accept(10)
+    kafka.delete(topic)
+    kafka.topic(name=topic, values=["new"])
+    assert texts(receiver.accept(1)) == ["new"]
+    amqp.until(lambda: kafka.committed(group) == {0: 1})
+    router.logged("was cut or made anew: reading goes back from offset 10 to 0")
+
+
+def test_holes_and_a_new_groups_late_start_are_not_reported(kafka, router, amqp, group):
+    topic = kafka.topic(values=range(3))
+    kafka.delete_before(topic, 2)
+    producer = kafka.producer({"transactional.id": group})
+    producer.init_transactions()
+    for value in "ab":
+        producer.begin_transaction()
+        producer.produce(topic, value)
+        producer.commit_transaction()
+    assert offsets(amqp.receiver(f"{topic}/group.id/{group}").accept(3)) == [2, 3, 5]
+    amqp.idle(2.5)
+    assert jumps(router) == [0, 0]
