@@ -24,6 +24,8 @@ mod config;
 mod error;
 mod http;
 mod router;
+mod stream;
+mod terminal;
 
 #[doc(hidden)]
 pub use cli::run_command_line;

@@ -19,7 +19,9 @@ mod settings;
 mod supervision;
 mod telemetry;
 
-pub use kafka::{EmbeddedKafka, KafkaClient, KafkaSettings, PropertyProblem};
+pub use kafka::{
+    DirectSettings, EmbeddedKafka, KafkaClient, KafkaSettings, PropertyProblem, direct,
+};
 pub use peer::Peer;
 pub use settings::{Limits, Monitoring, Settings};
 pub use supervision::Tree;

@@ -7,12 +7,13 @@ mod receive;
 mod send;
 mod serve;
 mod signals;
+mod stream;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
-use self::{receive::Receive, send::Send, serve::Serve};
+use self::{receive::Receive, send::Send, serve::Serve, stream::Stream};
 use crate::Error;
 
 /// Lets anything that speaks AMQP 1.0 use Apache Kafka. With no command, it serves.
@@ -44,6 +45,8 @@ enum Command {
     Send(Send),
     /// Receive messages over AMQP, and print them
     Receive(Receive),
+    /// Read Kafka topics in checkpointed batches, to the terminal or to files
+    Stream(Stream),
 }
 
 /// The whole program. It is not part of the library's interface.
@@ -57,6 +60,7 @@ pub fn run_command_line() -> ExitCode {
         }
         Some(Command::Send(send)) => actix_rt::System::new().block_on(send.run()),
         Some(Command::Receive(receive)) => actix_rt::System::new().block_on(receive.run()),
+        Some(Command::Stream(stream)) => actix_rt::System::new().block_on(stream.run()),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     error.to_string().lines().for_each(logging::report_error);
@@ -84,6 +88,6 @@ fn say(line: &str) {
     drop(writeln!(std::io::stdout(), "{line}"));
 }
 
-fn counted(count: u64, noun: &str) -> String {
+pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -24,7 +24,7 @@ use super::{
     peer::{PeerOption, failed},
     signals::StopSignals,
 };
-use crate::Error;
+use crate::{Error, terminal::harmless};
 
 #[derive(Debug, Args)]
 pub(super) struct Receive {
@@ -134,19 +134,4 @@ fn json_of(value: View<'_>) -> Result<Json, Malformed> {
     write_json(&mut text, value)?;
     // Only a decimal beyond the range of a double is refused.
     Ok(serde_json::from_slice(&text).unwrap_or_else(|_| String::from_utf8_lossy(&text).into()))
-}
-
-/// Text that cannot drive a terminal. The escapes are valid in JSON too.
-fn harmless(bytes: &[u8]) -> String {
-    let mut text = String::new();
-    for chunk in bytes.utf8_chunks() {
-        for c in chunk.valid().chars() {
-            match c.is_control() && !matches!(c, '\n' | '\t') {
-                true => text.push_str(&format!("\\u{:04x}", u32::from(c))),
-                false => text.push(c),
-            }
-        }
-        text.extend(chunk.invalid().escape_ascii().map(char::from));
-    }
-    text
 }

@@ -16,6 +16,10 @@ use router_actors::{Monitoring, Settings};
 use tracing::Level;
 
 pub(crate) use self::values::{LogFormat, brokers, log_format, log_level, socket_address};
+pub(crate) use self::{
+    reader::unknown_key,
+    values::{duration, expand, one_of},
+};
 use crate::Error;
 
 pub(crate) const AMQP_PORT: u16 = 5672;

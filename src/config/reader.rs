@@ -131,7 +131,7 @@ impl<'a> Entry<'a> {
 }
 
 /// The complaint about a key that is not among the `known` ones.
-pub(super) fn unknown_key<'k>(name: &str, known: impl Iterator<Item = &'k str>) -> String {
+pub(crate) fn unknown_key<'k>(name: &str, known: impl Iterator<Item = &'k str>) -> String {
     let name = name.to_ascii_lowercase();
     let similarity = |key: &'k str| {
         (strsim::normalized_damerau_levenshtein(&name, &key.to_ascii_lowercase()), key)

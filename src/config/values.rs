@@ -38,7 +38,7 @@ pub(super) fn file_text(bytes: &[u8]) -> Result<String, String> {
 }
 
 /// Replaces each `${NAME}` with that environment variable, and `$${` with `${`.
-pub(super) fn expand(mut text: &str) -> Result<String, String> {
+pub(crate) fn expand(mut text: &str) -> Result<String, String> {
     let mut expanded = String::new();
     while let Some((before, after)) = text.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
@@ -113,7 +113,7 @@ pub(crate) fn log_level(text: &str) -> Result<Level, String> {
     one_of(text, &levels)
 }
 
-pub(super) fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+pub(crate) fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
     chosen.map(|&(_, value)| value).ok_or_else(|| {
         let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
@@ -135,7 +135,7 @@ pub(super) fn size(text: &str, range: RangeInclusive<ByteSize>) -> Result<usize,
     })
 }
 
-pub(super) fn duration(text: &str, least: Duration) -> Result<Duration, String> {
+pub(crate) fn duration(text: &str, least: Duration) -> Result<Duration, String> {
     let duration = humantime::parse_duration(text.trim()).ok();
     duration.filter(|duration| (least..=MAX_DURATION).contains(duration)).ok_or_else(|| {
         format!(

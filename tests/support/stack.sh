@@ -29,6 +29,12 @@ fetch_python() {
   "$stack/venv/bin/pip" install -q --disable-pip-version-check -r tests/requirements.txt
 }
 
+# Kafka 0.8 and 0.9 do not run on a later Java.
+fetch_java_8() {
+  rmdir "$stack/java-8"
+  micromamba create -q -y -p "$stack/java-8" -c conda-forge --file tests/support/kafka/java-8.txt
+}
+
 fetch_node() {
   cp tests/package.json "$stack/node"
   npm install --silent --no-audit --no-fund --prefix "$stack/node"
@@ -57,6 +63,11 @@ need chromium chromium --version
 need golang-go go -C tests/interop/go list -m
 
 fetch kafka tests/support/kafka/pom.xml fetch_jars tests/support/kafka/pom.xml kafka
+for jars in 0.8 0.9 spark; do
+  fetch "kafka-$jars" "tests/support/kafka/pom-$jars.xml" \
+    fetch_jars "tests/support/kafka/pom-$jars.xml" "kafka-$jars"
+done
+fetch java-8 tests/support/kafka/java-8.txt fetch_java_8
 fetch java tests/interop/java/pom.xml fetch_jars tests/interop/java/pom.xml java
 fetch venv tests/requirements.txt fetch_python
 fetch node tests/package.json fetch_node

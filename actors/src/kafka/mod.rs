@@ -1,6 +1,7 @@
 //! The actors that talk to Kafka. Only `client` touches rdkafka.
 
 mod client;
+mod direct_settings;
 mod group_member;
 mod group_supervisor;
 mod lookup;
@@ -10,13 +11,14 @@ mod producer_supervisor;
 mod properties;
 mod route;
 
-pub use self::{
-    client::EmbeddedKafka,
-    properties::{KafkaClient, KafkaSettings, PropertyProblem},
-};
 pub(crate) use self::{
     client::Surveyor, group_supervisor::GroupSupervisor, outbox::Outbox,
     producer_supervisor::ProducerSupervisor,
+};
+pub use self::{
+    client::{EmbeddedKafka, direct},
+    direct_settings::DirectSettings,
+    properties::{KafkaClient, KafkaSettings, PropertyProblem},
 };
 
 /// How long an attach waits for Kafka before it is refused.

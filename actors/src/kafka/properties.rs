@@ -50,7 +50,7 @@ const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     ("metadata.max.age.ms", "900000"),
 ];
 
-const SHARED_DEFAULTS: &[(&str, &str)] = &[
+pub(super) const SHARED_DEFAULTS: &[(&str, &str)] = &[
     ("bootstrap.servers", "localhost:9092"),
     ("client.id", "amqp-kafka-router"),
     ("socket.keepalive.enable", "true"),
@@ -230,20 +230,20 @@ impl KafkaSettings {
 }
 
 /// librdkafka knows some properties by two names, and its topic properties with a prefix too.
-fn canonical(name: &str) -> &str {
+pub(super) fn canonical(name: &str) -> &str {
     let is_prefix = |rest: &&str| !rest.starts_with("metadata.") && *rest != "blacklist";
     let name = name.strip_prefix("topic.").filter(is_prefix).unwrap_or(name);
     ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, name)| name)
 }
 
-fn owner(name: &str) -> KafkaClient {
+pub(super) fn owner(name: &str) -> KafkaClient {
     let lists = [(PRODUCER_ONLY, KafkaClient::Producer), (CONSUMER_ONLY, KafkaClient::Consumer)];
     let list = lists.into_iter().find(|(list, _)| list.split_whitespace().any(|it| it == name));
     list.map_or(KafkaClient::Both, |(_, owner)| owner)
 }
 
 /// Why a property would break a guarantee or have no effect.
-fn objection(name: &str, value: &str) -> Option<&'static str> {
+pub(super) fn objection(name: &str, value: &str) -> Option<&'static str> {
     Some(match (name, value) {
         ("enable.auto.commit" | "enable.auto.offset.store", "false")
         | ("enable.idempotence", "true" | "false")

@@ -43,7 +43,7 @@ pub(in crate::kafka) enum ConsumerEvent {
 /// callback only notes the rebalance, and the actor answers it when it is ready.
 #[derive(Default)]
 pub(super) struct Callbacks {
-    log: Log,
+    pub(super) log: Log,
     state: Mutex<State>,
 }
 

@@ -6,6 +6,7 @@
 
 mod admin;
 mod consumer;
+pub mod direct;
 mod embedded;
 mod producer;
 mod queries;

@@ -1,0 +1,252 @@
+//! Reads partitions from given offsets, in no consumer group.
+//!
+//! rdkafka's `assign` needs a group, and calls its coordinator. librdkafka's simple consumer does
+//! neither, which is also what Kafka 0.8 needs, but it has no safe wrapper.
+
+use std::{
+    collections::BTreeMap,
+    ffi::{CString, c_void},
+    marker::PhantomData,
+    ops::Range,
+    ptr::{self, NonNull},
+    slice,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use rdkafka::{
+    bindings as rd,
+    consumer::Consumer as _,
+    error::{KafkaError, RDKafkaErrorCode as Code},
+};
+use router_routing::{Start, Topic, TopicPartition};
+
+use super::{Queries, QueryError, config, consumer::Callbacks, describe};
+use crate::DirectSettings;
+
+/// The offsets that each partition holds.
+pub type Extents = BTreeMap<TopicPartition, Range<i64>>;
+
+#[derive(Debug)]
+pub enum DirectError {
+    /// Trying again may help.
+    Passing(String),
+    Lasting(String),
+}
+
+impl From<QueryError> for DirectError {
+    fn from(error: QueryError) -> Self {
+        match error {
+            QueryError::Unanswered => Self::Passing("it does not answer".to_owned()),
+            QueryError::Other(why) => Self::Passing(why),
+            QueryError::Denied(why) => Self::Lasting(why),
+        }
+    }
+}
+
+/// What a [`Delivery`] says of its partition.
+pub enum News<'a> {
+    Record {
+        offset: i64,
+        key: Option<&'a [u8]>,
+        value: Option<&'a [u8]>,
+    },
+    /// There are no more records below this offset, and as yet none above it.
+    End(i64),
+    /// The offset that was asked for, or the whole partition, is not there.
+    Missing,
+    Failed(DirectError),
+}
+
+/// Every method may block.
+pub struct DirectReader {
+    queue: NonNull<rd::rd_kafka_queue_t>,
+    has_old_brokers: bool,
+    kafka: Queries,
+}
+
+impl DirectReader {
+    /// Fails if the properties do not go together. It does not wait for Kafka.
+    pub fn new(settings: &DirectSettings) -> Result<Self, String> {
+        let client = config(settings.properties()).create_with_context(Callbacks::default());
+        let kafka = Queries(Arc::new(client.map_err(describe)?));
+        // SAFETY: the client is alive, and outlives the queue, which `drop` destroys.
+        let queue = unsafe { rd::rd_kafka_queue_new(kafka.0.client().native_ptr()) };
+        let queue = NonNull::new(queue).ok_or("librdkafka gave no queue")?;
+        Ok(Self { queue, has_old_brokers: settings.has_old_brokers(), kafka })
+    }
+
+    /// Those of the topics' partitions that are wanted. A topic that does not exist has none.
+    pub fn extents(
+        &self,
+        topics: &[Topic],
+        is_wanted: impl Fn(&TopicPartition) -> bool,
+        timeout: Duration,
+    ) -> Result<Extents, DirectError> {
+        let deadline = Instant::now() + timeout;
+        let mut partitions = self.partitions(topics, deadline)?;
+        partitions.retain(is_wanted);
+        let starts = self.kafka.offsets_at(&partitions, Start::Earliest, deadline)?;
+        let ends = self.kafka.offsets_at(&partitions, Start::Latest, deadline)?;
+        let extent =
+            |partition: TopicPartition| match (starts.get(&partition), ends.get(&partition)) {
+                (Some(&start), Some(&end)) => Ok((partition, start.min(end)..end)),
+                _ => Err(DirectError::Passing(format!("it gave no offsets for {partition}"))),
+            };
+        partitions.into_iter().map(extent).collect()
+    }
+
+    fn partitions(
+        &self,
+        topics: &[Topic],
+        deadline: Instant,
+    ) -> Result<Vec<TopicPartition>, DirectError> {
+        // An old broker creates any topic that it is asked about by name.
+        let questions = match self.has_old_brokers {
+            true => vec![None],
+            false => topics.iter().map(|topic| Some(topic.as_str())).collect(),
+        };
+        let mut partitions = Vec::new();
+        for name in questions {
+            let timeout = deadline.saturating_duration_since(Instant::now());
+            let metadata = self.kafka.0.fetch_metadata(name, timeout).map_err(QueryError::from)?;
+            for found in metadata.topics() {
+                let Some(topic) = topics.iter().find(|it| it.as_str() == found.name()) else {
+                    continue;
+                };
+                match found.error().map(Code::from) {
+                    None => {
+                        partitions.extend(found.partitions().iter().map(|it| topic.at(it.id())))
+                    }
+                    Some(Code::UnknownTopicOrPartition) => {}
+                    Some(code @ Code::TopicAuthorizationFailed) => {
+                        return Err(DirectError::Lasting(format!("topic {topic}: {code}")));
+                    }
+                    Some(code) => Err(QueryError::from(KafkaError::MetadataFetch(code)))?,
+                }
+            }
+        }
+        Ok(partitions)
+    }
+
+    /// Known once Kafka has answered. Brokers before 0.10.1 have none.
+    pub fn cluster_id(&self) -> Option<String> {
+        self.kafka.0.client().fetch_cluster_id(Duration::ZERO)
+    }
+
+    /// Passes the client's log lines and errors on. They pile up unless this is called now and then.
+    pub fn serve_log(&self) {
+        while self.kafka.0.poll(Duration::from_millis(1)).is_some() {}
+    }
+
+    /// Why the client last failed to reach a broker, as of [`Self::serve_log`].
+    pub fn last_failure(&self) -> Option<String> {
+        self.kafka.0.context().log.last_failure().clone()
+    }
+
+    /// Begins to fetch a partition that is not being fetched already.
+    pub fn fetch(&self, partition: &TopicPartition, offset: i64) -> Result<Fetch<'_>, String> {
+        let name = CString::new(partition.topic.as_str()).map_err(|it| it.to_string())?;
+        // SAFETY: the client and the queue outlive the `Fetch`, which lets the topic go.
+        unsafe {
+            let client = self.kafka.0.client().native_ptr();
+            let failure = || Code::from(rd::rd_kafka_last_error()).to_string();
+            let topic = rd::rd_kafka_topic_new(client, name.as_ptr(), ptr::null_mut());
+            let topic = NonNull::new(topic).ok_or_else(failure)?;
+            let (index, queue) = (partition.index, self.queue.as_ptr());
+            if rd::rd_kafka_consume_start_queue(topic.as_ptr(), index, offset, queue) != 0 {
+                let why = failure();
+                rd::rd_kafka_topic_destroy(topic.as_ptr());
+                return Err(why);
+            }
+            Ok(Fetch { topic, index, _reader: PhantomData })
+        }
+    }
+
+    /// The next delivery of any [`Fetch`]. Each partition's come in order.
+    pub fn poll(&self, timeout: Duration) -> Option<Delivery<'_>> {
+        let timeout = timeout.as_millis().try_into().unwrap_or(i32::MAX);
+        // SAFETY: the queue is alive.
+        let message = unsafe { rd::rd_kafka_consume_queue(self.queue.as_ptr(), timeout) };
+        Some(Delivery { message: NonNull::new(message)?, _reader: PhantomData })
+    }
+}
+
+impl Drop for DirectReader {
+    fn drop(&mut self) {
+        // SAFETY: the queue is ours, and all that borrowed from it is gone.
+        unsafe { rd::rd_kafka_queue_destroy(self.queue.as_ptr()) }
+    }
+}
+
+/// A partition that is being fetched. Dropping this discards what was read ahead.
+pub struct Fetch<'a> {
+    topic: NonNull<rd::rd_kafka_topic_t>,
+    index: i32,
+    _reader: PhantomData<&'a DirectReader>,
+}
+
+impl Drop for Fetch<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the reference to the topic is ours, and the partition was started.
+        unsafe {
+            rd::rd_kafka_consume_stop(self.topic.as_ptr(), self.index);
+            rd::rd_kafka_topic_destroy(self.topic.as_ptr());
+        }
+    }
+}
+
+/// A record or an event, still in librdkafka's memory.
+pub struct Delivery<'a> {
+    message: NonNull<rd::rd_kafka_message_t>,
+    _reader: PhantomData<&'a DirectReader>,
+}
+
+impl Delivery<'_> {
+    pub fn is_from(&self, fetch: &Fetch<'_>) -> bool {
+        let message = self.message();
+        message.partition == fetch.index && message.rkt == fetch.topic.as_ptr()
+    }
+
+    pub fn news(&self) -> News<'_> {
+        let message = self.message();
+        let bytes = |data: *mut c_void, length| {
+            // SAFETY: each pointer and length pair belongs to the message, which `self` keeps.
+            (!data.is_null()).then(|| unsafe { slice::from_raw_parts(data.cast::<u8>(), length) })
+        };
+        match Code::from(message.err) {
+            Code::NoError => News::Record {
+                offset: message.offset,
+                key: bytes(message.key, message.key_len),
+                value: bytes(message.payload, message.len),
+            },
+            Code::PartitionEOF => News::End(message.offset),
+            Code::AutoOffsetReset
+            | Code::LogTruncation
+            | Code::UnknownTopic
+            | Code::UnknownPartition
+            | Code::UnknownTopicOrPartition => News::Missing,
+            // librdkafka would skip what it cannot read.
+            code @ (Code::BadMessage
+            | Code::BadCompression
+            | Code::InvalidMessage
+            | Code::NotImplemented
+            | Code::TopicAuthorizationFailed) => {
+                News::Failed(DirectError::Lasting(code.to_string()))
+            }
+            code => News::Failed(DirectError::Passing(code.to_string())),
+        }
+    }
+
+    fn message(&self) -> &rd::rd_kafka_message_t {
+        // SAFETY: the message is ours until `drop`.
+        unsafe { self.message.as_ref() }
+    }
+}
+
+impl Drop for Delivery<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the message is ours, and is destroyed once.
+        unsafe { rd::rd_kafka_message_destroy(self.message.as_ptr()) }
+    }
+}

@@ -1,0 +1,86 @@
+//! The librdkafka properties of a client that reads partitions directly, in no group.
+
+use super::{
+    client,
+    properties::{
+        KafkaClient, Properties, PropertyProblem, SHARED_DEFAULTS, canonical, objection, owner,
+    },
+};
+
+const DEFAULTS: &[(&str, &str)] = &[
+    ("allow.auto.create.topics", "false"),
+    // The reader's caller decides what to do about records that are gone.
+    ("auto.offset.reset", "error"),
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    // A range that ends in a hole has no last record by which to know its end.
+    ("enable.partition.eof", "true"),
+    // This bounds both what is read ahead and the size of one fetch. It is about 10 ms of work...
+    ("queued.max.messages.kbytes", "2048"),
+    // ...so a full queue must be looked at again well before it has run dry.
+    ("fetch.queue.backoff.ms", "2"),
+    // Only records that are known to exist are fetched, and an open fetch delays the next request.
+    ("fetch.wait.max.ms", "5"),
+    // The same goes for topics, so one that Kafka does not know has been deleted.
+    ("topic.metadata.propagation.max.ms", "2000"),
+];
+
+const OLD_BROKER_DEFAULTS: &[(&str, &str)] = &[
+    ("api.version.request", "false"),
+    // These brokers have no limit on a whole fetch. librdkafka raises this one for a larger record.
+    ("max.partition.fetch.bytes", "262144"),
+    // Without a rack, librdkafka sets aside too little memory to parse a very small cluster's
+    // metadata, and rejects it.
+    ("client.rack", "none"),
+];
+
+const BROKER_VERSION: &str = "broker.version.fallback";
+
+/// It has no `Debug`, because some values are secrets.
+#[derive(Default)]
+pub struct DirectSettings(Properties);
+
+impl DirectSettings {
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), PropertyProblem> {
+        let name = canonical(name);
+        let why = match name {
+            "group.id" | "group.instance.id" => {
+                Some("partitions are read directly, in no consumer group")
+            }
+            "auto.offset.reset" => Some("use startingoffset, which is smallest or largest"),
+            "enable.auto.commit" | "enable.auto.offset.store" | "auto.commit.interval.ms" => {
+                objection(name, value).and(Some("nothing is committed to Kafka"))
+            }
+            "api.version.request" | BROKER_VERSION => Some("use brokerVersion"),
+            "test.mock.num.brokers" => Some("there would be nothing to read"),
+            _ if owner(name) == KafkaClient::Producer => Some("it applies to producers only"),
+            _ => objection(name, value),
+        };
+        if let Some(why) = why {
+            return Err(PropertyProblem::Refused(why.to_owned()));
+        }
+        client::check_property(name, value)?;
+        self.0.insert(name.to_owned(), value.to_owned());
+        Ok(())
+    }
+
+    /// For brokers before 0.10, which cannot be asked what they speak.
+    pub fn set_broker_version(&mut self, version: &str) {
+        self.0.insert(BROKER_VERSION.to_owned(), version.to_owned());
+    }
+
+    pub fn servers(&self) -> &str {
+        self.0.get("bootstrap.servers").map_or("", String::as_str)
+    }
+
+    pub(super) fn has_old_brokers(&self) -> bool {
+        self.0.contains_key(BROKER_VERSION)
+    }
+
+    pub(super) fn properties(&self) -> Properties {
+        let old = if self.has_old_brokers() { OLD_BROKER_DEFAULTS } else { &[] };
+        let defaults = [SHARED_DEFAULTS, DEFAULTS, old].into_iter().flatten();
+        let defaults = defaults.map(|&(name, value)| (name.to_owned(), value.to_owned()));
+        defaults.chain(self.0.clone()).collect()
+    }
+}

@@ -1,0 +1,139 @@
+//! The file that says how far a query has got. Its format is promised: see `docs/stream.md`.
+
+use std::path::Path;
+
+use router_protocol::quoted;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    Format,
+    folder::{DRAFT, Folder},
+    positions::Positions,
+};
+use crate::Error;
+
+const FILE: &str = "checkpoint.json";
+const VERSION: u64 = 1;
+/// Room for a million partitions.
+const MAX_BYTES: u64 = 128 * 1024 * 1024;
+
+/// What must stay the same from one run of a query to the next.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Identity {
+    pub(super) topics: Vec<String>,
+    pub(super) format: Format,
+    pub(super) to_folder: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct State {
+    /// Made up at the first start. The output folder holds it too.
+    pub(super) id: String,
+    pub(super) query: Identity,
+    pub(super) cluster: Option<String>,
+    /// The number of the first batch that is not finished.
+    pub(super) batch: u64,
+    pub(super) from: Positions,
+    /// Where that batch ends, once it has been planned.
+    pub(super) until: Option<Positions>,
+}
+
+pub(super) struct Checkpoint(Folder);
+
+impl Checkpoint {
+    pub(super) fn lock(path: &Path) -> Result<Self, Error> {
+        Folder::lock(path, "the checkpoint").map(Self)
+    }
+
+    /// `None` if the query is new.
+    pub(super) fn load(&self, query: &Identity) -> Result<Option<State>, Error> {
+        let Some(bytes) = self.0.read(FILE, MAX_BYTES)? else {
+            return match self.0.find(|name| ![DRAFT, "lost+found"].contains(&name))? {
+                Some(other) => Err(self.0.refusal(&format!(
+                    "holds {} and no {FILE}: a new query needs an empty folder",
+                    quoted(&other)
+                ))),
+                None => Ok(None),
+            };
+        };
+        let state = decode(&bytes).map_err(|why| self.0.refusal(&why))?;
+        let topics = |query: &Identity| quoted(&query.topics.join(","));
+        let place = |query: &Identity| if query.to_folder { "a folder" } else { "standard output" };
+        let theirs = &state.query;
+        let difference = if theirs.topics != query.topics {
+            format!("its topics are {}, not {}", topics(theirs), topics(query))
+        } else if theirs.format != query.format {
+            format!("its format is {}, not {}", theirs.format, query.format)
+        } else if theirs.to_folder != query.to_folder {
+            format!("it writes to {}, not to {}", place(theirs), place(query))
+        } else {
+            return Ok(Some(state));
+        };
+        Err(self.of_another_query(&difference))
+    }
+
+    /// Brokers may change their addresses, and an old cluster gains an id when it is upgraded.
+    pub(super) fn check_cluster(&self, state: &State, cluster: Option<&str>) -> Result<(), Error> {
+        match (state.cluster.as_deref(), cluster) {
+            (Some(theirs), Some(ours)) if theirs != ours => Err(self.of_another_query(&format!(
+                "it read the Kafka cluster {}, not {}",
+                quoted(theirs),
+                quoted(ours)
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn save(&self, state: &State) -> Result<(), Error> {
+        let state = json!(state);
+        let file = json!({ "version": VERSION, "crc32": checksum(&state), "state": state });
+        self.0.write(FILE, format!("{file:#}\n").as_bytes())
+    }
+
+    fn of_another_query(&self, difference: &str) -> Error {
+        self.0.refusal(&format!("is that of a different query: {difference}"))
+    }
+}
+
+fn checksum(state: &Value) -> u32 {
+    crc32fast::hash(state.to_string().as_bytes())
+}
+
+fn decode(bytes: &[u8]) -> Result<State, String> {
+    let damaged = |why: &str| format!("is damaged: {FILE}: {}", why.escape_debug());
+    let file: Value = serde_json::from_slice(bytes).map_err(|it| damaged(&it.to_string()))?;
+    let field = |name: &str| file.get(name).ok_or_else(|| damaged(&format!("it has no {name}")));
+    match field("version")?.as_u64() {
+        Some(VERSION) => {}
+        Some(other) => {
+            return Err(format!("has version {other}, and this program reads version {VERSION}"));
+        }
+        None => return Err(damaged("its version is not a number")),
+    }
+    if field("crc32")? != checksum(field("state")?) {
+        return Err(damaged("its checksum is wrong"));
+    }
+    State::deserialize(field("state")?).map_err(|it| damaged(&it.to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GOLDEN: &[u8] = include_bytes!("../../tests/stream/checkpoint-v1.json");
+
+    #[test]
+    fn no_flipped_bit_and_no_cut_goes_unnoticed() {
+        let whole = GOLDEN.trim_ascii_end();
+        assert_eq!(decode(whole).unwrap().batch, 7);
+        for index in 0..whole.len() {
+            assert!(decode(&whole[..index]).is_err(), "cut at {index}");
+            for bit in 0..8 {
+                let mut bytes = whole.to_vec();
+                bytes[index] ^= 1 << bit;
+                assert!(decode(&bytes).is_err(), "bit {bit} of byte {index}");
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! A folder that one process at a time writes to, and in which files appear whole or not at all.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, ErrorKind, Read, Write},
+    path::{Path, PathBuf},
+};
+
+use crate::Error;
+
+/// Spark, Hive and Arrow all pass over a name that begins with a dot.
+pub(super) const DRAFT: &str = ".draft";
+
+pub(super) struct Folder {
+    path: PathBuf,
+    /// What users call it.
+    role: &'static str,
+    /// The lock is on the folder itself, so it leaves no trace, and ends with the process.
+    handle: File,
+}
+
+impl Folder {
+    /// Creates the folder if need be.
+    pub(super) fn lock(path: &Path, role: &'static str) -> Result<Self, Error> {
+        let refused = |why: &str| Error::Config(format!("{role} {path:?} {why}"));
+        let unusable = |error: io::Error| refused(&format!("cannot be used as a folder: {error}"));
+        let handle = fs::create_dir_all(path).and_then(|()| File::open(path)).map_err(unusable)?;
+        match handle.try_lock() {
+            Ok(()) => Ok(Self { path: path.to_owned(), role, handle }),
+            Err(TryLockError::WouldBlock) => Err(refused("is in use by another process")),
+            Err(TryLockError::Error(error)) => Err(unusable(error)),
+        }
+    }
+
+    /// `why` goes on from the folder's name.
+    pub(super) fn refusal(&self, why: &str) -> Error {
+        Error::Config(format!("{} {:?} {why}", self.role, self.path))
+    }
+
+    pub(super) fn failure(&self, error: &io::Error) -> Error {
+        Error::Failed(format!("cannot write to {} {:?}: {error}", self.role, self.path))
+    }
+
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.path.join(name).exists()
+    }
+
+    /// The name of some entry that `is_wanted`.
+    pub(super) fn find(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Option<String>, Error> {
+        for entry in fs::read_dir(&self.path).map_err(|it| self.unreadable(&it))? {
+            let name = entry.map_err(|it| self.unreadable(&it))?.file_name();
+            if is_wanted(&name.to_string_lossy()) {
+                return Ok(Some(name.to_string_lossy().into_owned()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// At most `limit` bytes of a file, if it is there.
+    pub(super) fn read(&self, name: &str, limit: u64) -> Result<Option<Vec<u8>>, Error> {
+        let mut bytes = Vec::new();
+        match File::open(self.path.join(name)).and_then(|it| it.take(limit).read_to_end(&mut bytes))
+        {
+            Ok(_) => Ok(Some(bytes)),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(self.unreadable(&error)),
+        }
+    }
+
+    pub(super) fn write(&self, name: &str, bytes: &[u8]) -> Result<(), Error> {
+        let written = self.draft().and_then(|mut draft| {
+            draft.file.write_all(bytes)?;
+            draft.publish(name)
+        });
+        written.map_err(|error| self.failure(&error))
+    }
+
+    /// Takes the place of any draft that a killed process left.
+    pub(super) fn draft(&self) -> io::Result<Draft<'_>> {
+        Ok(Draft { folder: self, file: File::create(self.path.join(DRAFT))? })
+    }
+
+    fn unreadable(&self, error: &io::Error) -> Error {
+        self.refusal(&format!("cannot be read: {error}"))
+    }
+}
+
+/// A file that is removed unless it is published.
+pub(super) struct Draft<'a> {
+    folder: &'a Folder,
+    pub(super) file: File,
+}
+
+impl Draft<'_> {
+    /// The file is on disk, under `name`, when this returns.
+    pub(super) fn publish(self, name: &str) -> io::Result<()> {
+        self.file.sync_all()?;
+        fs::rename(self.folder.path.join(DRAFT), self.folder.path.join(name))?;
+        self.folder.handle.sync_all()
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        // It is gone already if it was published, and otherwise the next draft replaces it.
+        drop(fs::remove_file(self.folder.path.join(DRAFT)));
+    }
+}

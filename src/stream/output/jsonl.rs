@@ -1,0 +1,60 @@
+//! JSON Lines: an object for each record.
+
+use std::io::{self, Write};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::Serializer as _;
+use serde_json::{Serializer, ser::Formatter};
+
+use super::{Encoder, Row, Sink};
+use crate::terminal::harmless;
+
+pub(super) struct JsonLines(pub(super) Sink);
+
+impl JsonLines {
+    /// Bytes that are not UTF-8 go under `NAME_base64`, as they do for `receive --json`.
+    fn bytes(&mut self, name: &str, bytes: Option<&[u8]>) -> io::Result<()> {
+        let sink = &mut self.0;
+        [b"\"", name.as_bytes()].into_iter().try_for_each(|part| sink.write_all(part))?;
+        match bytes.map(|bytes| str::from_utf8(bytes).map_err(|_| bytes)) {
+            None => sink.write_all(b"\":null"),
+            Some(Ok(text)) => {
+                sink.write_all(b"\":")?;
+                Ok(Serializer::with_formatter(sink, Harmless).serialize_str(text)?)
+            }
+            Some(Err(bytes)) => write!(sink, "_base64\":\"{}\"", BASE64_STANDARD.encode(bytes)),
+        }
+    }
+}
+
+impl Encoder for JsonLines {
+    fn write(&mut self, _: u64, row: &Row<'_>) -> io::Result<()> {
+        self.0.write_all(b"{")?;
+        self.bytes("key", row.key)?;
+        self.0.write_all(b",")?;
+        self.bytes("value", row.value)?;
+        // A topic's name has nothing to escape.
+        let (topic, index, offset) = (&row.partition.topic, row.partition.index, row.offset);
+        writeln!(self.0, r#","topic":"{topic}","partition":{index},"offset":{offset}}}"#)
+    }
+
+    fn end_batch(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// JSON leaves some control characters as they are, and the far end of a pipe is often a terminal.
+struct Harmless;
+
+impl Formatter for Harmless {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        to: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        match text.is_ascii() && !text.contains('\x7f') {
+            true => to.write_all(text.as_bytes()),
+            false => to.write_all(harmless(text.as_bytes()).as_bytes()),
+        }
+    }
+}

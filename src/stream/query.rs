@@ -1,0 +1,176 @@
+//! Runs a query: plans each batch, records it, writes it, and records that it is finished.
+
+use std::{
+    io::{IsTerminal, stdout},
+    path::{self, PathBuf},
+    time::{Duration, Instant},
+};
+
+use super::{
+    Format, Halt, Options, Stop, Target,
+    checkpoint::{Checkpoint, Identity, State},
+    output::Output,
+    plan::Batch,
+    positions::Positions,
+    progress::Progress,
+    source::Source,
+};
+use crate::{Error, cli::counted};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Trigger {
+    Every(Duration),
+    /// Read what Kafka has at the start, and stop.
+    AvailableNow,
+}
+
+pub(crate) struct Query {
+    pub(crate) options: Options,
+    pub(crate) trigger: Trigger,
+    pub(crate) target: Target,
+    pub(crate) checkpoint: Option<PathBuf>,
+    pub(crate) is_quiet: bool,
+}
+
+impl Query {
+    pub(crate) fn run(&self, stop: &Stop) -> Result<(), Halt> {
+        self.check()?;
+        let mut run = Run::open(self, stop)?;
+        let result = match self.trigger {
+            Trigger::Every(interval) => run.every(interval, stop),
+            Trigger::AvailableNow => run.available_now(),
+        };
+        // After a failure, the output must not look complete.
+        if matches!(result, Ok(()) | Err(Halt::Asked)) {
+            run.output.close()?;
+        }
+        result
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        self.target.check()?;
+        let is_one_off = self.trigger == Trigger::AvailableNow && self.checkpoint.is_none();
+        let whole = |path: &Option<PathBuf>| path::absolute(path.as_ref()?).ok();
+        let why = match (whole(&self.target.folder), whole(&self.checkpoint)) {
+            (None, _) if self.target.format == Format::Parquet && !is_one_off => {
+                "Parquet cannot be read until it ends: give --output DIR, \
+                 or --trigger available-now and no --checkpoint"
+            }
+            (Some(output), Some(checkpoint)) if output.starts_with(&checkpoint) => {
+                "--output must be outside the checkpoint's folder"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::Config(why.to_owned()))
+    }
+}
+
+struct Run<'a> {
+    query: &'a Query,
+    source: Source<'a>,
+    checkpoint: Option<Checkpoint>,
+    state: State,
+    output: Output<'a>,
+}
+
+impl<'a> Run<'a> {
+    /// Nothing is written until all that could be refused has been checked.
+    fn open(query: &'a Query, stop: &'a Stop) -> Result<Self, Halt> {
+        let identity = Identity {
+            topics: query.options.topics.iter().map(ToString::to_string).collect(),
+            format: query.target.format,
+            to_folder: query.target.folder.is_some(),
+        };
+        let source = Source::new(&query.options, stop)?;
+        let checkpoint = query.checkpoint.as_deref().map(Checkpoint::lock).transpose()?;
+        let saved = checkpoint.as_ref().map(|it| it.load(&identity)).transpose()?.flatten();
+        let cluster = source.cluster_id()?;
+        let state = match checkpoint.as_ref().zip(saved) {
+            Some((checkpoint, saved)) => {
+                checkpoint.check_cluster(&saved, cluster.as_deref())?;
+                State { cluster: cluster.or(saved.cluster), ..saved }
+            }
+            None => {
+                let (id, from) = (format!("{:032x}", fastrand::u128(..)), source.start()?);
+                State { id, query: identity, cluster, batch: 0, from, until: None }
+            }
+        };
+        let output = Output::open(&query.target, &state.id, state.batch == 0)?;
+        let run = Self { query, source, checkpoint, state, output };
+        run.save()?;
+        let partitions = counted(run.state.from.len() as u64, "partition");
+        tracing::info!("reading {partitions}, from batch {}", run.state.batch);
+        Ok(run)
+    }
+
+    fn every(&mut self, interval: Duration, stop: &Stop) -> Result<(), Halt> {
+        loop {
+            let started = Instant::now();
+            if let Some(batch) = self.next_batch(None)? {
+                self.write(&batch, &mut self.progress(batch.offsets()))?;
+            }
+            stop.wait(interval.saturating_sub(started.elapsed()))?;
+        }
+    }
+
+    fn available_now(&mut self) -> Result<(), Halt> {
+        let target = self.source.ends()?;
+        let mut progress = self.progress(self.state.from.distance_to(&target));
+        let first = self.state.batch;
+        while let Some(batch) = self.next_batch(Some(&target))? {
+            self.write(&batch, &mut progress)?;
+        }
+        if self.state.batch == first {
+            tracing::info!("nothing to read: no records lie past where this run started");
+        }
+        Ok(())
+    }
+
+    /// The unfinished batch, or else a new one, which is recorded first.
+    fn next_batch(&mut self, target: Option<&Positions>) -> Result<Option<Batch>, Halt> {
+        if let Some(until) = self.state.until.clone() {
+            return Ok(Some(Batch { from: self.state.from.clone(), until }));
+        }
+        let batch = self.source.plan(&self.state.from, target, self.query.options.max_offsets)?;
+        let has_work = batch.offsets() > 0;
+        if has_work || batch.from != self.state.from {
+            self.state.from = batch.from.clone();
+            self.state.until = has_work.then(|| batch.until.clone());
+            self.save()?;
+        }
+        Ok(has_work.then_some(batch))
+    }
+
+    fn write(&mut self, batch: &Batch, progress: &mut Progress) -> Result<(), Halt> {
+        let number = self.state.batch;
+        // Then only the note of it was missing, and Kafka may no longer have its records.
+        let was_written = self.output.has(number);
+        if !was_written {
+            self.output.write(number, |write| {
+                self.source.read(batch, |row| {
+                    progress.count_record();
+                    write(row)
+                })
+            })?;
+        }
+        self.state.batch += 1;
+        (self.state.from, self.state.until) = (batch.until.clone(), None);
+        self.save()?;
+        progress.end_batch(batch.offsets(), |records| match self.query.target.folder {
+            Some(_) if was_written => tracing::info!("batch {number} was written already"),
+            Some(_) => tracing::info!("batch {number}: {}", counted(records, "record")),
+            None => {}
+        });
+        Ok(())
+    }
+
+    fn progress(&self, offsets: u64) -> Progress {
+        // Rows that go by on the terminal are a sign of life, and a bar would garble them.
+        let shows_rows = self.query.target.folder.is_none() && stdout().is_terminal();
+        Progress::new(offsets, !self.query.is_quiet && !shows_rows)
+    }
+
+    fn save(&self) -> Result<(), Error> {
+        self.checkpoint.as_ref().map_or(Ok(()), |checkpoint| checkpoint.save(&self.state))
+    }
+}

@@ -1,0 +1,87 @@
+//! Answers the Spark data source, `spark/pyspark_kafka_router.py`.
+//!
+//! Each request is a line of JSON on standard input, where options stay out of the process list.
+//! The first is a [`Hello`]. Each answer is a line of JSON on standard output, but that to `read`
+//! is an Arrow stream, and the last. A failure ends the process, with its cause on standard error.
+
+use std::{
+    collections::BTreeMap,
+    io::{Write, stdin, stdout},
+    num::NonZeroU64,
+};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    Format, Halt, Options, Stop, Target, output::Output, plan::Batch, positions::Positions,
+    source::Source,
+};
+use crate::Error;
+
+/// The two sides are installed apart, so they may be of different releases.
+const VERSION: u32 = 1;
+
+#[derive(Deserialize)]
+struct Hello {
+    version: u32,
+    #[serde(default)]
+    options: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Request {
+    Start {},
+    Ends {},
+    Plan { after: Positions, target: Option<Positions>, limit: Option<NonZeroU64> },
+    Read { after: Positions, until: Positions },
+}
+
+pub(crate) fn serve(stop: &Stop) -> Result<(), Halt> {
+    let Some(Hello { version, options }) = next()? else { return Ok(()) };
+    if version != VERSION {
+        return Err(Error::Config(format!(
+            "the data source speaks version {version}, and this program version {VERSION}: \
+             install both from one release"
+        ))
+        .into());
+    }
+    let options = Options::parse(options)?;
+    let source = Source::new(&options, stop)?;
+    let topics = Vec::from_iter(options.topics.iter().map(|topic| topic.as_str()));
+    answer(&json!({ "topics": topics, "limit": options.max_offsets }))?;
+    while let Some(request) = next()? {
+        let positions = match request {
+            Request::Start {} => source.start()?,
+            Request::Ends {} => source.ends()?,
+            Request::Plan { after, target, limit } => {
+                source.plan(&after, target.as_ref(), limit)?.until
+            }
+            Request::Read { after, until } => return read(&source, &Batch { from: after, until }),
+        };
+        answer(&json!(positions))?;
+    }
+    Ok(())
+}
+
+fn read(source: &Source<'_>, batch: &Batch) -> Result<(), Halt> {
+    let target = Target { format: Format::Arrow, folder: None, cell_width: None };
+    target.check()?;
+    let mut output = Output::open(&target, "", true)?;
+    output.write(0, |write| source.read(batch, write))?;
+    output.close()
+}
+
+fn next<T: for<'a> Deserialize<'a>>() -> Result<Option<T>, Error> {
+    let Some(line) = stdin().lines().next() else { return Ok(None) };
+    let line = line.map_err(|error| Error::Failed(format!("cannot read a request: {error}")))?;
+    // The parser's own words could quote a secret.
+    serde_json::from_str(&line).map_err(|error| {
+        Error::Config(format!("a request is not understood, at column {}", error.column()))
+    })
+}
+
+fn answer(value: &Value) -> Result<(), Halt> {
+    writeln!(stdout(), "{value}").map_err(|_| Halt::Unread)
+}

@@ -1,0 +1,126 @@
+"""The `stream` command as a process, and its output as other programs read it."""
+
+import base64
+import json
+import subprocess
+
+import pyarrow
+import pyarrow.parquet
+
+from support import PATIENCE, until
+from support.router import PROGRAM
+
+COLUMNS = ["key", "value", "topic", "partition", "offset"]
+FROM_THE_START = ["--starting-offset", "smallest"]
+ONCE = ["--trigger", "available-now"]
+ALL = [*FROM_THE_START, *ONCE]
+JSONL = ["--format", "jsonl"]
+OFTEN = ["--trigger", "50ms"]
+
+
+def command(servers, topics, *flags, program=PROGRAM):
+    return [program, "stream", "--kafka", servers, "--topics", topics, *map(str, flags)]
+
+
+def run(servers, topics, *flags, code=0, **options):
+    """Runs to the end. Its `stdout` is bytes, and its `stderr` text."""
+    line = command(servers, topics, *flags)
+    result = subprocess.run(line, capture_output=True, timeout=2 * PATIENCE, **options)
+    result.stderr = result.stderr.decode()
+    assert result.returncode == code, result.stderr
+    return result
+
+
+class Running(subprocess.Popen):
+    """A stream that is killed at the end of the `with`."""
+
+    def __init__(self, folder, servers, topics, *flags, stdout=None):
+        self.printed, self.log = folder / "stdout", folder / "stderr"
+        with self.printed.open("wb") as printed, self.log.open("wb") as log:
+            super().__init__(command(servers, topics, *flags), stdout=stdout or printed, stderr=log)
+
+    def __exit__(self, *error):
+        self.kill()
+        print(self.log.read_text()[-5000:])
+        super().__exit__(*error)
+
+    def logged(self, text):
+        until(lambda: text in self.log.read_text())
+
+    def rows(self):
+        return from_jsonl(self.printed.read_bytes().rpartition(b"\n")[0])
+
+
+def in_order(rows):
+    """By topic, partition and offset."""
+    return sorted(rows, key=lambda row: row[2:])
+
+
+def stored(kafka, *topics):
+    """The rows that a native client reads."""
+    records = [record for topic in topics for record in kafka.each_record(topic)]
+    return in_order((it.key(), it.value(), it.topic(), it.partition(), it.offset()) for it in records)
+
+
+def from_jsonl(data):
+    def field(line, name):
+        if name not in line:
+            return base64.b64decode(line[f"{name}_base64"], validate=True)
+        return None if line[name] is None else line[name].encode()
+
+    lines = [json.loads(line) for line in data.splitlines()]
+    assert all([name.removesuffix("_base64") for name in line] == COLUMNS for line in lines)
+    return [
+        (field(it, "key"), field(it, "value"), it["topic"], it["partition"], it["offset"])
+        for it in lines
+    ]
+
+
+def from_table(table):
+    assert table.column_names == COLUMNS
+    assert list(map(str, table.schema.types)) == ["binary", "binary", "string", "int32", "int64"]
+    return list(zip(*table.to_pydict().values(), strict=True))
+
+
+def from_file(path):
+    if path.suffix == ".jsonl":
+        return from_jsonl(path.read_bytes())
+    if path.suffix == ".arrow":
+        return from_table(pyarrow.ipc.open_file(path).read_all())
+    return from_table(pyarrow.parquet.ParquetFile(path).read())
+
+
+def batches(folder):
+    """The rows of each file that is not hidden."""
+    return [from_file(path) for path in sorted(folder.glob("[!.]*"))]
+
+
+def from_folder(folder):
+    return in_order(row for batch in batches(folder) for row in batch)
+
+
+def values(rows):
+    return [row[1].decode() for row in rows]
+
+
+def write_transaction(kafka, topic, values, end):
+    """`end` is "commit" or "abort". With None the transaction stays open. Gives the producer."""
+    producer = kafka.producer({"transactional.id": kafka.unused_name()})
+    producer.init_transactions(PATIENCE)
+    producer.begin_transaction()
+    for value in values:
+        producer.produce(topic, value, partition=0)
+    assert producer.flush(PATIENCE) == 0
+    if end:
+        getattr(producer, f"{end}_transaction")(PATIENCE)
+    return producer
+
+
+def awkward_topic(kafka):
+    """Two partitions, with nulls, empty and large values, and bytes that are not text."""
+    topic = kafka.topic(2, values=range(3))
+    text = 'é "日本" \\ 🍕\r\n\t\x00\x7f\u009b\u2028\u202e'.encode()
+    for key, value in [(None, None), (b"", b""), (text, text), (b"\xff", bytes(range(256)))]:
+        kafka.produce(topic, [value], key=key, partition=1)
+    kafka.produce(topic, [b"x" * 900_000], key=b"large", partition=0)
+    return topic
