@@ -1,7 +1,7 @@
 //! Asks Kafka where the topics stand, and reads a batch's records.
 
 use std::{
-    collections::VecDeque,
+    cell::Cell,
     num::NonZeroU64,
     ops::Range,
     time::{Duration, Instant},
@@ -16,37 +16,48 @@ use super::{
     output::Row,
     plan::{self, Batch, Loss},
     positions::Positions,
-    stop::GLANCE,
 };
 use crate::Error;
 
 /// How long one round of questions may take, and how long a mistyped address is waited for.
 const QUESTION_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// A read that gets nothing for this long asks whether its records are still there.
+const DOUBT_AFTER: Duration = Duration::from_secs(1);
 /// How long a broker is given to take back the news that a partition has shrunk or gone.
 const SECOND_THOUGHTS: Duration = Duration::from_secs(2);
 /// Enough to share the cost of a round trip. It bounds a fetch from brokers that have no limit.
 const PARTITIONS_AT_ONCE: usize = 32;
 
-type Ranges = VecDeque<(TopicPartition, Range<i64>)>;
+const FIRST_CONTACT_ADVICE: &str = "\nif the address is right, check kafka.security.protocol, \
+    and brokerVersion, which Kafka 0.8 and 0.9 need and Kafka 4 refuses";
 
+/// One of a batch's ranges.
 struct Reading<'a> {
-    partition: TopicPartition,
+    partition: &'a TopicPartition,
     left: Range<i64>,
-    fetch: Fetch<'a>,
+    fetch: Option<Fetch<'a>>,
+}
+
+impl Reading<'_> {
+    fn failure(&self, why: &str) -> Error {
+        let (partition, offset) = (self.partition, self.left.start);
+        Error::Failed(format!("cannot read {partition} from offset {offset}: {why}"))
+    }
 }
 
 pub(super) struct Source<'a> {
     options: &'a Options,
     stop: &'a Stop,
     kafka: DirectReader,
+    has_answered: Cell<bool>,
 }
 
 impl<'a> Source<'a> {
     pub(super) fn new(options: &'a Options, stop: &'a Stop) -> Result<Self, Error> {
         let kafka = DirectReader::new(&options.kafka)
             .map_err(|why| Error::Config(format!("the kafka.* options are refused: {why}")))?;
-        Ok(Self { options, stop, kafka })
+        Ok(Self { options, stop, kafka, has_answered: Cell::new(false) })
     }
 
     /// Where a new query starts.
@@ -95,18 +106,25 @@ impl<'a> Source<'a> {
         batch: &Batch,
         mut write: impl FnMut(&Row<'_>) -> Result<(), Halt>,
     ) -> Result<(), Halt> {
-        let mut ranges = Ranges::from_iter(batch.ranges().map(|(it, range)| (it.clone(), range)));
+        let ranges =
+            batch.ranges().map(|(partition, left)| Reading { partition, left, fetch: None });
+        let mut unread = Vec::from_iter(ranges);
         let mut silence = Silence::default();
         loop {
-            ranges = self.mind_losses(Some(&batch.until), |extents, losses| {
-                let left = |(partition, wanted): (TopicPartition, _)| {
-                    let left = plan::remainder(&partition, wanted, extents, losses);
-                    (!left.is_empty()).then_some((partition, left))
+            let remainders: Vec<_> = self.mind_losses(Some(&batch.until), |extents, losses| {
+                let left = |it: &Reading<'_>| {
+                    plan::remainder(it.partition, it.left.clone(), extents, losses)
                 };
-                ranges.iter().cloned().filter_map(left).collect()
+                unread.iter().map(left).collect()
             })?;
-            self.read_until_in_doubt(&mut ranges, &mut silence, &mut write)?;
-            if ranges.is_empty() {
+            for (reading, left) in unread.iter_mut().zip(remainders) {
+                if reading.left != left {
+                    (reading.left, reading.fetch) = (left, None);
+                }
+            }
+            unread.retain(|reading| !reading.left.is_empty());
+            self.read_until_in_doubt(&mut unread, &mut silence, &mut write)?;
+            if unread.is_empty() {
                 return Ok(());
             }
             self.bear(&mut silence, self.options.patience)?;
@@ -114,66 +132,59 @@ impl<'a> Source<'a> {
         }
     }
 
-    /// If Kafka seems not to have some of `ranges` after all, what is unread is left in them.
-    fn read_until_in_doubt(
-        &self,
-        ranges: &mut Ranges,
+    /// Returns early if Kafka may not have all that is `unread` after all.
+    fn read_until_in_doubt<'r>(
+        &'r self,
+        unread: &mut Vec<Reading<'r>>,
         silence: &mut Silence,
         write: &mut impl FnMut(&Row<'_>) -> Result<(), Halt>,
     ) -> Result<(), Halt> {
-        let cannot_read = |partition: &TopicPartition, offset: i64, why: String| {
-            Error::Failed(format!("cannot read {partition} from offset {offset}: {why}"))
-        };
-        let mut open: Vec<Reading<'_>> = Vec::new();
-        loop {
+        self.fetch_first(unread)?;
+        while !unread.is_empty() {
             self.stop.check()?;
-            while open.len() < PARTITIONS_AT_ONCE
-                && let Some((partition, left)) = ranges.pop_front()
-            {
-                let fetch = self.kafka.fetch(&partition, left.start);
-                let fetch = fetch.map_err(|why| cannot_read(&partition, left.start, why))?;
-                open.push(Reading { partition, left, fetch });
-            }
-            if open.is_empty() {
-                return Ok(());
-            }
-            let Some(delivery) = self.kafka.poll(GLANCE) else {
-                self.bear(silence, self.options.patience)?;
-                continue;
-            };
-            let Some(index) = open.iter().position(|it| delivery.is_from(&it.fetch)) else {
-                continue;
-            };
-            let Reading { partition, left, .. } = &mut open[index];
-            match delivery.news() {
+            let Some(delivery) = self.kafka.poll(DOUBT_AFTER) else { return Ok(()) };
+            let is_its_source =
+                |it: &Reading<'_>| it.fetch.as_ref().is_some_and(|it| delivery.is_from(it));
+            let Some(index) = unread.iter().position(is_its_source) else { continue };
+            let reading = &mut unread[index];
+            let (partition, left) = (reading.partition, &mut reading.left);
+            left.start = match delivery.news() {
                 News::Record { offset, key, value } => {
                     if left.contains(&offset) {
                         write(&Row { key, value, partition, offset })?;
                     }
-                    left.start = left.start.max(offset + 1);
-                    *silence = Silence::default();
+                    left.start.max(offset + 1)
                 }
-                News::End(offset) if offset >= left.end => {
-                    left.start = offset;
-                    *silence = Silence::default();
-                }
+                News::End(offset) if offset >= left.end => offset,
                 News::End(_) | News::Missing => {
                     silence.cause = Some(format!("it has no offset {} of {partition}", left.start));
-                    ranges.extend(open.into_iter().map(|it| (it.partition, it.left)));
+                    reading.fetch = None;
                     return Ok(());
                 }
                 News::Failed(DirectError::Passing(why)) => {
                     silence.cause = Some(format!("{partition}: {why}"));
                     self.bear(silence, self.options.patience)?;
+                    continue;
                 }
                 News::Failed(DirectError::Lasting(why)) => {
-                    return Err(cannot_read(partition, left.start, why).into());
+                    return Err(reading.failure(&why).into());
                 }
-            }
+            };
+            *silence = Silence::default();
             if left.is_empty() {
-                open.swap_remove(index);
+                unread.swap_remove(index);
+                self.fetch_first(unread)?;
             }
         }
+        Ok(())
+    }
+
+    fn fetch_first<'r>(&'r self, unread: &mut [Reading<'r>]) -> Result<(), Error> {
+        for reading in unread.iter_mut().take(PARTITIONS_AT_ONCE).filter(|it| it.fetch.is_none()) {
+            let fetch = self.kafka.fetch(reading.partition, reading.left.start);
+            reading.fetch = Some(fetch.map_err(|why| reading.failure(&why))?);
+        }
+        Ok(())
     }
 
     /// Has `decide` look at what Kafka holds, and applies `failOnDataLoss` to what it misses.
@@ -214,7 +225,10 @@ impl<'a> Source<'a> {
         loop {
             self.kafka.serve_log();
             match self.kafka.extents(&topics, is_wanted, patience.min(QUESTION_TIMEOUT)) {
-                Ok(extents) => return Ok(extents),
+                Ok(extents) => {
+                    self.has_answered.set(true);
+                    return Ok(extents);
+                }
                 Err(DirectError::Passing(why)) => silence.cause = Some(why),
                 Err(DirectError::Lasting(why)) => {
                     return Err(Error::Failed(format!("Kafka refuses to be read: {why}")).into());
@@ -235,7 +249,7 @@ impl<'a> Source<'a> {
             causes.into_iter().flatten().map(|cause| format!("; {cause}")).collect::<String>()
         };
         if lasted >= patience {
-            let why = why();
+            let why = why() + if self.has_answered.get() { "" } else { FIRST_CONTACT_ADVICE };
             return Err(Error::Failed(format!(
                 "gave up on Kafka at {servers} after {patience:?}{why}"
             )));

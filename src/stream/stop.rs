@@ -9,7 +9,7 @@ use std::{
 use crate::Error;
 
 /// How soon a waiting stream sees that it should stop.
-pub(super) const GLANCE: Duration = Duration::from_millis(50);
+const GLANCE: Duration = Duration::from_millis(50);
 
 /// Why a stream did not run to its end.
 #[derive(Debug)]

@@ -21,8 +21,6 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("fetch.queue.backoff.ms", "2"),
     // Only records that are known to exist are fetched, and an open fetch delays the next request.
     ("fetch.wait.max.ms", "5"),
-    // The same goes for topics, so one that Kafka does not know has been deleted.
-    ("topic.metadata.propagation.max.ms", "2000"),
 ];
 
 const OLD_BROKER_DEFAULTS: &[(&str, &str)] = &[

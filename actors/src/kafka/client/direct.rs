@@ -53,7 +53,7 @@ pub enum News<'a> {
     },
     /// There are no more records below this offset, and as yet none above it.
     End(i64),
-    /// The offset that was asked for, or the whole partition, is not there.
+    /// The offset that was asked for is not there. A deleted topic gives no news at all.
     Missing,
     Failed(DirectError),
 }
@@ -221,11 +221,7 @@ impl Delivery<'_> {
                 value: bytes(message.payload, message.len),
             },
             Code::PartitionEOF => News::End(message.offset),
-            Code::AutoOffsetReset
-            | Code::LogTruncation
-            | Code::UnknownTopic
-            | Code::UnknownPartition
-            | Code::UnknownTopicOrPartition => News::Missing,
+            Code::AutoOffsetReset | Code::LogTruncation => News::Missing,
             // librdkafka would skip what it cannot read.
             code @ (Code::BadMessage
             | Code::BadCompression
