@@ -58,6 +58,7 @@ need python3-venv python3 -c 'import ensurepip, sys; assert sys.version_info >= 
 need python3-dev python3 -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
 need npm npm --version
 need kcat kcat -V
+need time env time --version
 need prometheus promtool --version
 need chromium chromium --version
 need golang-go go -C tests/interop/go list -m

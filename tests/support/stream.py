@@ -3,6 +3,8 @@
 import base64
 import json
 import subprocess
+import tempfile
+from collections import namedtuple
 
 import pyarrow
 import pyarrow.parquet
@@ -29,6 +31,18 @@ def run(servers, topics, *flags, code=0, **options):
     result.stderr = result.stderr.decode()
     assert result.returncode == code, result.stderr
     return result
+
+
+Usage = namedtuple("Usage", "seconds cpu_seconds peak_mib")
+
+
+def measure(line, stdout=subprocess.DEVNULL):
+    """A direct child's peak memory would include that of the Python that it was forked from."""
+    with tempfile.NamedTemporaryFile("r") as report:
+        timed = ["time", "--format", "%e %U %S %M", "--output", report.name, *line]
+        subprocess.run(timed, stdout=stdout, check=True, timeout=600)
+        seconds, user, system, peak_kib = map(float, report.read().split())
+    return Usage(seconds, user + system, peak_kib / 1024)
 
 
 class Running(subprocess.Popen):
@@ -59,7 +73,9 @@ def in_order(rows):
 def stored(kafka, *topics):
     """The rows that a native client reads."""
     records = [record for topic in topics for record in kafka.each_record(topic)]
-    return in_order((it.key(), it.value(), it.topic(), it.partition(), it.offset()) for it in records)
+    return in_order(
+        (it.key(), it.value(), it.topic(), it.partition(), it.offset()) for it in records
+    )
 
 
 def from_jsonl(data):

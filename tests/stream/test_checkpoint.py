@@ -1,0 +1,193 @@
+"""Restarts, kills, and checkpoints that must be refused."""
+
+import json
+import random
+import resource
+import signal
+import subprocess
+import time
+import zlib
+from pathlib import Path
+
+import pytest
+
+from support import PATIENCE, stream, until
+from support.stream import ALL, FROM_THE_START, JSONL, OFTEN, ONCE, Running
+
+GOLDEN = Path(__file__).with_name("checkpoint-v1.json")
+
+
+class Query:
+    def __init__(self, kafka, folder):
+        self.kafka, self.topic = kafka, kafka.topic(values=range(3))
+        self.folder, self.checkpoint, self.output = folder, folder / "checkpoint", folder / "out"
+        self.file = self.checkpoint / "checkpoint.json"
+        self.flags = {"--format": "jsonl", "--checkpoint": self.checkpoint, "--output": self.output}
+
+    def line(self, flags, changes=None):
+        settings = self.flags | (changes or {})
+        topics = settings.pop("--topics", self.topic)
+        settings = [f"{name}={value}" for name, value in settings.items() if value]
+        return [self.kafka.servers, topics, *settings, *flags]
+
+    def run(self, *flags, changes=None, **options):
+        return stream.run(*self.line(flags, changes), **options)
+
+    def start(self, *flags):
+        return Running(self.folder, *self.line(flags))
+
+    def state(self):
+        return json.loads(self.file.read_text())["state"]
+
+    def rewrite(self, **changes):
+        """As the manual describes the format."""
+        state = self.state() | changes
+        checksum = zlib.crc32(json.dumps(state, separators=(",", ":")).encode())
+        self.file.write_text(json.dumps({"version": 1, "crc32": checksum, "state": state}))
+
+    def files(self):
+        paths = [*self.checkpoint.iterdir(), *self.output.iterdir()]
+        return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in paths}
+
+    def is_refused(self, words, changes=None):
+        before = self.files()
+        result = self.run(*ALL, changes=changes, code=2)
+        assert words in result.stderr
+        assert (result.stdout, self.files()) == (b"", before)
+
+
+@pytest.fixture
+def query(kafka, tmp_path):
+    return Query(kafka, tmp_path)
+
+
+def test_largest_is_fixed_at_the_first_start(kafka, query):
+    with query.start("--trigger", "1h") as running:
+        running.logged("reading 1 partition")
+    kafka.produce(query.topic, ["while it was down"])
+    query.run(*ONCE)
+    query.run(*ONCE)
+    assert [stream.values(it) for it in stream.batches(query.output)] == [["while it was down"]]
+
+
+def test_a_restart_repeats_exactly_the_unfinished_batch(kafka, tmp_path):
+    topic = kafka.topic(2, values=["x" * 100_000] * 3)
+    flags = [*ALL, *JSONL, "--checkpoint", tmp_path / "checkpoint"]
+    with Running(tmp_path, kafka.servers, topic, *flags, stdout=subprocess.PIPE) as running:
+        running.stdout.peek(1)
+    first = stream.stored(kafka, topic)
+    kafka.produce(topic, ["later"], partition=0)
+    again = [*JSONL, "--checkpoint", tmp_path / "checkpoint", "--trigger", "1h"]
+    with Running(tmp_path, kafka.servers, topic, *again, "--max-offsets-per-trigger", 1) as running:
+        until(lambda: '"batch": 1' in (tmp_path / "checkpoint/checkpoint.json").read_text())
+        assert stream.in_order(running.rows()) == first
+    rest = stream.run(kafka.servers, topic, *flags).stdout
+    assert stream.values(stream.from_jsonl(rest)) == ["later"]
+
+
+@pytest.mark.parametrize("form", ["jsonl", "arrow", "parquet"])
+def test_after_any_number_of_kills_the_folder_holds_each_record_once(kafka, query, form):
+    query.topic, query.flags["--format"] = kafka.topic(3, values=range(2000)), form
+    flags, chance = [*ALL, "--max-offsets-per-trigger", 50], random.Random(1)
+    stored, kills = stream.stored(kafka, query.topic), 0
+    for _ in range(25):
+        seen = set(query.output.glob("batch-*"))
+        with query.start(*flags) as running:
+            # Some kills come in the start-up, and most at some point of a batch.
+            while kills % 5 and running.poll() is None and {*query.output.glob("batch-*")} == seen:
+                time.sleep(0.002)
+            time.sleep(chance.random() * 0.03)
+        kills += running.returncode == -signal.SIGKILL
+        so_far = stream.from_folder(query.output)
+        assert len(so_far) == len(set(so_far)) and len(so_far) % 50 == 0
+    query.run(*flags)
+    assert kills >= 5 and len(stored) == 6000
+    assert stream.from_folder(query.output) == stored
+    assert [path.name for path in query.output.glob(".*")] == [".query"]
+
+
+def test_a_batch_whose_file_had_appeared_is_not_read_again(kafka, query):
+    query.run(*ALL)
+    query.rewrite(**{"batch": 0, "from": {query.topic: {"0": 0}}, "until": query.state()["from"]})
+    kafka.delete_before(query.topic, 3)
+    assert "batch 0 was written already" in query.run(*ALL).stderr
+    assert stream.values(stream.from_folder(query.output)) == ["0", "1", "2"]
+
+
+def test_a_write_that_fails_leaves_no_file_and_loses_nothing(kafka, query):
+    def allow_only_small_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
+
+    kafka.produce(query.topic, ["x" * 20_000])
+    log = query.run(*ALL, code=1, preexec_fn=allow_only_small_files).stderr
+    assert "cannot write to the output folder" in log and "File too large" in log
+    assert [path.name for path in query.output.iterdir()] == [".query"]
+    query.run(*ALL)
+    assert stream.from_folder(query.output) == stream.stored(kafka, query.topic)
+
+
+def test_the_golden_checkpoint_is_resumed_and_is_what_is_written_today(kafka, tmp_path):
+    kafka.topic(2, name="golden", values=range(6))
+    file = tmp_path / "checkpoint.json"
+    file.write_bytes(GOLDEN.read_bytes())
+    flags = [*JSONL, "--checkpoint", tmp_path, *ONCE]
+    # With nowhere to print, the batch stays unfinished, and the file is written as it was read.
+    with open("/dev/full", "wb") as full:
+        line, inode = stream.command(kafka.servers, "golden", *flags), file.stat().st_ino
+        assert subprocess.run(line, stdout=full, timeout=PATIENCE).returncode == 1
+    assert file.stat().st_ino != inode and file.read_bytes() == GOLDEN.read_bytes()
+    places = [
+        row[3:] for row in stream.from_jsonl(stream.run(kafka.servers, "golden", *flags).stdout)
+    ]
+    assert sorted(places[:3]) + places[3:] == [(0, 2), (1, 4), (1, 5), (0, 3), (0, 4), (0, 5)]
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda text: "", "is damaged"),
+        (lambda text: text[:-40], "is damaged"),
+        (lambda text: text.replace('"0": 3', '"0": 2'), "its checksum is wrong"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "has version 2"),
+    ],
+)
+def test_a_damaged_checkpoint_is_refused_and_left_untouched(query, damage, words):
+    query.run(*ALL)
+    query.file.write_text(damage(query.file.read_text()))
+    query.is_refused(words)
+
+
+def test_the_checkpoint_of_a_different_query_is_refused_and_left_untouched(kafka, query):
+    query.run(*ALL)
+    query.is_refused("different query: its topics are", {"--topics": kafka.topic()})
+    query.is_refused("its format is jsonl, not parquet", {"--format": "parquet"})
+    query.is_refused("it writes to a folder, not to standard output", {"--output": None})
+    query.is_refused("not the one that this checkpoint wrote to", {"--output": query.folder / "b"})
+    query.rewrite(cluster="elsewhere")
+    query.is_refused('it read the Kafka cluster "elsewhere"')
+
+
+def test_a_new_query_takes_no_folder_that_holds_anothers_files(query):
+    query.run(*ALL)
+    query.is_refused("from a different query", {"--checkpoint": query.folder / "new"})
+    query.is_refused("from a different query", {"--checkpoint": None})
+    query.is_refused("needs an empty folder", {"--checkpoint": query.output, "--output": None})
+    query.is_refused("cannot be used as a folder", {"--checkpoint": query.file})
+
+
+def test_folders_in_use_are_refused_and_left_untouched(query):
+    with query.start(*FROM_THE_START, *OFTEN) as running:
+        running.logged("batch 0: 3 records")
+        query.is_refused(f'checkpoint "{query.checkpoint}" is in use by another process')
+        query.is_refused(f'folder "{query.output}" is in use', {"--checkpoint": None})
+
+
+def test_the_folders_may_move_and_hold_no_secret(kafka, query):
+    query.run(*ALL, "--option", "kafka.ssl.key.password=hunter2")
+    assert not any(b"hunter2" in content for content, _ in query.files().values())
+    moved = {"--checkpoint": query.checkpoint.rename(query.folder / "a")}
+    moved["--output"] = query.output.rename(query.folder / "b")
+    kafka.produce(query.topic, ["3"])
+    query.run(*ALL, changes=moved)
+    assert stream.values(stream.from_folder(moved["--output"])) == ["0", "1", "2", "3"]

@@ -1,0 +1,152 @@
+"""The Python data source in real PySpark, installed as the manual says."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from support import PROJECT, TARGET, stream, until
+from support.router import PROGRAM
+
+pytestmark = [pytest.mark.alone, pytest.mark.timeout(600)]
+
+PATIENCE = 120
+JARS = ["spark-sql-kafka*", "spark-token-provider*", "kafka-clients*", "commons-pool2*"]
+
+
+@pytest.fixture(scope="module")
+def console(tmp_path_factory):
+    """Where Spark's standard output goes."""
+    return tmp_path_factory.mktemp("console") / "stdout"
+
+
+@pytest.fixture(scope="module")
+def spark(tmp_path_factory, console):
+    folder = tmp_path_factory.mktemp("spark")
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder / "site"]
+    subprocess.run([*pip, PROJECT / "src/stream/spark"], check=True)
+    jars = [str(jar) for name in JARS for jar in (TARGET / "stack/kafka-spark").glob(name)]
+    settings = {
+        "spark.driver.extraClassPath": ":".join(jars),
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+        "spark.sql.warehouse.dir": str(folder / "warehouse"),
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+    }
+    with pytest.MonkeyPatch.context() as patch, console.open("w") as output:
+        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        patch.setenv("PYSPARK_PYTHON", sys.executable)
+        patch.setenv("PYTHONPATH", str(folder / "site"))
+        patch.setenv("PATH", str(PROGRAM.parent), prepend=os.pathsep)
+        # The JVM inherits its standard output.
+        ours = os.dup(1)
+        os.dup2(output.fileno(), 1)
+        try:
+            session = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
+        finally:
+            os.dup2(ours, 1)
+            os.close(ours)
+    yield session
+    session.stop()
+
+
+def source(spark, kafka, topics, **options):
+    reader = spark.readStream.format("kafka-router").options(topics=topics, **options)
+    return reader.option("kafka.bootstrap.servers", kafka.servers)
+
+
+def run(frame, checkpoint, before_each=lambda: None):
+    """Reads all that is available, and gives the rows of each batch that has any."""
+    batches = []
+
+    def collect(batch, _):
+        before_each()
+        rows = [
+            [bytes(it) if isinstance(it, bytearray) else it for it in row]
+            for row in batch.collect()
+        ]
+        batches.extend([stream.in_order(map(tuple, rows))] if rows else [])
+
+    writer = frame.writeStream.foreachBatch(collect).option("checkpointLocation", str(checkpoint))
+    assert writer.trigger(availableNow=True).start().awaitTermination(PATIENCE)
+    return batches
+
+
+def test_casts_reach_the_console_every_two_seconds_and_a_restart_resumes(
+    spark, console, kafka, tmp_path
+):
+    topic = kafka.topic()
+    frame = source(spark, kafka, topic, startingoffset="smallest").load()
+    writer = frame.selectExpr("CAST(key AS STRING)", "CAST(value AS STRING)").writeStream
+    writer = writer.format("console").option("checkpointLocation", str(tmp_path))
+
+    def show(value):
+        kafka.produce(topic, [value], key="the key")
+        until(lambda: f"|the key|{value}|" in console.read_text(), PATIENCE)
+
+    for values in [["value 1", "value 2"], ["value 3"]]:
+        query = writer.trigger(processingTime="2 seconds").start()
+        for value in values:
+            show(value)
+        query.processAllAvailable()
+        query.stop()
+    assert [console.read_text().count(f"value {number}") for number in [1, 2, 3]] == [1, 1, 1]
+
+
+def test_the_rows_are_those_of_sparks_own_kafka_source(spark, kafka, tmp_path):
+    holed = kafka.topic()
+    for values, end in [("ab", "commit"), ("x", "abort"), ("c", "commit")]:
+        stream.write_transaction(kafka, holed, values, end)
+    topics = ",".join([stream.awkward_topic(kafka), holed, kafka.topic(values=range(20_000))])
+    until(lambda: kafka.values(holed) == list("abc"))
+    own = spark.readStream.format("kafka").options(subscribe=topics, startingOffsets="earliest")
+    own = own.option("kafka.bootstrap.servers", kafka.servers)
+    own = own.option("kafka.isolation.level", "read_committed").load().select(*stream.COLUMNS)
+    ours = source(spark, kafka, topics, startingoffset="smallest", maxOffsetsPerTrigger=12_000)
+    ours = ours.load()
+
+    assert ours.schema == own.schema
+    [wanted], [first, second] = run(own, tmp_path / "own"), run(ours, tmp_path / "ours")
+    assert len(wanted) == 20_014 and len(first) <= 12_000
+    assert stream.in_order(first + second) == wanted
+
+
+def test_a_failed_first_batch_is_repeated_though_largest_has_moved(spark, kafka, tmp_path):
+    def fail():
+        raise RuntimeError("the sink is down")
+
+    topic = kafka.topic(values=["old"])
+    frame = source(spark, kafka, topic).load()
+    with pytest.raises(PySparkException, match="the sink is down"):
+        run(frame, tmp_path, fail)
+    kafka.produce(topic, ["new"])
+    kafka.grow(topic, 2)
+    kafka.produce(topic, ["in a new partition"], partition=1)
+    assert [stream.values(it) for it in run(frame, tmp_path)] == [["new", "in a new partition"]]
+    with pytest.raises(PySparkException, match="checkpoint is that of a different query"):
+        run(source(spark, kafka, kafka.topic()).load(), tmp_path)
+
+
+def test_records_that_go_before_a_task_reads_them_are_data_loss(spark, kafka, tmp_path):
+    topic = kafka.topic(values=range(3))
+    strict = source(spark, kafka, topic, startingoffset="smallest").load()
+    with pytest.raises(PySparkException, match="offsets 0 to 1 of .* were deleted"):
+        run(strict, tmp_path, lambda: kafka.delete_before(topic, 2))
+    lenient = source(spark, kafka, topic, failOnDataLoss=False).load()
+    assert [stream.values(it) for it in run(lenient, tmp_path)] == [["2"]]
+
+
+def test_what_the_command_refuses_spark_refuses(spark, kafka, tmp_path):
+    for options, words in [
+        ({"startingOffset": "earliest", "kafka.group.id": "g"}, "no consumer group"),
+        ({"binary": str(tmp_path / "none")}, "cannot run .* on their PATH"),
+    ]:
+        with pytest.raises(PySparkException, match=words):
+            source(spark, kafka, "t", **options).load()
+    with pytest.raises(PySparkException, match="the schema is fixed"):
+        run(source(spark, kafka, "t").schema("value string").load(), tmp_path / "a")
+    with pytest.raises(PySparkException, match="topic no-such-topic does not exist"):
+        run(source(spark, kafka, "no-such-topic").load(), tmp_path / "b")
