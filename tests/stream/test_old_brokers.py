@@ -23,7 +23,7 @@ def test_one_option_makes_an_old_broker_readable(tmp_path, release, version):
         # Batches now begin and end inside compressed sets.
         more = [(f"key {number}", f"value {number}") for number in range(200)]
         broker.produce("t", more, codec="gzip")
-        stream.run(broker.servers, "t", *flags)
+        assert stream.run(broker.servers, "t", *flags, "--quiet").stderr == ""
 
         rows = stream.from_folder(output)
         assert sorted((row[0].decode(), row[1].decode()) for row in rows) == sorted(pairs + more)

@@ -25,6 +25,8 @@ const DEFAULTS: &[(&str, &str)] = &[
 
 const OLD_BROKER_DEFAULTS: &[(&str, &str)] = &[
     ("api.version.request", "false"),
+    // These brokers cannot be told otherwise, and librdkafka would warn of it on every start.
+    ("allow.auto.create.topics", "true"),
     // These brokers have no limit on a whole fetch. librdkafka raises this one for a larger record.
     ("max.partition.fetch.bytes", "262144"),
     // Without a rack, librdkafka sets aside too little memory to parse a very small cluster's

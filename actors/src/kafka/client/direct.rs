@@ -136,7 +136,12 @@ impl DirectReader {
 
     /// Passes the client's log lines and errors on. They pile up unless this is called now and then.
     pub fn serve_log(&self) {
-        while self.kafka.0.poll(Duration::from_millis(1)).is_some() {}
+        // SAFETY: the client is alive.
+        let waiting = unsafe { rd::rd_kafka_outq_len(self.kafka.0.client().native_ptr()) };
+        // `poll` gives nothing both when the queue is empty and when it has served a log line.
+        for _ in 0..waiting {
+            drop(self.kafka.0.poll(Duration::ZERO));
+        }
     }
 
     /// Why the client last failed to reach a broker, as of [`Self::serve_log`].
