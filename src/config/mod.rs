@@ -20,8 +20,9 @@ use tracing::Level;
 pub(crate) use self::{
     access::exposures,
     peer::peer,
+    reader::unknown_key,
     values::{
-        LogFormat, brokers, count, log_format, log_level, read_all, secret, secret_line,
+        LogFormat, brokers, count, duration, expand, flag, one_of, log_format, log_level, read_all, secret, secret_line,
         socket_address,
     },
 };

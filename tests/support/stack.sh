@@ -29,18 +29,18 @@ fetch_python() {
   "$stack/venv/bin/pip" install -q --disable-pip-version-check -r tests/requirements.txt
 }
 
+# fetch_conda PACKAGES FOLDER
+fetch_conda() {
+  command -v micromamba >/dev/null || {
+    echo "The tests need micromamba, to fetch from conda-forge what $1 names." >&2
+    exit 1
+  }
+  micromamba create -q -y -p "$stack/$2/env" --override-channels -c conda-forge -f "$1"
+}
+
 fetch_node() {
   cp tests/package.json "$stack/node"
   npm install --silent --no-audit --no-fund --prefix "$stack/node"
-}
-
-fetch_rabbitmq() {
-  command -v micromamba >/dev/null || {
-    echo "The tests need micromamba, to fetch RabbitMQ from conda-forge." >&2
-    exit 1
-  }
-  micromamba create -q -y -p "$stack/rabbitmq/env" --override-channels -c conda-forge \
-    -f tests/support/rabbitmq/packages.txt
 }
 
 has_java_17() {
@@ -62,15 +62,22 @@ need python3-dev python3 -c 'import os, sysconfig; os.stat(sysconfig.get_path("i
 need npm npm --version
 need openssl openssl version
 need kcat kcat -V
+need time env time --version
 need prometheus promtool --version
 need chromium chromium --version
 need golang-go go -C tests/interop/go list -m
 
 fetch kafka tests/support/kafka/pom.xml fetch_jars tests/support/kafka/pom.xml kafka
+for jars in 0.8 0.9 spark; do
+  fetch "kafka-$jars" "tests/support/kafka/pom-$jars.xml" \
+    fetch_jars "tests/support/kafka/pom-$jars.xml" "kafka-$jars"
+done
+# Kafka 0.8 and 0.9 do not run on a later Java.
+fetch java-8 tests/support/kafka/java-8.txt fetch_conda tests/support/kafka/java-8.txt java-8
 fetch java tests/interop/java/pom.xml fetch_jars tests/interop/java/pom.xml java
 fetch artemis tests/support/artemis/pom.xml fetch_jars tests/support/artemis/pom.xml artemis
 fetch activemq tests/support/activemq/pom.xml fetch_jars tests/support/activemq/pom.xml activemq
-fetch rabbitmq tests/support/rabbitmq/packages.txt fetch_rabbitmq
+fetch rabbitmq tests/support/rabbitmq/packages.txt fetch_conda tests/support/rabbitmq/packages.txt rabbitmq
 fetch venv tests/requirements.txt fetch_python
 fetch node tests/package.json fetch_node
 export PATH=$stack/venv/bin:$stack/node/node_modules/.bin:$PATH

@@ -1,6 +1,7 @@
 //! The actors that talk to Kafka. Only `client` touches rdkafka.
 
 mod client;
+mod direct_settings;
 mod group_member;
 mod group_supervisor;
 mod lease;
@@ -12,16 +13,17 @@ mod properties;
 mod route;
 mod topics_in_use;
 
-pub use self::{
-    client::EmbeddedKafka,
-    properties::{KafkaClient, KafkaSettings, PropertyProblem},
-};
 pub(crate) use self::{
     client::Surveyor,
     group_supervisor::GroupSupervisor,
     lease::Lease,
     outbox::{Outbox, Writer},
     producer_supervisor::ProducerSupervisor,
+};
+pub use self::{
+    client::{EmbeddedKafka, direct},
+    direct_settings::DirectSettings,
+    properties::{KafkaClient, KafkaSettings, PropertyProblem},
 };
 
 /// How long an attach waits for Kafka before it is refused.
