@@ -27,7 +27,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use access::{Entrance, Password, PasswordHash, Security, Token, User};
 pub use bridge::{Bridge, Direction};
-pub use kafka::{DirectSettings, EmbeddedKafka, KafkaClient, KafkaSettings, PropertyProblem, direct};
+pub use kafka::{
+    DirectSettings, EmbeddedKafka, KafkaClient, KafkaSettings, PropertyProblem, direct,
+};
 pub use peer::Peer;
 pub use settings::{Limits, Monitoring, Settings};
 pub use supervision::Tree;

@@ -15,7 +15,10 @@ use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
-use self::{check::check, hash_password::HashPassword, receive::Receive, send::Send, serve::Serve, stream::Stream};
+use self::{
+    check::check, hash_password::HashPassword, receive::Receive, send::Send, serve::Serve,
+    stream::Stream,
+};
 use crate::Error;
 
 /// Lets anything that speaks AMQP 1.0 use Apache Kafka. With no command, it serves.

@@ -22,8 +22,8 @@ pub(crate) use self::{
     peer::peer,
     reader::unknown_key,
     values::{
-        LogFormat, brokers, count, duration, expand, flag, one_of, log_format, log_level, read_all, secret, secret_line,
-        socket_address,
+        LogFormat, brokers, count, duration, expand, flag, log_format, log_level, one_of, read_all,
+        secret, secret_line, socket_address,
     },
 };
 use crate::Error;
