@@ -18,7 +18,7 @@ class RoundTrip:
     """Numbers go from one topic through a queue into another, so both directions are at work."""
 
     def __init__(self, kafka, broker, **settings):
-        self.kafka, self.broker, self.queue = kafka, broker, broker.queue()
+        self.kafka, self.broker, self.queue = kafka, broker, broker.queue(exclusive=True)
         self.source, self.sink, self.sent = kafka.topic(), kafka.topic(), 0
         self.config = bridge_config(broker, self.queue, self.source, "from-kafka", **settings)
         self.config += bridge_config(broker, self.queue, self.sink, **settings)

@@ -58,6 +58,21 @@ def test_records_that_a_format_cannot_read_follow_on_reject(
     assert letters == [(b"garbage", b"unreadable")] * 3
 
 
+def test_an_unreadable_record_detaches_only_when_those_before_it_are_settled(
+    kafka, start_router, clients, group
+):
+    topic = kafka.topic()
+    amqp = clients.connect(start_router(in_format("amqp", "detach")))
+    amqp.sender(topic).store("fine")
+    kafka.produce(topic, ["garbage"])
+    receiver = amqp.receiver(f"{topic}/group.id/{group}")
+    first = receiver.one()
+    clients.idle(0.5)
+    first.settle()
+    assert "offset 1" in receiver.detached()[1]
+    amqp.until(lambda: kafka.committed(group) == {0: 1})
+
+
 def test_cloud_events_trace_context_and_registry_bytes_pass_in_both_directions(kafka, amqp, group):
     topic, avro, trace = kafka.topic(), b"\0\0\0\0\x2a\xff\x01", "00-0af7651916cd43dd-b7ad6b71-01"
     properties = {"cloudEvents_id": "7", "cloudEvents:type": "order", "traceparent": trace}

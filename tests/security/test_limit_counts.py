@@ -157,3 +157,12 @@ def test_running_out_of_files_is_survived(kafka, capped, clients, group):
     late[-1].expect("open")
     assert b" 200 " in probe.input.readline() and router.hits("open_files") >= 2
     assert amqp.receiver(source).one().text == "x"
+
+
+def test_strangers_cannot_flood_the_log(capped):
+    router = capped()
+    for _ in range(20):
+        for peer in [Wire(router.address, b"not AMQP") for _ in range(50)]:
+            peer.rest()
+            peer.drop()
+    assert 100 <= router.log().count("connection closed with") <= 500

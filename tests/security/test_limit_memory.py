@@ -1,11 +1,14 @@
 """The limits on deliveries and bytes in flight, each just below and just above."""
 
 import contextlib
+import itertools
 import signal
 
 import pytest
+from proton import Message
 
 from support import PATIENCE, until, wire
+from support.broker import free_port
 from support.wire import ACCEPTED, LIMITED, frame, transfer
 
 KIB = 1024
@@ -125,6 +128,37 @@ def test_endless_partial_messages_stay_under_the_cap(kafka, capped):
     router = capped(memory="32MiB")
     peers = endless_messages(router, kafka.topic(), router.bystander.flows)
     assert end_message(peers[0], 19, handle=19).says(LIMITED, "send this one again")
+
+
+def test_a_record_that_waits_for_kafka_does_not_keep_its_whole_message(start):
+    padded = Message(body="x", address="t", instructions={"x-padding": bytes(1000 * KIB)}).encode()
+    *parts, last = [padded[at : at + 60_000] for at in range(0, len(padded), 60_000)]
+    router = start("", servers=f"127.0.0.1:{free_port()}")
+    before = router.memory_mib()
+    peer = wire.sending(router, None)
+    for number in range(300):
+        peer.send(*[transfer(number, it, more=True) for it in parts], transfer(number, last))
+    until(lambda: router.metric("router_link_unsettled") == 300)
+    assert router.peak_memory_mib() < before + 100
+
+
+def test_echoes_that_wait_behind_a_shut_window_become_one(kafka, capped, group):
+    router, shut = capped(), {"incoming_window": 0, "handle": 0, "link_credit": 5}
+    attach = wire.attach_receiver(f"{kafka.topic(values=['x'])}/group.id/{group}")
+    peer = wire.Wire(
+        router.address, wire.opening(), wire.begin(incoming_window=0), attach, wire.flow(**shut)
+    )
+    until(lambda: [it["unsettled"] for it in router.links(q="l0")] == [1])
+    for _ in range(20):
+        peer.send(wire.flow(**shut, echo=True))
+        router.bystander.flows()
+    peer.send(wire.flow(next_incoming_id=0))
+    peer.expect("transfer")
+    peer.send(frame("detach", handle=0, closed=True))
+    kinds = itertools.takewhile(
+        lambda it: it != "detach", (it.kind for it in iter(peer.next, None))
+    )
+    assert list(kinds) == ["flow"]
 
 
 def test_without_the_limits_the_same_messages_do_hit_the_cap(kafka, capped):

@@ -3,7 +3,7 @@
 import contextlib
 import struct
 
-from proton import Described, ulong
+from proton import UNDESCRIBED, Array, Data, Described, symbol, ulong
 
 from support import websocket, wire
 from support.amqp import message
@@ -138,3 +138,20 @@ def test_a_websocket_message_has_a_size_however_it_is_split(capped):
         peer.socket.sendall(bad)
         assert peer.expect("close").says(FRAMING, f"WebSocket message has more than {most}")
     router.bystander.until(lambda: router.hits("frame_size") == 3)
+
+
+def test_a_websocket_is_read_little_before_its_login(start):
+    router = start(listener(websocket=True) + user("alice", password=SECRET))
+    peer = Wire(router.address, ws=True)
+    with contextlib.suppress(ConnectionError):
+        peer.send(wire.SASL_HEADER + bytes(500_000))
+    assert peer.rest() == []
+    router.logged("more than 65536 bytes before its login")
+
+
+def test_an_attach_is_answered_with_few_and_short_capabilities(kafka, capped):
+    names = [symbol("x" * 65), *(symbol(f"c{n}") for n in range(100))]
+    capabilities = Array(UNDESCRIBED, Data.SYMBOL, *names)
+    target = wire.composite("target", address=kafka.topic(), capabilities=capabilities)
+    answer = wire.session(capped(), wire.attach_sender(None, target=target)).expect("attach")
+    assert list(answer.target.value[6]) == names[1:9]

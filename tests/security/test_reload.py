@@ -86,6 +86,22 @@ def test_a_bad_reload_changes_nothing_and_says_why(kafka, start, clients, ca, gr
     assert not logs_in(router, "bob", SECRET, tls=ca.client())
 
 
+def test_a_file_that_was_caught_half_written_opens_no_door(start, ca):
+    identity, token = ca.issue("router"), table("[http]", token=f"{SECRET}-0123456789")
+    mutual = listener(identity, ca.certificate)
+    router = start(mutual + ALICE + token)
+    for config, words in [
+        (mutual + token, "no user left"),
+        (mutual + ALICE, "the HTTP token is gone"),
+        (listener(identity) + ALICE + token, "lost its TLS or its client_ca"),
+        (listener() + ALICE + token, "lost its TLS or its client_ca"),
+    ]:
+        said = router.reload(config)
+        assert "nothing is reloaded" in said and words in said and "takes a restart" in said
+    assert router.get("/metrics")[0] == 401
+    assert "ANONYMOUS" not in Login(router.address, tls=ca.client("nobody")).offered
+
+
 def test_a_link_that_loses_its_permission_is_detached_and_its_siblings_go_on(
     kafka, start, clients, group
 ):

@@ -104,13 +104,14 @@ def test_only_a_certificate_from_the_client_ca_passes_mutual_tls(router, ca, tmp
     assert router.logins("ok") == 0
 
 
-def test_external_is_only_for_the_user_that_a_verified_certificate_names(router, ca):
+def test_external_is_only_for_the_user_without_a_password_that_a_certificate_names(router, ca):
     meter = ca.client("meter")
     for index, tls, wanted, is_offered, is_in in [
         (MUTUAL, meter, None, True, True),
         (MUTUAL, meter, b"meter", True, True),
         (MUTUAL, meter, b"alice", True, False),
         (MUTUAL, ca.client("Meter"), b"meter", False, False),
+        (MUTUAL, ca.client("alice"), b"alice", False, False),
         (TLS, meter, b"meter", False, False),
         (PLAIN, None, b"meter", False, False),
     ]:

@@ -23,7 +23,7 @@ FIELDS = {
     0x17: "end error",
     0x18: "close error",
     0x28: "source address durable _ _ dynamic properties distribution_mode filter default_outcome",
-    0x29: "target address durable _ _ dynamic properties",
+    0x29: "target address durable _ _ dynamic properties capabilities",
     0x40: "mechanisms offered",
     0x41: "init mechanism response",
     0x42: "challenge data",

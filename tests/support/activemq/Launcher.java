@@ -51,7 +51,6 @@ public class Launcher {
 
     var store = new KahaDBPersistenceAdapter();
     store.setDirectory(broker.getBrokerDataDirectory());
-    store.setJournalDiskSyncStrategy("never");
     store.setEnableIndexDiskSyncs(false);
     store.setConcurrentStoreAndDispatchQueues(false);
     broker.setPersistenceAdapter(store);

@@ -18,8 +18,10 @@ class QueueBroker:
     A subclass adds `preset`, `start`, `create` and `depth`, which counts unsettled messages too.
     """
 
+    parent_folder = None
+
     def __init__(self):
-        self.folder = Path(tempfile.mkdtemp(prefix=f"{self.preset}-"))
+        self.folder = Path(tempfile.mkdtemp(prefix=f"{self.preset}-", dir=self.parent_folder))
         self.log = self.folder / "broker.log"
         self.port, self.tls_port = free_port(), free_port()
         self.url = f"amqp://127.0.0.1:{self.port}"

@@ -69,6 +69,8 @@ class Artemis(JavaBroker):
 
 class ActiveMQ(JavaBroker):
     preset = "activemq"
+    # It must sync every message, or `kill -9` loses some that it has accepted. A disk is too slow.
+    parent_folder = "/dev/shm"
 
     def create(self, queue, _exclusive):
         self.ask("create", queue, self.dead_letters(queue))
