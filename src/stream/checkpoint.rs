@@ -75,11 +75,11 @@ impl Checkpoint {
 
     /// Brokers may change their addresses, and an old cluster gains an id when it is upgraded.
     pub(super) fn check_cluster(&self, state: &State, cluster: Option<&str>) -> Result<(), Error> {
-        match (state.cluster.as_deref(), cluster) {
-            (Some(theirs), Some(ours)) if theirs != ours => Err(self.of_another_query(&format!(
+        match state.cluster.as_deref() {
+            Some(theirs) if Some(theirs) != cluster => Err(self.of_another_query(&format!(
                 "it read the Kafka cluster {}, not {}",
                 quoted(theirs),
-                quoted(ours)
+                cluster.map_or("one that has no id".to_owned(), quoted)
             ))),
             _ => Ok(()),
         }

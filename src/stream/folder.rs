@@ -41,8 +41,12 @@ impl Folder {
         Error::Failed(format!("cannot write to {} {:?}: {error}", self.role, self.path))
     }
 
-    pub(super) fn has(&self, name: &str) -> bool {
-        self.path.join(name).exists()
+    /// Does nothing if there is no such file. The new name is on disk when this returns.
+    pub(super) fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        match fs::rename(self.path.join(from), self.path.join(to)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            renamed => renamed.and_then(|()| self.handle.sync_all()),
+        }
     }
 
     /// The name of some entry that `is_wanted`.

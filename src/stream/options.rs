@@ -13,6 +13,7 @@ use router_routing::Topic;
 use crate::{
     Error,
     config::{brokers, duration, expand, flag, one_of, unknown_key},
+    terminal::harmless,
 };
 
 const NAMES: [&str; 6] = [
@@ -92,9 +93,7 @@ impl Options {
                     one_of(value, &[("smallest", Smallest), ("largest", Largest)])?;
             }
             "maxoffsetspertrigger" => self.max_offsets = Some(positive(value)?),
-            "failondataloss" => {
-                self.fails_on_data_loss = flag(value)?;
-            }
+            "failondataloss" => self.fails_on_data_loss = flag(value)?,
             "brokerversion" => self.kafka.set_broker_version(&old_version(value)?),
             "kafkaconsumer.polltimeoutms" => {
                 let milliseconds = format!("{}ms", positive(value)?);
@@ -113,7 +112,7 @@ impl Options {
     fn set_property(&mut self, name: &str, value: &str) -> Result<(), String> {
         self.kafka.set(name, value).map_err(|problem| match problem {
             PropertyProblem::Unknown => unknown_key(name, KafkaSettings::well_known_names()),
-            PropertyProblem::Refused(why) => why,
+            PropertyProblem::Refused(why) => harmless(why.as_bytes()),
         })
     }
 }

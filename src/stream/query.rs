@@ -40,8 +40,8 @@ impl Query {
             Trigger::Every(interval) => run.every(interval, stop),
             Trigger::AvailableNow => run.available_now(),
         };
-        // After a failure, the output must not look complete.
-        if matches!(result, Ok(()) | Err(Halt::Asked)) {
+        // After a failure, or when cut short, the output must not look complete.
+        if matches!((&result, self.trigger), (Ok(()), _) | (Err(Halt::Asked), Trigger::Every(_))) {
             run.output.close()?;
         }
         result
@@ -56,8 +56,10 @@ impl Query {
                 "Parquet cannot be read until it ends: give --output DIR, \
                  or --trigger available-now and no --checkpoint"
             }
-            (Some(output), Some(checkpoint)) if output.starts_with(&checkpoint) => {
-                "--output must be outside the checkpoint's folder"
+            (Some(output), Some(checkpoint))
+                if output.starts_with(&checkpoint) || checkpoint.starts_with(&output) =>
+            {
+                "--output and --checkpoint must each be outside the other's folder"
             }
             _ => return Ok(()),
         };
@@ -74,7 +76,7 @@ struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    /// Nothing is written until all that could be refused has been checked.
+    /// No file is written until all that could be refused has been checked.
     fn open(query: &'a Query, stop: &'a Stop) -> Result<Self, Halt> {
         let identity = Identity {
             topics: query.options.topics.iter().map(ToString::to_string).collect(),
@@ -88,16 +90,20 @@ impl<'a> Run<'a> {
         let state = match checkpoint.as_ref().zip(saved) {
             Some((checkpoint, saved)) => {
                 checkpoint.check_cluster(&saved, cluster.as_deref())?;
-                State { cluster: cluster.or(saved.cluster), ..saved }
+                State { cluster, ..saved }
             }
             None => {
                 let (id, from) = (format!("{:032x}", fastrand::u128(..)), source.start()?);
                 State { id, query: identity, cluster, batch: 0, from, until: None }
             }
         };
-        let output = Output::open(&query.target, &state.id, state.batch == 0)?;
+        let output = Output::open(&query.target, &state)?;
         let run = Self { query, source, checkpoint, state, output };
-        run.save()?;
+        if run.checkpoint.is_some() {
+            run.save()?;
+            run.output.claim(&run.state)?;
+        }
+        run.state.batch.checked_sub(1).map_or(Ok(()), |last| run.output.reveal(last))?;
         let partitions = counted(run.state.from.len() as u64, "partition");
         tracing::info!("reading {partitions}, from batch {}", run.state.batch);
         Ok(run)
@@ -143,23 +149,20 @@ impl<'a> Run<'a> {
 
     fn write(&mut self, batch: &Batch, progress: &mut Progress) -> Result<(), Halt> {
         let number = self.state.batch;
-        // Then only the note of it was missing, and Kafka may no longer have its records.
-        let was_written = self.output.has(number);
-        if !was_written {
-            self.output.write(number, |write| {
-                self.source.read(batch, |row| {
-                    progress.count_record();
-                    write(row)
-                })
-            })?;
-        }
+        self.output.write(number, |write| {
+            self.source.read(batch, |row| {
+                progress.count_record();
+                write(row)
+            })
+        })?;
         self.state.batch += 1;
         (self.state.from, self.state.until) = (batch.until.clone(), None);
         self.save()?;
-        progress.end_batch(batch.offsets(), |records| match self.query.target.folder {
-            Some(_) if was_written => tracing::info!("batch {number} was written already"),
-            Some(_) => tracing::info!("batch {number}: {}", counted(records, "record")),
-            None => {}
+        self.output.reveal(number)?;
+        progress.end_batch(batch.offsets(), |records| {
+            if self.query.target.folder.is_some() {
+                tracing::info!("batch {number}: {}", counted(records, "record"));
+            }
         });
         Ok(())
     }

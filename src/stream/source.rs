@@ -199,9 +199,16 @@ impl<'a> Source<'a> {
             Ok::<_, Halt>((decision, losses))
         };
         let (mut decision, mut losses) = look()?;
-        if losses.iter().any(Loss::may_be_stale_news) {
+        if let Some(doubt) = losses.iter().find(|it| it.may_be_stale_news()) {
+            let doubt = doubt.to_string();
             self.stop.wait(SECOND_THOUGHTS)?;
             (decision, losses) = look()?;
+            if losses.is_empty() {
+                tracing::warn!(
+                    "Kafka said that {doubt}, and has taken that back: if the topic was created \
+                     anew, its first records are being passed over"
+                );
+            }
         }
         if self.options.fails_on_data_loss && !losses.is_empty() {
             let losses: String = losses.iter().map(|it| format!("data was lost: {it}\n")).collect();

@@ -68,7 +68,7 @@ pub(crate) fn serve(stop: &Stop) -> Result<(), Halt> {
 fn read(source: &Source<'_>, batch: &Batch) -> Result<(), Halt> {
     let target = Target { format: Format::Arrow, folder: None, cell_width: None };
     target.check()?;
-    let mut output = Output::open(&target, "", true)?;
+    let mut output = Output::stdout(&target)?;
     output.write(0, |write| source.read(batch, write))?;
     output.close()
 }

@@ -1,6 +1,8 @@
-"""Records that Kafka deletes before a group has read them are reported."""
+"""Records that Kafka deletes or damages before they are read are reported."""
 
+from support import stream
 from support.amqp import offsets, texts
+from support.native import Native
 
 
 def jumps(router):
@@ -54,3 +56,23 @@ def test_holes_and_a_new_groups_late_start_are_not_reported(kafka, router, amqp,
     assert offsets(amqp.receiver(f"{topic}/group.id/{group}").accept(3)) == [2, 3, 5]
     amqp.idle(2.5)
     assert jumps(router) == [0, 0]
+
+
+def test_a_record_that_is_damaged_on_disk_is_neither_read_nor_passed(
+    own_broker, start_router, clients, group
+):
+    own_broker.start()
+    kafka = Native(own_broker.servers)
+    kafka.wait_for_groups()
+    topic = kafka.topic(values=["pay 100"])
+    kafka.produce(topic, ["after"])
+    with next(own_broker.folder.glob(f"data/{topic}-0/*.log")).open("r+b") as log:
+        log.seek(log.read().index(b"pay 100"))
+        log.write(b"pay 900")
+
+    result = stream.run(kafka.servers, topic, *stream.ALL, code=1)
+    assert b"pay" not in result.stdout and "from offset 0" in result.stderr
+    amqp = clients.connect(start_router(servers=kafka.servers))
+    receiver = amqp.receiver(f"{topic}/group.id/{group}", credit=10)
+    assert "cannot be read" in receiver.detached()[1]
+    assert receiver.arrived == [] and kafka.committed(group).get(0, 0) == 0

@@ -106,12 +106,33 @@ def test_after_any_number_of_kills_the_folder_holds_each_record_once(kafka, quer
     assert [path.name for path in query.output.glob(".*")] == [".query"]
 
 
-def test_a_batch_whose_file_had_appeared_is_not_read_again(kafka, query):
+def test_a_file_that_the_checkpoint_had_passed_appears_at_the_next_start(kafka, query):
     query.run(*ALL)
-    query.rewrite(**{"batch": 0, "from": {query.topic: {"0": 0}}, "until": query.state()["from"]})
+    [file] = query.output.glob("batch-*")
+    file.rename(file.with_name(f".{file.name}"))
     kafka.delete_before(query.topic, 3)
-    assert "batch 0 was written already" in query.run(*ALL).stderr
+    query.run(*ALL)
     assert stream.values(stream.from_folder(query.output)) == ["0", "1", "2"]
+
+
+def test_a_file_that_is_taken_away_as_it_appears_is_not_written_again(kafka, query):
+    query.topic, taken = kafka.topic(values=range(1000)), []
+    for _ in range(6):
+        with query.start(*FROM_THE_START, *OFTEN, "--max-offsets-per-trigger", 10):
+            until(lambda: any(query.output.glob("batch-*")), pause=lambda: None)
+        for file in sorted(query.output.glob("batch-*")):
+            taken += stream.values(stream.from_file(file))
+            file.unlink()
+    assert taken == [str(n) for n in range(len(taken))]
+
+
+def test_an_older_copy_of_the_checkpoint_is_refused(kafka, query):
+    query.run(*ALL)
+    backup = query.file.read_bytes()
+    kafka.produce(query.topic, ["3"])
+    query.run(*ALL)
+    query.file.write_bytes(backup)
+    query.is_refused('holds "batch-0000000001.jsonl": the checkpoint is an older copy')
 
 
 def test_a_write_that_fails_leaves_no_file_and_loses_nothing(kafka, query):
@@ -164,6 +185,8 @@ def test_the_checkpoint_of_a_different_query_is_refused_and_left_untouched(kafka
     query.is_refused("its format is jsonl, not parquet", {"--format": "parquet"})
     query.is_refused("it writes to a folder, not to standard output", {"--output": None})
     query.is_refused("not the one that this checkpoint wrote to", {"--output": query.folder / "b"})
+    query.rewrite(batch=0, until=query.state()["from"])
+    query.is_refused("not the one that this checkpoint wrote to", {"--output": query.folder / "b"})
     query.rewrite(cluster="elsewhere")
     query.is_refused('it read the Kafka cluster "elsewhere"')
 
@@ -174,6 +197,12 @@ def test_a_new_query_takes_no_folder_that_holds_anothers_files(query):
     query.is_refused("from a different query", {"--checkpoint": None})
     query.is_refused("needs an empty folder", {"--checkpoint": query.output, "--output": None})
     query.is_refused("cannot be used as a folder", {"--checkpoint": query.file})
+    query.is_refused("outside the other's folder", {"--checkpoint": query.output / "inner"})
+    next(query.output.glob("batch-*")).unlink()
+    query.is_refused("take out its files and .query", {"--checkpoint": None})
+    (query.output / ".query").unlink()
+    query.run(*ALL, changes={"--checkpoint": None})
+    query.is_refused('holds "batch-0000000000.jsonl", from a different', {"--checkpoint": None})
 
 
 def test_folders_in_use_are_refused_and_left_untouched(query):

@@ -33,7 +33,7 @@ def test_every_byte_survives_in_files_and_on_standard_output(kafka, tmp_path, fo
     printed = stream.run(kafka.servers, ",".join(topics), *flags).stdout
     assert len(stored) == 20_011 and stream.in_order(READERS[form](printed)) == stored
     stream.run(kafka.servers, ",".join(topics), *flags, "--output", tmp_path)
-    names = [".query", f"batch-0000000000.{form}", f"batch-0000000001.{form}"]
+    names = [f"batch-0000000000.{form}", f"batch-0000000001.{form}"]
     assert sorted(path.name for path in tmp_path.iterdir()) == names
     assert stream.from_folder(tmp_path) == stored
     if form != "jsonl":
@@ -162,3 +162,13 @@ def test_a_batch_is_not_held_in_memory(kafka, tmp_path):
         assert usage.peak_mib < 120 < file.stat().st_size / 2**20
         file.unlink()
     kafka.delete(topic)
+
+
+def test_parquet_that_is_cut_short_does_not_look_whole(kafka, tmp_path):
+    flags = [*ALL, "--format", "parquet", "--max-offsets-per-trigger", 1]
+    with Running(tmp_path, kafka.servers, kafka.topic(values=range(50_000)), *flags) as running:
+        running.logged("reading 1 partition")
+        running.terminate()
+        assert running.wait(PATIENCE) == 1
+    with pytest.raises(pyarrow.ArrowInvalid):
+        READERS["parquet"](running.printed.read_bytes())

@@ -60,6 +60,8 @@ def test_kafka_options_reach_the_client_and_no_group_is_used(kafka):
         (["--option", "maxOffsetPerTrigger=5"], "did you mean `maxOffsetsPerTrigger`"),
         (["--option", "topics=other"], "given twice"),
         (["--option", "\x1b[2J=1"], "\\u{1b}[2J"),
+        (["--option", "kafka.isolation.level=\x1b[2J"], "\\u001b[2J"),
+        (["--option", "kafka.allow.auto.create.topics=true"], "never created"),
         (["--max-offsets-per-trigger", "0"], "a whole number above 0"),
         (["--fail-on-data-loss", "no"], "not one of: true, false"),
         (["--broker-version", "0.7"], "not one of: 0.8.0, 0.8.1, 0.8.2, 0.9.0"),
@@ -67,7 +69,7 @@ def test_kafka_options_reach_the_client_and_no_group_is_used(kafka):
         (["--format", "csv"], "not one of: console, jsonl, arrow, parquet"),
         (["--output", "out"], "jsonl, arrow or parquet"),
         (["--format", "parquet"], "give --output DIR"),
-        ([*JSONL, "--output", "a/b", "--checkpoint", "a"], "outside the checkpoint"),
+        ([*JSONL, "--output", "a/b", "--checkpoint", "a"], "outside the other's folder"),
     ],
 )
 def test_a_bad_option_is_refused_with_its_cause(kafka, tmp_path, flags, words):

@@ -135,7 +135,7 @@ def write_transaction(kafka, topic, values, end):
 def awkward_topic(kafka):
     """Two partitions, with nulls, empty and large values, and bytes that are not text."""
     topic = kafka.topic(2, values=range(3))
-    text = 'é "日本" \\ 🍕\r\n\t\x00\x7f\u009b\u2028\u202e'.encode()
+    text = 'é "日本" \\ 🍕\r\n\t\x00\x7f\u009b\u2028\u202e\u200f\u061c'.encode()
     for key, value in [(None, None), (b"", b""), (text, text), (b"\xff", bytes(range(256)))]:
         kafka.produce(topic, [value], key=key, partition=1)
     kafka.produce(topic, [b"x" * 900_000], key=b"large", partition=0)

@@ -11,6 +11,7 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("allow.auto.create.topics", "false"),
     // The reader's caller decides what to do about records that are gone.
     ("auto.offset.reset", "error"),
+    ("check.crcs", "true"),
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
     // A range that ends in a hole has no last record by which to know its end.
@@ -52,6 +53,7 @@ impl DirectSettings {
                 objection(name, value).and(Some("nothing is committed to Kafka"))
             }
             "api.version.request" | BROKER_VERSION => Some("use brokerVersion"),
+            "allow.auto.create.topics" => Some("a topic is never created by reading it"),
             "test.mock.num.brokers" => Some("there would be nothing to read"),
             _ if owner(name) == KafkaClient::Producer => Some("it applies to producers only"),
             _ => objection(name, value),

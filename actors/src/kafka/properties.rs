@@ -37,6 +37,7 @@ const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
     ("enable.partition.eof", "true"),
+    ("check.crcs", "true"),
     ("allow.auto.create.topics", "false"),
     // There is a consumer for each link, so each may prefetch only a little...
     ("queued.max.messages.kbytes", "1024"),

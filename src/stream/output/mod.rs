@@ -18,7 +18,7 @@ use router_protocol::quoted;
 use router_routing::TopicPartition;
 use serde::{Deserialize, Serialize};
 
-use super::{Halt, folder::Folder};
+use super::{Halt, checkpoint::State, folder::Folder};
 use crate::{Error, config::one_of};
 
 const COLUMNS: [&str; 5] = ["key", "value", "topic", "partition", "offset"];
@@ -135,35 +135,57 @@ enum Place {
 }
 
 impl<'a> Output<'a> {
-    /// A query that has finished no batch, and so `is_new`, may take a folder that holds none.
-    pub(super) fn open(target: &'a Target, query_id: &str, is_new: bool) -> Result<Self, Halt> {
-        let Some(path) = &target.folder else {
-            // `Stdout` itself would look for line ends in all that is written.
-            let file = stdout().as_fd().try_clone_to_owned().map(File::from);
-            let encoder = file.and_then(|file| target.encoder(file)).map_err(unprinted)?;
-            return Ok(Self { target, place: Place::Stdout(encoder) });
-        };
+    pub(super) fn stdout(target: &'a Target) -> Result<Self, Halt> {
+        // `Stdout` itself would look for line ends in all that is written.
+        let file = stdout().as_fd().try_clone_to_owned().map(File::from);
+        let encoder = file.and_then(|file| target.encoder(file)).map_err(unprinted)?;
+        Ok(Self { target, place: Place::Stdout(encoder) })
+    }
+
+    /// Refuses a folder that does not go with `state`, and writes nothing.
+    pub(super) fn open(target: &'a Target, state: &State) -> Result<Self, Halt> {
+        let Some(path) = &target.folder else { return Self::stdout(target) };
         let folder = Folder::lock(path, "the output folder")?;
-        let owner = format!("{query_id}\n").into_bytes();
-        if folder.read(OWNER_FILE, owner.len() as u64)?.as_ref() != Some(&owner) {
-            if !is_new {
-                return Err(folder.refusal("is not the one that this checkpoint wrote to").into());
+        let is_batch = |name: &str| name.trim_start_matches('.').starts_with(FILE_PREFIX);
+        let (mark, next) = (owner_mark(state), target.file_name(state.batch));
+        let why = match folder.read(OWNER_FILE, mark.len() as u64)? {
+            Some(owner) if owner == mark => {
+                let later = folder.find(|name| is_batch(name) && *name >= *next)?;
+                later.map(|it| format!("holds {}: the checkpoint is an older copy", quoted(&it)))
             }
-            if let Some(name) = folder.find(|name| name.starts_with(FILE_PREFIX))? {
-                let why = format!("holds {}, from a different query", quoted(&name));
-                return Err(folder.refusal(&why).into());
+            _ if state.batch > 0 || state.until.is_some() => {
+                Some("is not the one that this checkpoint wrote to".to_owned())
             }
-            folder.write(OWNER_FILE, &owner)?;
+            Some(_) => Some(format!(
+                "is from a different query: if that one is over, take out its files and {OWNER_FILE}"
+            )),
+            None => {
+                let batch = folder.find(is_batch)?;
+                batch.map(|name| format!("holds {}, from a different query", quoted(&name)))
+            }
+        };
+        match why {
+            Some(why) => Err(folder.refusal(&why).into()),
+            None => Ok(Self { target, place: Place::Folder(folder) }),
         }
-        Ok(Self { target, place: Place::Folder(folder) })
     }
 
-    /// Whether the batch is known to have been written.
-    pub(super) fn has(&self, batch: u64) -> bool {
-        matches!(&self.place, Place::Folder(it) if it.has(&self.target.file_name(batch)))
+    /// Ties the folder to a query that has a checkpoint.
+    pub(super) fn claim(&self, state: &State) -> Result<(), Error> {
+        let Place::Folder(folder) = &self.place else { return Ok(()) };
+        folder.write(OWNER_FILE, &owner_mark(state))
     }
 
-    /// Writes the rows that `read` supplies. A batch that has none leaves no trace.
+    /// Gives a batch's file its name, unless it has it already. This comes after the checkpoint
+    /// has passed the batch, so a file that anyone has seen is never written again.
+    pub(super) fn reveal(&self, batch: u64) -> Result<(), Error> {
+        let Place::Folder(folder) = &self.place else { return Ok(()) };
+        let name = self.target.file_name(batch);
+        folder.rename(&hidden(&name), &name).map_err(|error| folder.failure(&error))
+    }
+
+    /// Writes the rows that `read` supplies, in a folder to a hidden file. A batch that has none
+    /// leaves no trace.
     pub(super) fn write(
         &mut self,
         batch: u64,
@@ -187,7 +209,7 @@ impl<'a> Output<'a> {
         })?;
         if has_rows {
             encoder.end_batch().and_then(|()| encoder.close()).map_err(failed)?;
-            draft.publish(&self.target.file_name(batch)).map_err(failed)?;
+            draft.publish(&hidden(&self.target.file_name(batch))).map_err(failed)?;
         }
         Ok(())
     }
@@ -198,6 +220,14 @@ impl<'a> Output<'a> {
             Place::Folder(_) => Ok(()),
         }
     }
+}
+
+fn owner_mark(state: &State) -> Vec<u8> {
+    format!("{}\n", state.id).into_bytes()
+}
+
+fn hidden(name: &str) -> String {
+    format!(".{name}")
 }
 
 fn unprinted(error: io::Error) -> Halt {
