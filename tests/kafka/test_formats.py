@@ -65,7 +65,7 @@ def test_an_unreadable_record_detaches_only_when_those_before_it_are_settled(
     amqp = clients.connect(start_router(in_format("amqp", "detach")))
     amqp.sender(topic).store("fine")
     kafka.produce(topic, ["garbage"])
-    receiver = amqp.receiver(f"{topic}/group.id/{group}")
+    receiver = amqp.receiver(f"{topic}/group.id/{group}", credit=10)
     first = receiver.one()
     clients.idle(0.5)
     first.settle()

@@ -133,7 +133,7 @@ def test_endless_partial_messages_stay_under_the_cap(kafka, capped):
 def test_a_record_that_waits_for_kafka_does_not_keep_its_whole_message(start):
     padded = Message(body="x", address="t", instructions={"x-padding": bytes(1000 * KIB)}).encode()
     *parts, last = [padded[at : at + 60_000] for at in range(0, len(padded), 60_000)]
-    router = start("", servers=f"127.0.0.1:{free_port()}")
+    router = start("", servers=f"127.0.0.1:{free_port()}", ready=False)
     before = router.memory_mib()
     peer = wire.sending(router, None)
     for number in range(300):
