@@ -92,7 +92,9 @@ class RabbitMQ(QueueBroker):
     def start(self):
         with self.log.open("w") as log:
             options = {"cwd": self.folder, "env": self.environment, "stdin": subprocess.DEVNULL}
-            options |= {"stdout": log, "stderr": log}
+            # Erlang yields to whatever else is running, and then takes minutes to boot. In a
+            # session of its own, Linux gives it a share of the processors.
+            options |= {"stdout": log, "stderr": log, "start_new_session": True}
             self.epmd = subprocess.Popen([HOME / "bin/epmd"], **options)
             self.process = subprocess.Popen([HOME / "lib/rabbitmq/sbin/rabbitmq-server"], **options)
 
@@ -100,7 +102,7 @@ class RabbitMQ(QueueBroker):
             assert self.process.poll() is None, self.last_words()
             return "Server startup complete" in self.log.read_text()
 
-        until(has_started, timeout=120)
+        until(has_started, timeout=300)
 
     def kill(self):
         super().kill()
