@@ -107,7 +107,7 @@ def test_a_rejected_message_becomes_a_dead_letter_if_the_bridge_says_so(kafka, d
 
 
 def test_a_bridge_waits_at_an_unreadable_record_and_repeats_none_before_it(kafka, dial, group):
-    good = Message(body=b"a", inferred=True).encode()
+    good = bytes(Message(body=b"a", inferred=True).encode())
     topic = kafka.topic(values=[good] * 5 + ["no message", good])
     first = 'metrics.stall_after = "1s"\ntopic = [{ match = "*", format = "amqp" }]\n'
     router, broker = dial(topic, "from-kafka", first=first, name=group)

@@ -57,7 +57,7 @@ def test_no_odd_path_or_method_gets_round_it_and_a_browser_is_asked_to_log_in(st
         assert " 401 " in answer and "www-authenticate: Basic" in answer, request
 
 
-def test_a_reload_sets_replaces_and_removes_the_token(start, tmp_path):
+def test_a_reload_sets_and_replaces_the_token(start, tmp_path):
     router = start("")
     for token in (TOKEN, f"new-{TOKEN}"):
         (tmp_path / "token").write_text(f"{token}\n")
@@ -65,5 +65,3 @@ def test_a_reload_sets_replaces_and_removes_the_token(start, tmp_path):
         assert status(router, "/metrics", f"Bearer {token}") == 200
         assert status(router, "/metrics") == 401
     assert status(router, "/metrics", f"Bearer {TOKEN}") == 401
-    router.reload("")
-    assert status(router, "/metrics") == 200

@@ -11,7 +11,8 @@ from pyspark.sql import SparkSession
 from support import PROJECT, TARGET, stream, until
 from support.router import PROGRAM
 
-pytestmark = [pytest.mark.xdist_group("spark"), pytest.mark.timeout(600)]
+# Spark gives a Python worker ten seconds to start, which busy processors can use up.
+pytestmark = [pytest.mark.alone, pytest.mark.timeout(600)]
 
 PATIENCE = 120
 JARS = ["spark-sql-kafka*", "spark-token-provider*", "kafka-clients*", "commons-pool2*"]
