@@ -126,8 +126,11 @@ def test_a_connection_that_falls_silent_is_dialled_again(mq, kafka, start_router
         network.silence()
         kafka.produce(trip.source, [trip.sent])
         trip.sent += 1
+        until(lambda: "idle time-out" in router.log(), timeout=60)
+        # The broker keeps the queue for the old connection, until it too finds that dead.
+        reaches(router, "queue_in_use", 1)
+        network.cut()
         trip.finish()
-        assert "idle time-out" in router.log()
 
 
 @pytest.mark.long
@@ -144,17 +147,7 @@ def test_on_three_brokers_leaders_can_die_and_a_takeover_takes_under_15_s(mq, st
             cluster.brokers[leader].kill()
             trip.finish()
             cluster.brokers[leader].start()
-            until(
-                lambda: (
-                    len(
-                        kafka.admin.list_topics(timeout=PATIENCE)
-                        .topics[trip.sink]
-                        .partitions[0]
-                        .isrs
-                    )
-                    == 3
-                )
-            )
+            cluster.wait_until_in_sync()
 
         runner, standby = runner_and_standby(routers)
         runner.kill()

@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+import time
 
 
 class Proxy:
@@ -10,7 +11,7 @@ class Proxy:
         self.target = ("127.0.0.1", port)
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.port = self.listener.getsockname()[1]
-        self.sockets, self.silenced = [], set()
+        self.sockets, self.silenced, self.doomed = [], set(), set()
         threading.Thread(target=self.accept, daemon=True).start()
 
     def __enter__(self):
@@ -37,9 +38,12 @@ class Proxy:
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 16):
                 if source not in self.silenced:
-                    sink.sendall(data)
-        with contextlib.suppress(OSError):
-            sink.shutdown(socket.SHUT_RDWR)
+                    sink.sendall(data[: len(data) // 2] if source in self.doomed else data)
+                if source in self.doomed:
+                    break
+        if source not in self.silenced:
+            with contextlib.suppress(OSError):
+                sink.shutdown(socket.SHUT_RDWR)
 
     def cut(self):
         """Ends the connections that there are, wherever they have got to."""
@@ -47,6 +51,12 @@ class Proxy:
             with contextlib.suppress(OSError), self.sockets.pop() as end:
                 end.shutdown(socket.SHUT_RDWR)
 
+    def cut_mid_frame(self):
+        """As `cut`, after half of the next bytes on each connection that is busy."""
+        self.doomed.update(self.sockets)
+        time.sleep(0.2)
+        self.cut()
+
     def silence(self):
-        """Leaves the connections that there are open, and passes nothing more on them."""
+        """Leaves the connections that there are open, and passes nothing more, not even an end."""
         self.silenced.update(self.sockets)
