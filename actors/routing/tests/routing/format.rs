@@ -1,9 +1,10 @@
 //! The stored format, judged by fe2o3-amqp's own message codec.
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use bytes::Bytes;
 use proptest::{collection::vec, option, prelude::*};
 use router_protocol::{
-    encoding::Sections,
+    encoding::{Kind, MAX_DEPTH, Sections},
     types::{
         messaging::{
             AmqpSequence, AmqpValue, ApplicationProperties, Body, Data, Footer,
@@ -19,11 +20,13 @@ use crate::{fetched, subscription};
 
 type Whole = Message<Body<Value>>;
 
+fn addresser() -> Addresser {
+    Addresser::new(SendAddress::parse("t").ok(), Default::default(), Default::default())
+}
+
 fn stored(message: Whole) -> Record {
     let bytes = Bytes::from(serde_amqp::to_vec(&Serializable(message)).unwrap());
-    let mut addresser =
-        Addresser::new(SendAddress::parse("t").ok(), Default::default(), Default::default());
-    addresser.address(&bytes).unwrap().record
+    addresser().address(&bytes).unwrap().record
 }
 
 fn encoded(record: Record) -> Bytes {
@@ -336,4 +339,56 @@ fn headers_that_fit_no_field_become_properties_and_repeated_names_are_numbered()
             ("a", "2".into())
         ])
     );
+}
+
+#[test]
+fn what_meta_says_of_a_header_is_not_repeated_with_the_header() {
+    let meta = ("amqp.meta", "1;x.a=dDGABNI;n.a=long;t.b=int");
+    let loaded =
+        loaded(record("x", &[("a", "1234e-2"), ("a", "1234e-2"), ("b", "1"), ("b", "2"), meta]));
+    assert_eq!(
+        loaded.application_properties,
+        properties([
+            ("a", "1234e-2".into()),
+            ("long", SimpleValue::Decimal32(Dec32::from([0x31, 0x80, 0x04, 0xd2]))),
+            ("b#1", SimpleValue::Int(1)),
+            ("b", SimpleValue::Int(2)),
+        ])
+    );
+}
+
+#[test]
+fn a_value_in_meta_that_would_nest_too_deep_in_its_section_stays_text() {
+    for (depth, kind) in [(MAX_DEPTH - 1, Kind::List), (MAX_DEPTH, Kind::String)] {
+        let lists = (1..depth).fold(Value::List(vec![]), |inner, _| Value::List(vec![inner]));
+        let lists = BASE64_URL_SAFE_NO_PAD.encode(serde_amqp::to_vec(&lists).unwrap());
+        let headers = vec![
+            Header::new("a", "[".repeat(depth) + &"]".repeat(depth)),
+            Header::new("amqp.meta", format!("1;x.a={lists}")),
+        ];
+        let message = encoded(Record { headers, ..Record::default() });
+        let [_, value] = Sections::scan(&message).unwrap().application_properties.fields();
+        assert_eq!(value.kind(), kind);
+    }
+}
+
+#[test]
+fn a_part_that_is_too_dense_to_be_loaded_by_itself_is_not_stored() {
+    let padding = [&b"\x00\x53\x71\xc1\x67\x02\x44\xa0\x63"[..], &[0; 99]].concat();
+    let starts: [&[u8]; 4] = [
+        b"\x00\x53\x72\xc1\x0e\x02\xa3\x01a",
+        b"\x00\x53\x74\xc1\x0e\x02\xa1\x01a",
+        b"\x00\x53\x77",
+        b"\x00\x53\x78\xc1\x0e\x02\xa3\x01a",
+    ];
+    for start in starts {
+        let with_nulls = |count: u32| {
+            let array = [&b"\xf0\x00\x00\x00\x05"[..], &count.to_be_bytes(), b"\x40"].concat();
+            let message = Bytes::from([&padding, start, &array].concat());
+            assert!(Sections::scan(&message).is_ok());
+            addresser().address(&message)
+        };
+        assert!(with_nulls(1000).is_ok());
+        assert!(with_nulls(1100).unwrap_err().description.contains("far more elements"));
+    }
 }

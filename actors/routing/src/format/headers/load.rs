@@ -10,7 +10,7 @@ use std::{
 
 use bytes::{Bytes, BytesMut};
 use router_protocol::encoding::{
-    Kind, Section, Sections, View, scan,
+    Bounds, Kind, MAX_DEPTH, Scanner, Section, Sections, View, scan,
     write::{self, Compound},
 };
 
@@ -95,7 +95,7 @@ impl Load<'_> {
                 Field::Typed(_, kind) | Field::Defaulted(_, kind, _) => {
                     write_parsed(out, kind, bytes)?;
                 }
-                _ => self.any_value(out, name, Some(bytes)),
+                _ => write_value(out, self.meta.take_value(name), Some(bytes)),
             }
             Some(name)
         });
@@ -122,17 +122,15 @@ impl Load<'_> {
             return;
         }
         let named = headers.iter().map(|(header, value)| {
-            let property = match self.meta.property_names.get(header) {
-                Some(name) => Cow::from(&**name),
-                None => fields::property_for(header),
-            };
-            (taken.insert(property.clone()), property, header, *value)
+            let property = self.meta.take_property_name(header);
+            let property = property.unwrap_or_else(|| fields::property_for(header));
+            (taken.insert(property.clone()), property, self.meta.take_value(header), *value)
         });
         let named: Vec<_> = named.collect();
 
         let mut map = Compound::map(Section::ApplicationProperties.start(out));
         let mut repeats: HashMap<Cow<'_, str>, usize> = HashMap::new();
-        for (mut is_unique, property, header, value) in named.into_iter().rev() {
+        for (mut is_unique, property, form, value) in named.into_iter().rev() {
             let mut name = property.clone();
             while !is_unique {
                 let number = repeats.entry(property.clone()).or_default();
@@ -141,22 +139,9 @@ impl Load<'_> {
                 is_unique = taken.insert(name.clone());
             }
             write::string(map.item(), &name);
-            self.any_value(map.item(), header, value);
+            write_value(map.item(), form, value);
         }
         origin.write_metadata(&mut map);
-    }
-
-    fn any_value(&self, out: &mut BytesMut, header: &str, bytes: Option<&[u8]>) {
-        let restored = match (self.meta.values.get(header), bytes) {
-            (Some(&ValueForm::Parsed(kind)), Some(bytes)) => write_parsed(out, kind, bytes),
-            (Some(ValueForm::Encoded(encoded)), _) => write_if_text_is(out, encoded, bytes),
-            _ => None,
-        };
-        match (restored, bytes) {
-            (Some(()), _) => {}
-            (None, Some(bytes)) => write::string_or_binary(out, bytes),
-            (None, None) => write::null(out),
-        }
     }
 
     fn body(&self, out: &mut BytesMut) {
@@ -184,9 +169,23 @@ impl Load<'_> {
     }
 }
 
-fn write_if_text_is(out: &mut BytesMut, encoded: &[u8], text: Option<&[u8]>) -> Option<()> {
-    let encoded = Bytes::copy_from_slice(encoded);
-    let (value, _) = scan(&encoded).ok()?;
+fn write_value(out: &mut BytesMut, form: Option<ValueForm>, bytes: Option<&[u8]>) {
+    let restored = match (form, bytes) {
+        (Some(ValueForm::Parsed(kind)), Some(bytes)) => write_parsed(out, kind, bytes),
+        (Some(ValueForm::Encoded(encoded)), _) => write_if_text_is(out, encoded.into(), bytes),
+        _ => None,
+    };
+    match (restored, bytes) {
+        (Some(()), _) => {}
+        (None, Some(bytes)) => write::string_or_binary(out, bytes),
+        (None, None) => write::null(out),
+    }
+}
+
+fn write_if_text_is(out: &mut BytesMut, encoded: Bytes, text: Option<&[u8]>) -> Option<()> {
+    // Its section is one more level.
+    let bounds = Bounds { depth: MAX_DEPTH - 1, ..Bounds::WIDEST };
+    let (value, _) = Scanner::new(bounds).scan(&encoded).ok()?;
     (plain_bytes(&encoded, value).ok()?.as_deref() == text).then(|| value.write_to(out))
 }
 

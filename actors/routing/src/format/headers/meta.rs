@@ -88,8 +88,8 @@ impl MetaWriter {
 #[derive(Debug, Default)]
 pub(super) struct Meta<'a> {
     pub(super) body: BodyForm,
-    pub(super) values: HashMap<Cow<'a, str>, ValueForm>,
-    pub(super) property_names: HashMap<Cow<'a, str>, Cow<'a, str>>,
+    values: HashMap<Cow<'a, str>, ValueForm>,
+    property_names: HashMap<Cow<'a, str>, Cow<'a, str>>,
     pub(super) annotations: Vec<u8>,
     pub(super) footer: Vec<u8>,
 }
@@ -103,6 +103,22 @@ impl<'a> Meta<'a> {
         let mut meta = Self::default();
         fields.for_each(|field| _ = meta.add(field));
         Some(meta)
+    }
+
+    /// How to restore the value of a header, for each header from the last to the first.
+    ///
+    /// An encoded value is given out once. For every header of its name, it would let a record of a
+    /// megabyte make a message of many gigabytes.
+    pub(super) fn take_value(&mut self, header: &str) -> Option<ValueForm> {
+        match self.values.get(header)? {
+            &ValueForm::Parsed(kind) => Some(ValueForm::Parsed(kind)),
+            ValueForm::Encoded(_) => self.values.remove(header),
+        }
+    }
+
+    /// The property that a header stands for. It too is given out once.
+    pub(super) fn take_property_name(&mut self, header: &str) -> Option<Cow<'a, str>> {
+        self.property_names.remove(header)
     }
 
     fn add(&mut self, field: &'a str) -> Option<()> {

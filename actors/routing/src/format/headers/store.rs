@@ -1,10 +1,13 @@
 //! Turns a message into a record.
+//!
+//! What goes into `amqp.meta` encoded is scanned again by itself, as it will be when it is loaded.
+//! An array of nulls can pass in a message, whose other bytes pay for it, and fail alone.
 
 use std::collections::HashSet;
 
 use bytes::{Bytes, BytesMut};
 use router_protocol::{
-    encoding::{Body, Kind, Malformed, Sections, View, write::Compound},
+    encoding::{Body, Kind, Malformed, Sections, View, scan, write::Compound},
     quoted,
 };
 
@@ -28,8 +31,8 @@ pub(in crate::format) fn store(
     Store { message, headers: Vec::new(), meta: MetaWriter::default() }.all(sections)
 }
 
-fn body_form(body: &Body<'_>) -> BodyForm {
-    match body {
+fn body_form(body: &Body<'_>) -> Result<BodyForm, Malformed> {
+    Ok(match body {
         Body::None => BodyForm::None,
         Body::Data(_, further) if further.is_empty() => BodyForm::Plain,
         Body::Data(first, further) => {
@@ -43,9 +46,10 @@ fn body_form(body: &Body<'_>) -> BodyForm {
         Body::Value(_) | Body::Sequences(_) => {
             let mut sections = BytesMut::new();
             body.write_to(&mut sections);
+            Sections::scan(&sections)?;
             BodyForm::Encoded(sections.into())
         }
-    }
+    })
 }
 
 struct Store<'a> {
@@ -57,17 +61,17 @@ struct Store<'a> {
 impl Store<'_> {
     fn all(mut self, sections: &Sections<'_>) -> Result<Record, Malformed> {
         let value = body_bytes(self.message, &sections.body)?;
-        self.meta.body(&body_form(&sections.body));
+        self.meta.body(&body_form(&sections.body)?);
         let header = HEADER_FIELDS.into_iter().zip(sections.header.items());
         let properties = PROPERTY_FIELDS.into_iter().zip(sections.properties.items());
         for (field, value) in header.chain(properties).filter(|(_, value)| !value.is_null()) {
             self.field(field, value)?;
         }
         self.application_properties(sections.application_properties)?;
-        if let Some(map) = encoded_map(own_annotations(sections.annotations)) {
+        if let Some(map) = encoded_map(own_annotations(sections.annotations))? {
             self.meta.annotations(&map);
         }
-        if let Some(map) = encoded_map(sections.footer.pairs()) {
+        if let Some(map) = encoded_map(sections.footer.pairs())? {
             self.meta.footer(&map);
         }
         self.headers.extend(self.meta.finish().map(|meta| Header::new(META, meta)));
@@ -131,6 +135,7 @@ impl Store<'_> {
             _ => {
                 let mut encoded = Vec::new();
                 value.write_to(&mut encoded);
+                scan(&encoded)?;
                 self.meta.value(header, &ValueForm::Encoded(encoded));
             }
         }
@@ -139,9 +144,13 @@ impl Store<'_> {
     }
 }
 
-fn encoded_map<'a>(pairs: impl Iterator<Item = (View<'a>, View<'a>)>) -> Option<BytesMut> {
+fn encoded_map<'a>(
+    pairs: impl Iterator<Item = (View<'a>, View<'a>)>,
+) -> Result<Option<BytesMut>, Malformed> {
     let mut pairs = pairs.peekable();
-    pairs.peek()?;
+    if pairs.peek().is_none() {
+        return Ok(None);
+    }
     let mut out = BytesMut::new();
     let mut map = Compound::map(&mut out);
     for (key, value) in pairs {
@@ -149,5 +158,6 @@ fn encoded_map<'a>(pairs: impl Iterator<Item = (View<'a>, View<'a>)>) -> Option<
         value.write_to(map.item());
     }
     drop(map);
-    Some(out)
+    scan(&out)?;
+    Ok(Some(out))
 }
