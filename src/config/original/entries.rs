@@ -167,7 +167,8 @@ impl Entries {
 
     /// Adds lines in Java's syntax, each key behind `prefix`. Returns the keys as they were written.
     fn add_lines(&mut self, source: &str, prefix: &str, text: &str) -> Vec<String> {
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        // The parser would drop a last line that ends in a backslash, which Java keeps.
+        let text = format!("{}\n", text.strip_prefix('\u{feff}').unwrap_or(text));
         let mut keys = Vec::new();
         for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
             let line = match line {

@@ -39,14 +39,12 @@ pub(super) fn read(entries: &mut Entries) -> KafkaSettings {
     entries.ignore(is_java_only, "only Kafka's Java clients have it");
 
     let mut all = entries.take_all(|key| key.starts_with("kafka."));
-    let mut default = |key: &str, value: String| {
-        all.entry(key.to_owned()).or_insert(Entry { value, origin: key.to_owned() });
-    };
-    if let Some(id) = entries.take("bridge.id", |id| Ok(id.to_owned())) {
-        default("kafka.client.id", id);
+    if let Some(id) = entries.take_all(|key| key == "bridge.id").into_values().next() {
+        all.entry("kafka.client.id".to_owned()).or_insert(id);
     }
     if entries.family != Family::EnMasse {
-        default("kafka.auto.offset.reset", "latest".to_owned());
+        let key = "kafka.auto.offset.reset";
+        all.entry(key.to_owned()).or_insert(Entry { value: "latest".into(), origin: key.into() });
     }
 
     // In this order the consumer's and the producer's own settings beat the common ones.
