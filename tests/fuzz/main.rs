@@ -1,0 +1,31 @@
+//! The fuzz targets, run here on their seeds alone. `tests/fuzz/run` fuzzes them.
+//!
+//! A target's `check` panics if a property does not hold, and says whether the input got all the
+//! way through. Every seed must, or the fuzzer would start from the shallows.
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod address;
+mod connection;
+mod properties;
+mod scanner;
+mod stored;
+mod support;
+
+macro_rules! tests {
+    ($($name:ident: $target:ident,)+) => {$(
+        #[test]
+        fn $name() {
+            for seed in $target::seeds() {
+                assert!($target::check(&seed), "{}", seed.escape_ascii());
+            }
+        }
+    )+};
+}
+
+tests! {
+    the_scanner_seeds_scan: scanner,
+    the_connection_seeds_move_a_message_each_way: connection,
+    the_address_seeds_are_allowed: address,
+    the_stored_seeds_come_back_equal: stored,
+    the_properties_seeds_are_valid: properties,
+}
