@@ -48,8 +48,10 @@ pub(crate) fn check(input: &[u8]) -> bool {
     assert!(str::from_utf8(&json).is_ok());
     serde_json::from_slice::<serde::de::IgnoredAny>(&json).unwrap();
 
-    if let Ok(decoded) = value.decode() {
-        check_decoded(value, &decoded);
+    match value.decode() {
+        Ok(decoded) => check_decoded(value, &decoded),
+        // A decoder that has lost its place mostly ends in an error.
+        Err(why) => assert!(has_odd_boolean(value), "{why}"),
     }
     drop(value.decode::<Performative>());
     true
@@ -79,6 +81,12 @@ fn stated_count(mut compound: View<'_>) -> usize {
         [_, _, _, _, _, a, b, c, d, ..] => u32::from_be_bytes([a, b, c, d]) as usize,
         _ => 0,
     }
+}
+
+/// The scanner takes any byte but zero for true, and the decoder only one.
+fn has_odd_boolean(value: View<'_>) -> bool {
+    (value.kind() == Kind::Boolean && matches!(value.content(), [2..=255]))
+        || value.items().any(has_odd_boolean)
 }
 
 /// A decoder that sees other values than the scanner did is reading unchecked bytes.

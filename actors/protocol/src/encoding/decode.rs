@@ -15,9 +15,13 @@ impl View<'_> {
 
     /// serde_amqp loses its place in an empty array that has a constructor, and in arrays of
     /// described or compound values. It would then read bytes that the scanner passed as mere
-    /// content, so those arrays are written in forms that it gets right.
+    /// content, so those arrays are written in forms that it gets right. So are arrays of elements
+    /// that take no bytes, which it refuses.
     fn write_for_decoder(&self, out: &mut BytesMut) {
-        let is_plain = |item: View<'_>| !item.is_described() && !item.kind().is_compound();
+        let is_plain = |item: View<'_>| {
+            let takes_bytes = item.code >> 4 != 0x4;
+            takes_bytes && !item.is_described() && !item.kind().is_compound()
+        };
         let start = match self.kind() {
             Kind::Map => Compound::map,
             Kind::List => Compound::list,

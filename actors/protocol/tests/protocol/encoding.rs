@@ -142,6 +142,12 @@ fn the_decoder_keeps_its_place_after_arrays_that_it_would_misread() {
 }
 
 #[test]
+fn an_array_whose_elements_take_no_bytes_decodes() {
+    let (three_times_true, _) = scan(b"\xe0\x02\x03\x41").unwrap();
+    assert_eq!(three_times_true.decode(), Ok(Value::List(vec![Value::Bool(true); 3])));
+}
+
+#[test]
 fn sections_are_found_by_code_or_by_name() {
     let message =
         b"\x00\x53\x70\xc0\x02\x01\x41\x00\xa3\x10amqp:data:binary\xa0\x01a\x00\x53\x75\xa0\x00";
