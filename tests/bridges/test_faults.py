@@ -3,7 +3,6 @@
 import time
 
 import pytest
-from confluent_kafka import TopicPartition
 from proton import Message
 
 from support import PATIENCE, until
@@ -22,10 +21,9 @@ class RoundTrip:
         self.source, self.sink, self.sent = kafka.topic(), kafka.topic(), 0
         self.config = bridge_config(broker, self.queue, self.source, "from-kafka", **settings)
         self.config += bridge_config(broker, self.queue, self.sink, **settings)
-        self.judge = kafka.consumer("judge")
 
     def arrived(self):
-        return self.judge.get_watermark_offsets(TopicPartition(self.sink, 0), PATIENCE)[1]
+        return self.kafka.ends(self.sink)[0]
 
     def surge(self, count):
         """Returns while some of these have arrived, and as a rule before all have."""

@@ -55,6 +55,18 @@ class Native:
         found = self.admin.list_topics(timeout=PATIENCE).topics.get(topic)
         return len(found.partitions) if found else 0
 
+    def ends(self, topic):
+        """Where each partition ends. It asks again while a leader is being replaced."""
+
+        def ask():
+            with contextlib.suppress(KafkaException):
+                count = len(self.admin.list_topics(topic, 2).topics[topic].partitions)
+                asked = {TopicPartition(topic, n): admin.OffsetSpec.latest() for n in range(count)}
+                found = self.admin.list_offsets(asked, request_timeout=2) if asked else {}
+                return [found[it].result(PATIENCE).offset for it in asked]
+
+        return until(ask, timeout=2 * PATIENCE)
+
     def grow(self, topic, partitions):
         only(self.admin.create_partitions([admin.NewPartitions(topic, partitions)]))
         until(lambda: self.partition_count(topic) == partitions)
