@@ -1,0 +1,1 @@
+"""Real Kafka, routers, a queue and clients under load and seeded faults."""

@@ -1,0 +1,89 @@
+"""As client.js, with Qpid Proton. Its receiver also gives some messages back."""
+
+import itertools
+import json
+import random
+import select
+import socket
+import sys
+import time
+import types
+
+from proton import Endpoint
+
+from support.amqp import ACCEPTED, REJECTED, RELEASED, Clients, Connection
+
+SILENCE, WINDOW = 5, 100
+
+given = types.SimpleNamespace(**json.loads(sys.argv[1]))
+state = types.SimpleNamespace(is_paused=False, is_stopping=False, is_leaving=False)
+
+
+def note(event, *words):
+    print(int(time.time() * 1000), event, given.topic, *words, file=history)
+
+
+def send(connection, link):
+    """Yields its link and the number of unsettled messages, after each step."""
+    sender, unsettled, numbers = connection.sender(given.topic, wait=False), {}, itertools.count()
+    due = time.monotonic()
+    while True:
+        due = max(due, time.monotonic() - 0.1)
+        while due < time.monotonic() and sender.link.credit and not state.is_stopping:
+            note("sent", id := f"{link}.{next(numbers)}")
+            unsettled[id], due = sender.post(id), due + 1 / given.rate
+        for id in [id for id, delivery in unsettled.items() if delivery.remote_state]:
+            delivery = unsettled.pop(id)
+            note({ACCEPTED: "accepted", REJECTED: "rejected"}[delivery.remote_state], id)
+            delivery.settle()
+        yield sender, len(unsettled)
+
+
+def receive(connection, _):
+    receiver = connection.receiver(f"{given.topic}/group.id/{given.group}", wait=False)
+    while True:
+        arrived, receiver.arrived = receiver.arrived, []
+        for received in arrived:
+            note("delivered", given.group, received.text.strip())
+        for received in random.sample(arrived, len(arrived)):
+            is_returned = random.random() < 0.005
+            note("returned" if is_returned else "finished", given.group, received.text.strip())
+            received.settle(RELEASED if is_returned else ACCEPTED)
+        if not state.is_paused:
+            receiver.link.flow(WINDOW - receiver.link.credit)
+        yield receiver, 0
+
+
+def obey():
+    if select.select([commands], [], [], 0)[0]:
+        line = commands.readline().decode().strip()
+        state.is_stopping, state.is_leaving = not line, line == "leave"
+        state.is_paused = {"pause": True, "resume": False}.get(line, state.is_paused)
+
+
+def attempt(link):
+    clients, address = Clients(), ("127.0.0.1", given.ports[link % len(given.ports)])
+    connection = Connection(clients, socket.create_connection(address), idle_timeout=SILENCE)
+    state.is_leaving = False
+    for end, unsettled in (receive if given.group else send)(connection, link):
+        is_closed = (connection.endpoint.state | connection.session.state) & Endpoint.REMOTE_CLOSED
+        is_over = is_closed or end.is_detached() or connection.transport.condition
+        if is_over or not connection.socket or state.is_leaving:
+            break
+        if state.is_stopping and not unsettled:
+            break
+        clients.pump()
+        history.flush()
+        obey()
+    connection.drop()
+
+
+with open(given.file, "a") as history, open(0, "rb", buffering=0) as commands:
+    for link in itertools.count(given.first_link):
+        try:
+            attempt(link)
+        except ConnectionError:
+            obey()
+        if state.is_stopping:
+            break
+        time.sleep(0.1)

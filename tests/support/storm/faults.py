@@ -1,0 +1,191 @@
+"""Each fault does its harm to a rig, and returns when the cause of it is gone."""
+
+import contextlib
+import signal
+import time
+
+from confluent_kafka import KafkaException
+from proton import Condition
+
+from support import PATIENCE, until
+from support.amqp import Clients, message
+from support.storm.rig import DELIVERY_TIMEOUT, MAX_POLL_INTERVAL, SESSION_TIMEOUT, now
+
+
+def kill_router(rig, dice):
+    rig.routers[index := dice.randrange(2)].kill()
+    time.sleep(dice.uniform(0, 2))
+    rig.start_router(index)
+
+
+def terminate_router(rig, dice, index=None):
+    router = rig.routers[index := dice.randrange(2) if index is None else index]
+    router.terminate()
+    assert router.process.wait(PATIENCE) == 0
+    rig.start_router(index)
+
+
+def freeze_router(rig, dice):
+    router = dice.choice(rig.routers)
+    router.process.send_signal(signal.SIGSTOP)
+    time.sleep(dice.uniform(SESSION_TIMEOUT + 3, SESSION_TIMEOUT + 6))
+    router.process.send_signal(signal.SIGCONT)
+
+
+def kill_leader_of(topic, rig, dice):
+    partitions = rig.kafka.admin.list_topics(topic, PATIENCE).topics[topic].partitions
+    broker = rig.cluster.brokers[partitions[dice.randrange(len(partitions))].leader]
+    broker.kill()
+    time.sleep(dice.uniform(0, 4))
+    broker.start()
+    rig.cluster.wait_until_in_sync()
+
+
+def kill_leader(rig, dice):
+    kill_leader_of(dice.choice(["main", "main", "out", "back"]), rig, dice)
+
+
+def kill_coordinator(rig, dice):
+    kill_leader_of("__consumer_offsets", rig, dice)
+
+
+def kafka_away(rig, dice):
+    """Returns when a native producer is served again."""
+    for broker in rig.cluster.brokers.values():
+        broker.kill()
+    time.sleep(DELIVERY_TIMEOUT + dice.uniform(0, 2))
+    rig.cluster.start()
+    rig.kafka.produce("markers", ["back"])
+    rig.note("calm", "main", now() + 10_000)
+    rig.cluster.wait_until_in_sync()
+
+
+def any_network(rig, dice):
+    sides = [rig.client_networks, list(rig.cluster.proxies.values()), [rig.queue_network]]
+    return dice.choice(dice.choice(sides))
+
+
+def cut_connections(rig, dice):
+    any_network(rig, dice).cut_mid_frame()
+
+
+def silence_connections(rig, dice):
+    (network := any_network(rig, dice)).silence()
+    time.sleep(DELIVERY_TIMEOUT)
+    rig.settle()
+    # Idle ones would go on to be a fault at some later time.
+    network.cut()
+
+
+def members_come_and_go(rig, dice):
+    newcomer = rig.client(dice.choice(["rhea", "proton"]), "main", "readers")
+    for member in dice.choices([newcomer, *rig.receivers], k=3):
+        time.sleep(dice.uniform(0.2, 1))
+        member.tell("leave")
+    newcomer.stop()
+
+
+def withhold_credit(rig, dice):
+    (receiver := dice.choice(rig.receivers)).tell("pause")
+    time.sleep(MAX_POLL_INTERVAL + 2)
+    receiver.tell("resume")
+
+
+def add_partition(rig, _):
+    rig.kafka.grow("main", len(rig.kafka.ends("main")) + 1)
+
+
+@contextlib.contextmanager
+def side_topic(rig, dice, rate):
+    """A topic with a sender and a receiver of its own, for a fault that deletes records."""
+    topic = rig.kafka.topic()
+    receiver = rig.client(dice.choice(["rhea", "proton"]), topic, topic)
+    sender = rig.client("rhea", topic, rate=rate)
+    rig.wait(lambda: rig.commits.get((topic, 0), 0) > rate)
+    yield topic, receiver
+    rig.note("erased", topic)
+    rig.note("calm", topic, now() + 30_000)
+    [end] = rig.kafka.ends(topic)
+    rig.wait(lambda: rig.kafka.ends(topic)[0] > end + rate)
+    sender.stop()
+    rig.wait(lambda: [rig.commits.get((topic, 0))] == rig.kafka.ends(topic))
+    receiver.stop()
+
+
+def recreate_topic(rig, dice):
+    with side_topic(rig, dice, rate=200) as (topic, _):
+        rig.kafka.delete(topic)
+        time.sleep(dice.uniform(0, 3))
+        with contextlib.suppress(KafkaException):
+            rig.kafka.topic(name=topic)
+        # A commit about the old log is put right once the new one has been read from.
+        rig.wait(lambda: 0 < rig.commits[topic, 0] <= rig.kafka.ends(topic)[0] > 0)
+
+
+def overtake_consumer(rig, dice):
+    with side_topic(rig, dice, rate=3000) as (topic, receiver):
+        receiver.tell("pause")
+        # Well past what its consumer has fetched ahead.
+        rig.wait(lambda: rig.kafka.ends(topic)[0] > rig.commits[topic, 0] + 25_000)
+        rig.kafka.delete_before(topic, rig.kafka.ends(topic)[0])
+        receiver.tell("resume")
+        words = f"of {topic}[0] were deleted before they were read"
+        rig.wait(lambda: any(words in router.log() for router in rig.routers))
+
+
+def in_a_message(site, amqp, rig):
+    amqp.sender("markers", wait=False).post(message(f"fault-in-{site}."))
+
+
+def in_a_record(site, amqp, rig):
+    offset = rig.kafka.ends("markers")[0]
+    rig.kafka.produce("markers", [f"fault-in-{site}."])
+    amqp.receiver(f"markers/group.id/x?partition=0&offset={offset}&commit=false", 9, wait=False)
+
+
+def in_a_name(site, amqp, rig):
+    name = f"fault-in-{site}.x"
+    amqp.sender(name if site == "producer-supervisor" else "markers", name=name, wait=False)
+    amqp.receiver(f"markers/group.id/{name}?commit=false", wait=False)
+
+
+def in_a_close(site, amqp, rig):
+    amqp.endpoint.condition = Condition("test", f"fault-in-{site}.")
+    amqp.endpoint.close()
+
+
+PANICS = {
+    **dict.fromkeys(["connection", "session", "ingress-link", "producer"], in_a_message),
+    **dict.fromkeys(["egress-link", "group-member"], in_a_record),
+    **dict.fromkeys(["link-supervisor", "producer-supervisor", "group-supervisor"], in_a_name),
+    "registry": in_a_name,
+    "listener": in_a_close,
+    "kafka-client": in_a_message,
+}
+
+
+def panic(rig, dice):
+    router, clients, site = dice.choice(rig.routers), Clients(), dice.choice(list(PANICS))
+    until(router.is_ready)
+    before = router.log().count("a test asked")
+    PANICS[site](site, clients.connect(router), rig)
+    clients.until(lambda: router.log().count("a test asked") > before)
+    clients.drop_all()
+
+
+ALL = [
+    kill_router,
+    terminate_router,
+    freeze_router,
+    kill_leader,
+    kill_coordinator,
+    kafka_away,
+    cut_connections,
+    silence_connections,
+    members_come_and_go,
+    withhold_credit,
+    add_partition,
+    recreate_topic,
+    overtake_consumer,
+    panic,
+]

@@ -1,0 +1,206 @@
+"""Three Kafka brokers, two routers, a queue and clients under load, and the history of it all."""
+
+import contextlib
+import itertools
+import json
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+from confluent_kafka import KafkaException, TopicPartition
+
+from support import PATIENCE, PROJECT, TARGET, until
+from support.bridges import bridge_config
+from support.broker import free_port
+from support.cluster import Cluster
+from support.drivers import ENV
+from support.native import Native
+from support.proxy import Proxy
+from support.queues import Artemis
+from support.router import Router
+
+HERE, JUDGE = Path(__file__).parent, TARGET / "debug/examples/judge"
+CLIENTS = {"rhea": ["node", HERE / "client.js"], "proton": [sys.executable, HERE / "client.py"]}
+
+# Time-outs are short, so that a fault which outlasts them is short too.
+DELIVERY_TIMEOUT, MAX_POLL_INTERVAL, SESSION_TIMEOUT = 8, 7, 6
+CONFIG = f"""
+limits.idle_timeout = "{SESSION_TIMEOUT}s"
+[kafka]
+socket.timeout.ms = 5000
+producer.message.timeout.ms = {DELIVERY_TIMEOUT}000
+consumer.max.poll.interval.ms = {MAX_POLL_INTERVAL}000
+"""
+PROTOCOLS = {
+    "classic": f"consumer.session.timeout.ms = {SESSION_TIMEOUT}000\n"
+    "consumer.heartbeat.interval.ms = 1000\n",
+    "consumer": 'consumer.group.protocol = "consumer"\n',
+}
+KAFKA = {
+    "group.consumer.session.timeout.ms": SESSION_TIMEOUT * 1000,
+    "group.consumer.min.session.timeout.ms": SESSION_TIMEOUT * 1000,
+    "group.initial.rebalance.delay.ms": 0,
+}
+
+
+def now():
+    return int(time.time() * 1000)
+
+
+class Client:
+    def __init__(self, kind, **options):
+        command = [*CLIENTS[kind], json.dumps(options)]
+        env = ENV | {"PYTHONPATH": str(PROJECT / "tests")}
+        self.process = subprocess.Popen(command, env=env, stdin=subprocess.PIPE, text=True)
+
+    def tell(self, command):
+        print(command, file=self.process.stdin, flush=True)
+
+    def stop(self):
+        """A sender first waits for its outcomes."""
+        self.process.stdin.close()
+        assert self.process.wait(2 * PATIENCE) == 0
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Rig(contextlib.ExitStack):
+    """`main` has two senders and a group of three. `out` is bridged through a queue into `back`."""
+
+    def __init__(self, folder, protocol):
+        super().__init__()
+        self.folder, self.protocol = folder, protocol
+        self.senders, self.receivers, self.groups, self.commits = [], [], {}, {}
+        self.first_links = itertools.count(0, 100_000)
+
+    def start(self, rate):
+        self.history = self.enter_context((self.folder / "rig.history").open("a", buffering=1))
+        self.cluster = self.enter_context(Cluster(KAFKA))
+        self.kafka = Native(self.cluster.servers)
+        self.kafka.wait_for_groups()
+        self.judge = self.kafka.consumer("judge")
+        for topic, partitions in {"main": 4, "out": 1, "back": 1, "markers": 1}.items():
+            self.kafka.topic(partitions, name=topic)
+        self.note("copied", "out", "back")
+
+        self.queues = Artemis()
+        self.callback(self.queues.remove)
+        self.queues.start()
+        self.queue_network = self.enter_context(Proxy(self.queues.port))
+        queue = self.queues.queue(exclusive=True)
+        url = f"amqp://127.0.0.1:{self.queue_network.port}"
+        self.config = CONFIG + PROTOCOLS[self.protocol]
+        self.config += bridge_config(self.queues, queue, "out", "from-kafka", name="out", url=url)
+        self.config += bridge_config(self.queues, queue, "back", name="back", url=url)
+
+        self.ports, self.routers = [free_port(), free_port()], [None, None]
+        self.client_networks = [self.enter_context(Proxy(port)) for port in self.ports]
+        for index in (0, 1):
+            self.start_router(index)
+        for kind, topic, share in [
+            ("rhea", "main", 0.85),
+            ("proton", "main", 0.03),
+            ("rhea", "out", 0.12),
+        ]:
+            self.senders.append(self.client(kind, topic, rate=rate * share))
+        self.receivers += [self.client(it, "main", "readers") for it in ("rhea", "rhea", "proton")]
+
+        stopping = threading.Event()
+        watcher = threading.Thread(target=self.watch_commits, args=[stopping])
+        watcher.start()
+        self.callback(watcher.join)
+        self.callback(stopping.set)
+        self.settle()
+
+    def start_router(self, index):
+        flags = ["--kafka", self.cluster.proxied_servers, "--http", "127.0.0.1:0"]
+        flags += ["--listen", f"127.0.0.1:{self.ports[index]}"]
+        router = Router(self.folder, self.config, None, flags=flags, ready=False)
+        self.routers[index] = self.enter_context(router)
+
+    def client(self, kind, topic, group=None, rate=0):
+        if group and group not in self.groups:
+            self.note("reads", topic, group)
+            self.groups[group] = topic, self.kafka.consumer(group)
+        link, ports = next(self.first_links), [it.port for it in self.client_networks]
+        file = str(self.folder / f"{link}.history")
+        # Links differ by one from client to client, so that they begin on different routers.
+        options = {"first_link": link + link // 100_000, "file": file, "ports": ports}
+        client = Client(kind, topic=topic, group=group, rate=rate, **options)
+        self.callback(client.kill)
+        return client
+
+    def note(self, *words, at=None):
+        self.history.write(" ".join(map(str, [at or now(), *words])) + "\n")
+
+    def watch_commits(self, stopping):
+        while not stopping.wait(0.1):
+            for group, (topic, consumer) in list(self.groups.items()):
+                with contextlib.suppress(KafkaException):
+                    count = len(consumer.list_topics(topic, 2).topics[topic].partitions)
+                    asked = [TopicPartition(topic, index) for index in range(count)]
+                    for it in consumer.committed(asked, 2) if asked else []:
+                        if it.offset >= 0 and self.commits.get((group, it.partition)) != it.offset:
+                            self.commits[group, it.partition] = it.offset
+                            self.note("committed", topic, group, it.partition, it.offset)
+
+    def wait(self, condition):
+        """A router that has used up its restarts is started again, as its operator would."""
+
+        def pause():
+            time.sleep(0.2)
+            for index, router in enumerate(self.routers):
+                if router.exit_code() is not None:
+                    assert "failed after 5 restarts" in router.log()
+                    self.start_router(index)
+
+        return until(condition, timeout=4 * PATIENCE, pause=pause)
+
+    def catch_up(self, group):
+        ends = list(enumerate(self.kafka.ends(self.groups[group][0])))
+        self.wait(lambda: all(self.commits.get((group, n), 0) >= end for n, end in ends))
+
+    def settle(self):
+        """Waits for new messages everywhere, and for the group to be past all that are there."""
+        for topic, before in {
+            it: sum(self.kafka.ends(it)) for it in ("main", "out", "back")
+        }.items():
+            self.wait(lambda topic=topic, before=before: sum(self.kafka.ends(topic)) > before)
+        self.catch_up("readers")
+
+    def suffer(self, fault, dice):
+        """The fault explains repeats until everything has recovered from it."""
+        began = now()
+        fault(self, dice)
+        self.settle()
+        self.note("fault", now(), at=began)
+        print(f"{fault.__name__}: {(now() - began) / 1000:.1f} s", flush=True)
+
+    def last_value(self, topic):
+        self.judge.assign([TopicPartition(topic, 0, self.kafka.ends(topic)[0] - 1)])
+        value = self.judge.poll(PATIENCE).value()
+        self.judge.unassign()
+        return value
+
+    def verdict(self):
+        """Stops the load, lets all come to rest, and has the checker judge the history."""
+        for sender in self.senders:
+            sender.stop()
+        for group in self.groups:
+            self.catch_up(group)
+        self.wait(lambda: self.last_value("back") == self.last_value("out"))
+        for receiver in self.receivers:
+            receiver.stop()
+        for topic in {"out", "back", *(topic for topic, _ in self.groups.values())}:
+            for it in self.kafka.each_record(topic):
+                id = it.value().decode().strip()
+                self.note("stored", topic, it.partition(), it.offset(), id, at=it.timestamp()[1])
+        judged = subprocess.run(
+            [JUDGE, *self.folder.glob("*.history")], capture_output=True, text=True
+        )
+        assert judged.returncode == 0, judged.stdout + judged.stderr
+        return judged.stdout.strip()
