@@ -32,6 +32,17 @@ def test_retention_that_overtakes_a_slow_receiver_is_reported(kafka, router, amq
     router.logged(f"offsets {read[-2] + 1} to 18 of {topic}")
 
 
+def test_retention_is_reported_while_commits_follow_one_another(kafka, router, amqp, group):
+    topic = kafka.topic(values=range(5000))
+    address = f"{topic}/group.id/{group}"
+    first = amqp.receiver(address)
+    first.accept(1)
+    first.close()
+    kafka.delete_before(topic, 7)
+    busy = amqp.receiver(address)
+    amqp.until(lambda: busy.accept(1) and amqp.idle(0.02) or jumps(router) == [1, 0], timeout=10)
+
+
 def test_a_topic_that_is_made_anew_is_reported_and_read_from_its_start(kafka, router, amqp, group):
     topic = kafka.topic(values=range(10))
     # A member's group would rebalance, and start it afresh, if it saw the topic missing.

@@ -12,6 +12,7 @@ use std::{
 
 use bytes::Bytes;
 
+use self::progress::Jumps;
 pub use self::{
     progress::{Jump, Progress},
     settle::{Disposal, Verdict},
@@ -67,8 +68,6 @@ struct Lease {
     start: i64,
     /// The next offset that Kafka will give us, once that is known.
     position: Option<i64>,
-    /// Of the jumps in that since they were last asked for, the one that matters most.
-    jump: Option<(i64, i64)>,
     committed: Option<i64>,
     /// Nothing is sent before the starting offset is committed.
     start_unsaved: bool,
@@ -99,6 +98,7 @@ pub struct Feed {
     /// Records at or past these offsets are not taken.
     end: Option<Offsets>,
     leases: BTreeMap<TopicPartition, Lease>,
+    jumps: Jumps,
     /// By tag. Tags rise, so records that come back sort ahead of those not yet sent.
     held: BTreeMap<u64, Held>,
     waiting: BTreeSet<u64>,
@@ -122,6 +122,7 @@ impl Feed {
             guarantee,
             end: None,
             leases: BTreeMap::new(),
+            jumps: Jumps::default(),
             held: BTreeMap::new(),
             waiting: BTreeSet::new(),
             held_weight: 0,
@@ -146,7 +147,6 @@ impl Feed {
             tracker: OffsetTracker::starting_at((basis != Basis::Found).then_some(start)),
             start,
             position: None,
-            jump: None,
             committed: None,
             start_unsaved: basis == Basis::Chosen && self.subscription.commits,
             revoked: false,
@@ -207,7 +207,7 @@ impl Feed {
         let Some(lease) = self.leases.get_mut(&fetched.partition).filter(|it| !it.revoked) else {
             return;
         };
-        lease.reach(fetched.offset);
+        self.jumps.note(&fetched.partition, lease.reach(fetched.offset), fetched.offset);
         lease.position = Some(fetched.offset.saturating_add(1));
         let end = self.end.as_ref().map(|end| end.get(&fetched.partition).copied().unwrap_or(0));
         if end.is_some_and(|end| fetched.offset >= end) {
@@ -240,7 +240,7 @@ impl Feed {
     /// Kafka has no record below `offset` that it has not given us.
     pub fn reached_end(&mut self, partition: &TopicPartition, offset: i64) {
         if let Some(lease) = self.leases.get_mut(partition) {
-            lease.reach(offset);
+            self.jumps.note(partition, lease.reach(offset), offset);
         }
     }
 

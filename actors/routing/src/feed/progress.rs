@@ -1,6 +1,6 @@
 //! How far a feed has got.
 
-use std::time::Instant;
+use std::{cmp::max_by_key, collections::BTreeMap, time::Instant};
 
 use super::{Feed, Lease};
 use crate::{Fetched, Offsets, TopicPartition};
@@ -22,23 +22,32 @@ pub struct Jump {
     pub to: i64,
 }
 
-impl Lease {
-    pub(super) fn reach(&mut self, offset: i64) {
-        let expected = self.position.replace(offset).unwrap_or(self.start);
-        if offset != expected {
-            let jumps = self.jump.into_iter().chain([(expected, offset)]);
-            self.jump = jumps.max_by_key(|&(from, to)| (to < from, to.abs_diff(from)));
+/// For each partition, the jump that matters most. It outlasts the lease, because the commit that
+/// ends one may leave the next owner nothing to notice.
+#[derive(Debug, Default)]
+pub(super) struct Jumps(BTreeMap<TopicPartition, (i64, i64)>);
+
+impl Jumps {
+    pub(super) fn note(&mut self, partition: &TopicPartition, from: i64, to: i64) {
+        if from != to {
+            let kept = self.0.entry(partition.clone()).or_insert((from, to));
+            *kept = max_by_key(*kept, (from, to), |&(from, to)| (to < from, to.abs_diff(from)));
         }
+    }
+}
+
+impl Lease {
+    /// Moves on to `offset`, and returns the offset that was expected.
+    pub(super) fn reach(&mut self, offset: i64) -> i64 {
+        self.position.replace(offset).unwrap_or(self.start)
     }
 }
 
 impl Feed {
     /// At most one for each partition: a jump back, or else the widest.
     pub fn take_jumps(&mut self) -> Vec<Jump> {
-        let of = |(partition, lease): (&TopicPartition, &mut Lease)| {
-            lease.jump.take().map(|(from, to)| Jump { partition: partition.clone(), from, to })
-        };
-        self.leases.iter_mut().filter_map(of).collect()
+        let jumps = std::mem::take(&mut self.jumps.0).into_iter();
+        jumps.map(|(partition, (from, to))| Jump { partition, from, to }).collect()
     }
 
     pub fn progress(&self) -> Vec<Progress> {

@@ -14,23 +14,29 @@ pub(super) const JUMP_INTERVAL: Duration = Duration::from_secs(1);
 /// A commit may have to wait behind that question, and must follow settlement within a second.
 const TIMEOUT: Duration = Duration::from_millis(500);
 
+/// Jumps, until it is known whether they are mere holes.
+#[derive(Default)]
+pub(super) struct Jumps {
+    unexplained: Vec<Jump>,
+    is_asking: bool,
+}
+
 impl GroupMember {
     pub(super) fn examine_jumps(&mut self, ctx: &mut Context<Self>) {
         // Questions must not pile up behind a commit that is stuck.
-        if self.commits.is_in_flight() {
+        if self.jumps.is_asking {
             return;
         }
-        if self.jumps.is_empty() {
-            self.jumps = self.feed.take_jumps();
+        let jumps = &mut self.jumps.unexplained;
+        if jumps.is_empty() {
+            *jumps = self.feed.take_jumps();
         }
-        self.jumps
-            .extract_if(.., |jump| jump.to < jump.from)
-            .for_each(|it| self.label.rewound(&it));
-        let partitions: Vec<_> = self.jumps.iter().map(|jump| jump.partition.clone()).collect();
+        jumps.extract_if(.., |jump| jump.to < jump.from).for_each(|it| self.label.rewound(&it));
+        let partitions: Vec<_> = jumps.iter().map(|jump| jump.partition.clone()).collect();
         if !partitions.is_empty() {
-            let deadline = Instant::now() + TIMEOUT;
+            self.jumps.is_asking = true;
             let starts = move |kafka: &Queries| {
-                kafka.offsets_at(&partitions, Start::Earliest, deadline).ok()
+                kafka.offsets_at(&partitions, Start::Earliest, Instant::now() + TIMEOUT).ok()
             };
             self.ask(ctx, starts, Self::found_starts);
         }
@@ -38,8 +44,9 @@ impl GroupMember {
 
     /// Without an answer, the same jumps are asked about again.
     fn found_starts(&mut self, starts: Option<Offsets>, _: &mut Context<Self>) {
+        self.jumps.is_asking = false;
         let Some(starts) = starts else { return };
-        for jump in std::mem::take(&mut self.jumps) {
+        for jump in std::mem::take(&mut self.jumps.unexplained) {
             if let Some(&start) = starts.get(&jump.partition).filter(|&&start| start > jump.from) {
                 self.label.overtaken(&Jump { to: jump.to.min(start), ..jump });
             }

@@ -15,11 +15,11 @@ use std::{
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Message};
 use router_protocol::{CloseReason, Condition};
-use router_routing::{Feed, Jump, Start, Subscription, names::KAFKA_SUBSCRIBE};
+use router_routing::{Feed, Start, Subscription, names::KAFKA_SUBSCRIBE};
 
 use self::{
-    assignment::Assignment, commits::Commits, dead_letters::DeadLetters, preflight::Plan,
-    supply::Supply,
+    assignment::Assignment, commits::Commits, dead_letters::DeadLetters, jumps::Jumps,
+    preflight::Plan, supply::Supply,
 };
 use super::{
     ATTACH_TIMEOUT, Outbox, Writer,
@@ -66,8 +66,7 @@ pub(super) struct GroupMember {
     feed: Feed,
     assignment: Assignment,
     commits: Commits,
-    /// Until it is known whether they are mere holes.
-    jumps: Vec<Jump>,
+    jumps: Jumps,
     supply: Supply,
     dead_letters: DeadLetters,
     /// Set once the member is to stop.
@@ -98,7 +97,7 @@ impl GroupMember {
             feed: Feed::new(Arc::clone(&subscription), Arc::clone(&settings.policies), guarantee),
             assignment: Assignment::default(),
             commits: Commits::default(),
-            jumps: Vec::new(),
+            jumps: Jumps::default(),
             supply: Supply::new(services.egress_budget.share(settings.limits.link_memory)),
             dead_letters: DeadLetters::new(outbox),
             exit: None,
