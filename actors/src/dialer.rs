@@ -13,6 +13,7 @@ use actix_rt::ArbiterHandle;
 use crate::{
     Peer,
     connection::{Connection, Purpose},
+    fault,
     messages::{Child, Exit, ExitGuard, Exited, Part, Stop},
     services::Services,
     supervision::back_off,
@@ -99,6 +100,7 @@ impl<E: Errand> Dialer<E> {
     }
 
     fn redial(&mut self, exit: Exit, ctx: &mut Context<Self>) {
+        fault::panic_if_armed("dialer");
         if self.stopping || self.errand.ended(&self.peers[0], exit).is_break() {
             self.guard.set_exit(Exit::Clean);
             return ctx.stop();

@@ -1,6 +1,13 @@
 //! Faults on demand, for the tests. Without the `faults` feature all of this compiles away.
 
-use std::io::BufRead;
+use std::{io::BufRead, sync::Mutex};
+
+use crate::lock;
+
+/// No client's bytes reach these actors, so a marker on any connection arms them.
+const REMOTE_SITES: [&str; 3] = ["bridge-supervisor", "lease", "dialer"];
+
+static ARMED: Mutex<Vec<&str>> = Mutex::new(Vec::new());
 
 /// Whether `bytes` hold the marker `fault-in-SITE.`, which is legal even in a topic name.
 pub(crate) fn is_wanted(site: &str, mut bytes: &[u8]) -> bool {
@@ -15,4 +22,15 @@ pub(crate) fn is_wanted(site: &str, mut bytes: &[u8]) -> bool {
 
 pub(crate) fn panic_if_wanted(site: &str, bytes: &[u8]) {
     assert!(!is_wanted(site, bytes), "a test asked for a panic in the {site}");
+}
+
+pub(crate) fn arm_if_wanted(bytes: &[u8]) {
+    for site in REMOTE_SITES.into_iter().filter(|site| is_wanted(site, bytes)) {
+        lock(&ARMED).push(site);
+    }
+}
+
+pub(crate) fn panic_if_armed(site: &str) {
+    let is_armed = cfg!(feature = "faults") && lock(&ARMED).pop_if(|it| *it == site).is_some();
+    assert!(!is_armed, "a test asked for a panic in the {site}");
 }

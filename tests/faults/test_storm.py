@@ -5,33 +5,53 @@ import random
 
 import pytest
 
+from support.router import PROGRAM, release_program_with_faults
 from support.storm import faults
 from support.storm.rig import PROTOCOLS, Rig
 
 SEED = int(os.environ.get("STORM_SEED", 1))
-ROUNDS = int(os.environ.get("STORM_ROUNDS", 1))
-MESSAGES_A_SECOND = 1500
-
-pytestmark = [pytest.mark.long, pytest.mark.timeout(900 * ROUNDS)]
-
-
-@pytest.fixture(params=PROTOCOLS)
-def rig(request, tmp_path):
-    with Rig(tmp_path, request.param) as rig:
-        rig.start(MESSAGES_A_SECOND)
-        yield rig
+# For each group protocol.
+MIN_FAULTS = int(os.environ.get("STORM_FAULTS", 100))
+MIN_MESSAGES = int(os.environ.get("STORM_MESSAGES", 2_500_000))
 
 
-def test_nothing_is_lost_in_a_storm(rig):
-    dice = random.Random(f"{SEED} {rig.protocol}")
-    for _ in range(ROUNDS):
-        for fault in dice.sample(faults.ALL, len(faults.ALL)):
-            rig.suffer(fault, dice)
-    print(rig.verdict())
-
-
-def test_a_rolling_restart_repeats_nothing(rig):
+def restart_in_turn(rig):
+    """No fault is noted for this, so the checker allows it no repeat."""
     for index in (0, 1, 0, 1):
-        faults.terminate_router(rig, None, index)
+        rig.restart_router(index)
         rig.settle()
-    print(rig.verdict())
+    # A message that is given back during a restart is not finished, so all behind it come again.
+    rig.receivers[-1].tell("return")
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize(
+    ("protocol", "names"),
+    [
+        ("classic", ["kill_leader", "cut_connections", "kill_router"]),
+        ("consumer", ["members_come_and_go", "panic in lease", "kafka_away"]),
+    ],
+)
+def test_nothing_is_lost_in_a_squall(tmp_path, protocol, names):
+    with Rig(tmp_path, protocol, PROGRAM) as rig:
+        rig.start(rate=500)
+        restart_in_turn(rig)
+        dice = random.Random(SEED)
+        for name in names:
+            rig.suffer(name, faults.ALL[name], dice)
+        print(rig.verdict())
+
+
+@pytest.mark.long
+@pytest.mark.timeout(0)
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_nothing_is_lost_in_a_storm(tmp_path, protocol):
+    with Rig(tmp_path, protocol, release_program_with_faults(tmp_path)) as rig:
+        rig.start(rate=5000)
+        restart_in_turn(rig)
+        dice, suffered = random.Random(f"{SEED} {protocol}"), 0
+        while suffered < MIN_FAULTS or sum(rig.kafka.ends("main")) < MIN_MESSAGES:
+            for name in dice.sample(list(faults.ALL), len(faults.ALL)):
+                rig.suffer(name, faults.ALL[name], dice)
+                suffered += 1
+        print(rig.verdict())

@@ -139,24 +139,24 @@ impl Judge<'_> {
         all
     }
 
-    /// A message sent after `from` must be accepted, and every group must get one, by `to`.
     fn resumed(&mut self, name: &str, from: Time, to: Time) {
-        let nothing = Topic::default();
-        let topic = self.history.topics.get(name).unwrap_or(&nothing);
-        let is_new = |&(sent, fate): &(Time, Fate)| {
-            sent >= from && matches!(fate, Fate::Accepted(at) if at <= to)
-        };
-        if !topic.sent.values().any(is_new) {
-            self.find(Rule::NoProgress, || format!("none accepted for {name} in {from}..{to}"));
-        }
-        for (who, group) in &topic.groups {
-            let is_new =
-                |&(_, at, how): &_| how == Handling::Delivered && (from..=to).contains(&at);
-            if !group.handlings.iter().any(is_new) {
-                self.find(Rule::NoProgress, || format!("none for {who} of {name} in {from}..{to}"));
-            }
+        if resumption(self.history, name, from).is_none_or(|at| at > to) {
+            self.find(Rule::NoProgress, || format!("{name} did not resume in {from}..{to}"));
         }
     }
+}
+
+/// By when a message sent after `from` had been accepted, and every group had got one.
+pub(crate) fn resumption(history: &History, name: &str, from: Time) -> Option<Time> {
+    let topic = history.topics.get(name)?;
+    let accepted = topic.sent.values().filter_map(|&(sent, fate)| match fate {
+        Fate::Accepted(at) if sent >= from => Some(at),
+        _ => None,
+    });
+    topic.groups.values().try_fold(accepted.min()?, |latest, group| {
+        let new = group.handlings.iter().filter(|it| it.2 == Handling::Delivered && it.1 >= from);
+        Some(new.map(|it| it.1).min()?.max(latest))
+    })
 }
 
 fn is_erased(topic: &Topic, id: &Id) -> bool {

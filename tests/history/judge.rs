@@ -20,6 +20,13 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
     let fates = history.topics.values().flat_map(|topic| topic.sent.values());
     let accepted = fates.filter(|(_, fate)| matches!(fate, history::Fate::Accepted(_))).count();
     println!("{accepted} accepted messages, {} faults", history.faults.len());
+    let delays = history
+        .calms
+        .iter()
+        .filter_map(|(topic, from, _)| Some(checker::resumption(&history, topic, *from)? - from));
+    if let Some(longest) = delays.max() {
+        println!("after Kafka's return, traffic resumed within {longest} ms");
+    }
     let findings = checker::judge(history);
     findings.iter().for_each(|(rule, (count, first))| println!("{rule:?}: {count}, as {first}"));
     Ok(if findings.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })

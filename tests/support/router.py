@@ -4,6 +4,7 @@ import json
 import os
 import re
 import resource
+import shutil
 import signal
 import subprocess
 import urllib.error
@@ -20,9 +21,17 @@ FREE_PORTS = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
 HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def release_program():
-    subprocess.run(["cargo", "build", "--release", "--locked"], check=True, cwd=PROJECT)
+def release_program(*options):
+    subprocess.run(["cargo", "build", "--release", "--locked", *options], check=True, cwd=PROJECT)
     return TARGET / "release" / "amqp-kafka-router"
+
+
+def release_program_with_faults(folder):
+    """A copy in `folder`, with the examples, so that the next release build cannot replace it."""
+    built = release_program("--features", "faults", "--bins", "--example", "judge")
+    (folder / "examples").mkdir()
+    shutil.copy(built.parent / "examples/judge", folder / "examples")
+    return Path(shutil.copy(built, folder))
 
 
 class Router:
@@ -134,6 +143,9 @@ class Router:
 
     def threads(self):
         return len(os.listdir(f"/proc/{self.process.pid}/task"))
+
+    def descriptors(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
     def hang_up(self):
         self.process.send_signal(signal.SIGHUP)

@@ -12,6 +12,7 @@ use super::errand::RunBridge;
 use crate::{
     BridgeState,
     dialer::Dialer,
+    fault,
     kafka::Lease,
     messages::{Child, Exit, ExitGuard, Exited, LeaseEvent, Part, Reply, Stop, Vacated},
     services::Services,
@@ -81,6 +82,7 @@ impl BridgeSupervisor {
 
     /// It joins the group again at once, behind every other copy.
     fn give_way_if_cut_off(&mut self, _: &mut Context<Self>) {
+        fault::panic_if_armed("bridge-supervisor");
         if self.status.take_outage(UNREACHABLE_PATIENCE) {
             self.lease.iter().for_each(|lease| lease.stop(Stop::Now));
         }

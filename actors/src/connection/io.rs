@@ -180,6 +180,7 @@ impl Connection {
                 }
                 Poll::Ready(Ok(())) => {
                     fault::panic_if_wanted("connection", buffer.filled());
+                    fault::arm_if_wanted(buffer.filled());
                     self.machine.handle_input(buffer.filled(), now);
                     cx.waker().wake_by_ref();
                 }

@@ -14,6 +14,7 @@ use router_routing::{Offsets, Topic, names::KAFKA_SUBSCRIBE};
 
 use super::client::{Consumer, ConsumerEvent};
 use crate::{
+    fault,
     messages::{
         Exit, ExitGuard, Exited, LeaseEvent, ProducerEvent, ProducerRequest, Reply, Stop, Vacated,
         messages,
@@ -100,6 +101,7 @@ impl Lease {
     }
 
     fn poll(&mut self, ctx: &mut Context<Self>) {
+        fault::panic_if_armed("lease");
         while let Some(consumer) = &mut self.consumer
             && let Some(event) = consumer.poll_event()
         {

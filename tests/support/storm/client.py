@@ -1,4 +1,4 @@
-"""As client.js, with Qpid Proton. Its receiver also gives some messages back."""
+"""As client.js, with Qpid Proton. Its receiver also gives some messages back, once told to."""
 
 import itertools
 import json
@@ -16,7 +16,7 @@ from support.amqp import ACCEPTED, REJECTED, RELEASED, Clients, Connection
 SILENCE, WINDOW = 5, 100
 
 given = types.SimpleNamespace(**json.loads(sys.argv[1]))
-state = types.SimpleNamespace(is_paused=False, is_stopping=False, is_leaving=False)
+state = types.SimpleNamespace(is_paused=False, is_stopping=False, is_leaving=False, returns=False)
 
 
 def note(event, *words):
@@ -46,7 +46,7 @@ def receive(connection, _):
         for received in arrived:
             note("delivered", given.group, received.text.strip())
         for received in random.sample(arrived, len(arrived)):
-            is_returned = random.random() < 0.005
+            is_returned = state.returns and random.random() < 0.005
             note("returned" if is_returned else "finished", given.group, received.text.strip())
             received.settle(RELEASED if is_returned else ACCEPTED)
         if not state.is_paused:
@@ -58,6 +58,7 @@ def obey():
     if select.select([commands], [], [], 0)[0]:
         line = commands.readline().decode().strip()
         state.is_stopping, state.is_leaving = not line, line == "leave"
+        state.returns |= line == "return"
         state.is_paused = {"pause": True, "resume": False}.get(line, state.is_paused)
 
 

@@ -1,6 +1,7 @@
 """Each fault does its harm to a rig, and returns when the cause of it is gone."""
 
 import contextlib
+import functools
 import signal
 import time
 
@@ -9,6 +10,7 @@ from proton import Condition
 
 from support import PATIENCE, until
 from support.amqp import Clients, message
+from support.bridges import state
 from support.storm.rig import DELIVERY_TIMEOUT, MAX_POLL_INTERVAL, SESSION_TIMEOUT, now
 
 
@@ -18,11 +20,8 @@ def kill_router(rig, dice):
     rig.start_router(index)
 
 
-def terminate_router(rig, dice, index=None):
-    router = rig.routers[index := dice.randrange(2) if index is None else index]
-    router.terminate()
-    assert router.process.wait(PATIENCE) == 0
-    rig.start_router(index)
+def terminate_router(rig, dice):
+    rig.restart_router(dice.randrange(2))
 
 
 def freeze_router(rig, dice):
@@ -104,7 +103,6 @@ def side_topic(rig, dice, rate):
     rig.wait(lambda: rig.commits.get((topic, 0), 0) > rate)
     yield topic, receiver
     rig.note("erased", topic)
-    rig.note("calm", topic, now() + 30_000)
     [end] = rig.kafka.ends(topic)
     rig.wait(lambda: rig.kafka.ends(topic)[0] > end + rate)
     sender.stop()
@@ -154,26 +152,34 @@ def in_a_close(site, amqp, rig):
     amqp.endpoint.close()
 
 
-PANICS = {
+def in_a_message_before_a_cut(site, amqp, rig):
+    amqp.sender("markers").store(f"fault-in-{site}.")
+    rig.queue_network.cut()
+
+
+SITES = {
     **dict.fromkeys(["connection", "session", "ingress-link", "producer"], in_a_message),
+    **dict.fromkeys(["kafka-client", "bridge-supervisor", "lease"], in_a_message),
     **dict.fromkeys(["egress-link", "group-member"], in_a_record),
     **dict.fromkeys(["link-supervisor", "producer-supervisor", "group-supervisor"], in_a_name),
     "registry": in_a_name,
     "listener": in_a_close,
-    "kafka-client": in_a_message,
+    "dialer": in_a_message_before_a_cut,
 }
 
 
-def panic(rig, dice):
-    router, clients, site = dice.choice(rig.routers), Clients(), dice.choice(list(PANICS))
+def panic(site, rig, dice):
+    router, clients = dice.choice(rig.routers), Clients()
+    if site == "dialer":
+        router = rig.wait(lambda: next((it for it in rig.routers if state(it) == "running"), None))
     until(router.is_ready)
     before = router.log().count("a test asked")
-    PANICS[site](site, clients.connect(router), rig)
+    SITES[site](site, clients.connect(router), rig)
     clients.until(lambda: router.log().count("a test asked") > before)
     clients.drop_all()
 
 
-ALL = [
+OUTSIDE = [
     kill_router,
     terminate_router,
     freeze_router,
@@ -187,5 +193,6 @@ ALL = [
     add_partition,
     recreate_topic,
     overtake_consumer,
-    panic,
 ]
+ALL = {fault.__name__: fault for fault in OUTSIDE}
+ALL |= {f"panic in {site}": functools.partial(panic, site) for site in SITES}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from confluent_kafka import KafkaException, TopicPartition
 
-from support import PATIENCE, PROJECT, TARGET, until
+from support import PATIENCE, PROJECT, until
 from support.bridges import bridge_config
 from support.broker import free_port
 from support.cluster import Cluster
@@ -21,7 +21,7 @@ from support.proxy import Proxy
 from support.queues import Artemis
 from support.router import Router
 
-HERE, JUDGE = Path(__file__).parent, TARGET / "debug/examples/judge"
+HERE = Path(__file__).parent
 CLIENTS = {"rhea": ["node", HERE / "client.js"], "proton": [sys.executable, HERE / "client.py"]}
 
 # Time-outs are short, so that a fault which outlasts them is short too.
@@ -71,9 +71,10 @@ class Client:
 class Rig(contextlib.ExitStack):
     """`main` has two senders and a group of three. `out` is bridged through a queue into `back`."""
 
-    def __init__(self, folder, protocol):
+    def __init__(self, folder, protocol, program):
+        """`program` has the feature `faults`, and the checker is among the examples beside it."""
         super().__init__()
-        self.folder, self.protocol = folder, protocol
+        self.folder, self.protocol, self.program = folder, protocol, program
         self.senders, self.receivers, self.groups, self.commits = [], [], {}, {}
         self.first_links = itertools.count(0, 100_000)
 
@@ -119,8 +120,13 @@ class Rig(contextlib.ExitStack):
     def start_router(self, index):
         flags = ["--kafka", self.cluster.proxied_servers, "--http", "127.0.0.1:0"]
         flags += ["--listen", f"127.0.0.1:{self.ports[index]}"]
-        router = Router(self.folder, self.config, None, flags=flags, ready=False)
+        router = Router(self.folder, self.config, None, self.program, flags, ready=False)
         self.routers[index] = self.enter_context(router)
+
+    def restart_router(self, index):
+        self.routers[index].terminate()
+        assert self.routers[index].process.wait(PATIENCE) == 0
+        self.start_router(index)
 
     def client(self, kind, topic, group=None, rate=0):
         if group and group not in self.groups:
@@ -172,13 +178,13 @@ class Rig(contextlib.ExitStack):
             self.wait(lambda topic=topic, before=before: sum(self.kafka.ends(topic)) > before)
         self.catch_up("readers")
 
-    def suffer(self, fault, dice):
+    def suffer(self, name, fault, dice):
         """The fault explains repeats until everything has recovered from it."""
         began = now()
         fault(self, dice)
         self.settle()
         self.note("fault", now(), at=began)
-        print(f"{fault.__name__}: {(now() - began) / 1000:.1f} s", flush=True)
+        print(f"{name}: {(now() - began) / 1000:.1f} s", flush=True)
 
     def last_value(self, topic):
         self.judge.assign([TopicPartition(topic, 0, self.kafka.ends(topic)[0] - 1)])
@@ -199,8 +205,7 @@ class Rig(contextlib.ExitStack):
             for it in self.kafka.each_record(topic):
                 id = it.value().decode().strip()
                 self.note("stored", topic, it.partition(), it.offset(), id, at=it.timestamp()[1])
-        judged = subprocess.run(
-            [JUDGE, *self.folder.glob("*.history")], capture_output=True, text=True
-        )
+        command = [self.program.parent / "examples/judge", *self.folder.glob("*.history")]
+        judged = subprocess.run(command, capture_output=True, text=True)
         assert judged.returncode == 0, judged.stdout + judged.stderr
         return judged.stdout.strip()
