@@ -21,6 +21,7 @@ mod session;
 mod settings;
 mod supervision;
 mod telemetry;
+mod transaction;
 mod transport;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -35,7 +36,7 @@ pub use settings::{Limits, Monitoring, Settings};
 pub use supervision::Tree;
 pub use telemetry::{
     BridgeState, BridgeView, ConnectionStatus, Detach, GroupView, Health, LinkState, LinkView,
-    Role, SessionStatus, Snapshot, Telemetry,
+    Role, SessionStatus, Snapshot, Telemetry, TransactionsView,
 };
 pub use transport::{ClientTls, KeyPair, ServerTls};
 

@@ -9,6 +9,7 @@ use crate::{
     Security, Settings, Telemetry,
     access::{Admission, Gate},
     budget::Budget,
+    kafka::Transactors,
     messages::{OpenMember, ProducerRequest},
     quota::Quota,
     supervision::Service,
@@ -23,6 +24,8 @@ pub(crate) struct Services {
     pub(crate) gate: Gate,
     pub(crate) sessions: Arc<Quota>,
     pub(crate) links: Arc<Quota>,
+    pub(crate) transactions: Arc<Quota>,
+    pub(crate) transactors: Arc<Transactors>,
     pub(crate) producers: Service<ProducerRequest>,
     pub(crate) groups: Service<OpenMember>,
     /// Each direction has half of the process's budget, so that neither can starve the other.
@@ -30,6 +33,8 @@ pub(crate) struct Services {
     pub(crate) egress_budget: Budget,
     /// For deliveries that have begun to arrive. Only reading on can free it, so it is apart.
     pub(crate) assembly_budget: Budget,
+    /// For what open transactions have sent. It is apart for the same reason.
+    pub(crate) transaction_budget: Budget,
 }
 
 impl Services {
@@ -49,6 +54,14 @@ impl Services {
             ingress_budget: Budget::new(limits.memory / 2),
             egress_budget: Budget::new(limits.memory / 2),
             assembly_budget: Budget::new((limits.memory / 2).max(limits.message_size)),
+            transaction_budget: Budget::new((limits.memory / 2).max(limits.transaction_memory)),
+            transactions: Quota::new(
+                Limit::Transactions,
+                limits.transactions,
+                "transactions in the router",
+                None,
+            ),
+            transactors: Arc::new(Transactors::new(&settings, &telemetry)),
             producers: Service::default(),
             groups: Service::default(),
             telemetry,

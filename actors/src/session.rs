@@ -13,7 +13,7 @@ use crate::{
     link::{LinkRequest, LinkSupervisor, Opening, Site, StartLink},
     messages::{
         Child, Exit, ExitGuard, Exited, FramesReceived, InputsReceived, LinkAddress, LinkNews,
-        Reply, SendOutputs, Stop, WriteFrames, Written,
+        Reply, SendOutputs, Share, Shares, Stop, WriteFrames, Written,
     },
     quota::Seat,
     telemetry::{ActorKind, Listed, Presence, SessionStatus},
@@ -28,6 +28,7 @@ struct LinkEntry {
     /// `None` until the link's actor has started. What arrives before that waits in `inbox`.
     address: Option<LinkAddress>,
     inbox: Vec<LinkInput>,
+    shares: Shares,
     framed_bytes: usize,
     is_touched: bool,
 }
@@ -134,7 +135,9 @@ impl Session {
     }
 
     /// Sends on what the state machine has found: one message to each link, one to the connection.
-    fn flush(&mut self) {
+    /// `shares` came with the frames that it was last given.
+    fn flush(&mut self, shares: Shares) {
+        let split = |id| shares.get(id).map(Share::split);
         let frames = self.machine.poll_output();
         let (mut failure, mut attached) = (None, Vec::new());
         while let Some(event) = self.machine.poll_event() {
@@ -143,11 +146,16 @@ impl Session {
                     self.links.insert(id, LinkEntry::default());
                     attached.push((id, attach));
                 }
-                SessionEvent::Input(id, input) => {
-                    if let Some(link) = self.touch(id) {
+                SessionEvent::Input(id, input) => match (self.touch(id), input.transaction()) {
+                    (Some(link), transaction) => {
+                        if let Some(transaction) = transaction {
+                            link.shares.include(transaction, || split(transaction));
+                        }
                         link.inbox.push(input);
                     }
-                }
+                    (None, transaction) => drop(transaction.and_then(split)),
+                },
+                SessionEvent::Forfeited(transaction) => drop(split(transaction)),
                 SessionEvent::Framed(id, bytes) => {
                     if let Some(link) = self.touch(id) {
                         link.framed_bytes += bytes;
@@ -156,6 +164,7 @@ impl Session {
                 SessionEvent::Failed(reason) => failure = Some(reason),
             }
         }
+        shares.finish();
         let earlier = self.machine.link_count().saturating_sub(attached.len());
         self.seats.truncate(earlier);
         let mut unseated = earlier - self.seats.len();
@@ -167,7 +176,8 @@ impl Session {
             link.is_touched = false;
             let Some(address) = &link.address else { continue };
             if !link.inbox.is_empty() {
-                address.inputs.do_send(InputsReceived(std::mem::take(&mut link.inbox)));
+                let shares = std::mem::take(&mut link.shares);
+                address.inputs.do_send(InputsReceived(std::mem::take(&mut link.inbox), shares));
             }
             if let Some(written) = address.written.as_ref().filter(|_| link.framed_bytes > 0) {
                 let bytes = std::mem::take(&mut link.framed_bytes);
@@ -198,14 +208,14 @@ impl Actor for Session {
 impl Handler<FramesReceived> for Session {
     type Result = ();
 
-    fn handle(&mut self, FramesReceived(frames): FramesReceived, _: &mut Context<Self>) {
+    fn handle(&mut self, FramesReceived(frames, shares): FramesReceived, _: &mut Context<Self>) {
         for frame in frames {
             if let SessionFrame::Transfer(transfer) = &frame {
                 fault::panic_if_wanted("session", &transfer.payload);
             }
             self.machine.handle_frame(frame);
         }
-        self.flush();
+        self.flush(shares);
     }
 }
 
@@ -214,7 +224,7 @@ impl Handler<SendOutputs> for Session {
 
     fn handle(&mut self, SendOutputs(id, outputs): SendOutputs, _: &mut Context<Self>) {
         outputs.into_iter().for_each(|output| self.machine.handle_link_output(id, output));
-        self.flush();
+        self.flush(Shares::default());
     }
 }
 
@@ -240,7 +250,7 @@ impl Handler<LinkNews> for Session {
                 }
             }
         }
-        self.flush();
+        self.flush(Shares::default());
     }
 }
 

@@ -34,6 +34,9 @@ pub(super) fn read(table: &Entry<'_>, limits: &mut Limits) {
         session_links = many,
         receivers = |text| count(text, 0..=1_000_000),
         topics = many,
+        transactions = many,
+        connection_transactions = many,
+        transaction_producers = |text| count(text, 1..=256),
         name_length = |text| count(text, 64..=65_536),
         // The standard's least.
         frame_size = |text| size(text, ByteSize::b(512)..=ByteSize::mib(1)),
@@ -45,6 +48,7 @@ pub(super) fn read(table: &Entry<'_>, limits: &mut Limits) {
         link_unsettled = deliveries,
         link_memory = budget,
         connection_memory = budget,
+        transaction_memory = budget,
         memory = budget,
         handshake_timeout = timeout,
         idle_timeout = |text| match text.trim() {
@@ -53,6 +57,7 @@ pub(super) fn read(table: &Entry<'_>, limits: &mut Limits) {
         },
         write_timeout = timeout,
         transfer_timeout = timeout,
+        transaction_timeout = timeout,
         producer_idle = timeout,
         shutdown_timeout = timeout,
     }

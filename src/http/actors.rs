@@ -99,6 +99,7 @@ pub(super) async fn list(
             "connections": tree(&shown[..limit.min(shown.len())]),
             "bridges": snapshot.bridges,
             "groups": snapshot.groups,
+            "transactions": snapshot.transactions,
             "detaches": snapshot.detaches,
         })
         .to_string()

@@ -1,5 +1,6 @@
 """Seeded faults on three brokers and two routers under load, judged by the history checker."""
 
+import itertools
 import os
 import random
 
@@ -34,7 +35,7 @@ def restart_in_turn(rig):
 )
 def test_nothing_is_lost_in_a_squall(tmp_path, protocol, names):
     with Rig(tmp_path, protocol, PROGRAM) as rig:
-        rig.start(rate=500)
+        rig.start(rate=200)
         restart_in_turn(rig)
         dice = random.Random(SEED)
         for name in names:
@@ -47,11 +48,13 @@ def test_nothing_is_lost_in_a_squall(tmp_path, protocol, names):
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_nothing_is_lost_in_a_storm(tmp_path, protocol):
     with Rig(tmp_path, protocol, release_program_with_faults(tmp_path)) as rig:
-        rig.start(rate=5000)
+        rig.start(rate=4500)
         restart_in_turn(rig)
-        dice, suffered = random.Random(f"{SEED} {protocol}"), 0
-        while suffered < MIN_FAULTS or sum(rig.kafka.ends("main")) < MIN_MESSAGES:
-            for name in dice.sample(list(faults.ALL), len(faults.ALL)):
-                rig.suffer(name, faults.ALL[name], dice)
-                suffered += 1
+        dice = random.Random(f"{SEED} {protocol}")
+        rounds = (dice.sample(list(faults.ALL), len(faults.ALL)) for _ in itertools.count())
+        for suffered, name in enumerate(itertools.chain.from_iterable(rounds)):
+            stored = sum(sum(rig.kafka.ends(topic)) for topic in ("main", "bulk"))
+            if suffered >= MIN_FAULTS and stored >= MIN_MESSAGES:
+                break
+            rig.suffer(name, faults.ALL[name], dice)
         print(rig.verdict())

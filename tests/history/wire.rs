@@ -68,7 +68,7 @@ impl End {
                     self.attach(Some(link), attach::answer(&theirs))
                 }
                 SessionEvent::Input(_, input) => self.inputs.push(input),
-                SessionEvent::Framed(..) => {}
+                SessionEvent::Framed(..) | SessionEvent::Forfeited(_) => {}
                 SessionEvent::Failed(reason) => panic!("a session failed with {reason}"),
             }
         }

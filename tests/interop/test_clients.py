@@ -118,8 +118,6 @@ def test_jms_messages_keep_their_kind_and_a_browser_commits_nothing(kafka, route
         assert described == ["text", "c-1", "true", "Short", "[0, -1]", "Float", "[1]"]
         assert jms.call("browse", f"{topic}/group.id/{group}") == ["3"]
         assert kafka.committed(group) == {}
-        with pytest.raises(Refused, match="use a session that is not transacted"):
-            jms.call("transacted")
 
 
 EXAMPLES = {

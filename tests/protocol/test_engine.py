@@ -1,7 +1,7 @@
 """The AMQP engine, frame by frame."""
 
 import pytest
-from proton import Described, Message, symbol, timestamp, ubyte, ulong
+from proton import Described, Message, symbol, timestamp, ubyte
 
 from support import until, wire
 from support.amqp import texts
@@ -199,7 +199,6 @@ def test_any_value_in_a_terminus_is_harmless(kafka, router):
 @pytest.mark.parametrize(
     ("attach", "words"),
     [
-        (attach_sender(None, target=Described(ulong(0x30), [])), "transactions"),
         (attach_sender(None, target=wire.composite("target", dynamic=True)), "temporary"),
         (attach_receiver(None, dynamic=True), "temporary"),
     ],

@@ -23,6 +23,9 @@ SETTINGS = {
     "transaction.state.log.num.partitions": "1",
     "transaction.state.log.replication.factor": "1",
     "transaction.state.log.min.isr": "1",
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000",
+    "group.consumer.session.timeout.ms": "6000",
+    "group.consumer.min.session.timeout.ms": "6000",
     "group.initial.rebalance.delay.ms": "0",
     "group.min.session.timeout.ms": "1000",
     "group.consumer.heartbeat.interval.ms": "200",
@@ -33,20 +36,24 @@ SETTINGS = {
 }
 
 
+QUICK_START = ("-Xmx1g", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         return taken.getsockname()[1]
 
 
-def java(*arguments):
-    options = ["-Xmx1g", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
+def java(*arguments, options=QUICK_START):
     return ["java", *options, "-cp", f"{TARGET}/stack/kafka/*", *arguments]
 
 
 class Broker:
+    parent_folder, java_options = None, QUICK_START
+
     def __init__(self, overrides=None, protocols=()):
         """It has one more listener for each of `protocols`, such as SASL_SSL."""
-        self.folder = Path(tempfile.mkdtemp(prefix="kafka-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="kafka-", dir=self.parent_folder))
         self.servers = f"127.0.0.1:{free_port()}"
         controller = f"127.0.0.1:{free_port()}"
         self.listeners = {it: f"127.0.0.1:{free_port()}" for it in protocols}
@@ -68,7 +75,7 @@ class Broker:
     def start(self):
         log = self.folder / "kafka.log"
         with log.open("w") as output:
-            command = java("kafka.Kafka", self.settings)
+            command = java("kafka.Kafka", self.settings, options=self.java_options)
             self.process = subprocess.Popen(command, stdout=output, stderr=output)
 
         def has_started():

@@ -5,6 +5,7 @@ that begins with `ok` or `error`. An empty word stands for no value.
 """
 
 import collections
+import contextlib
 import os
 import subprocess
 import sys
@@ -23,6 +24,15 @@ DRIVERS = {
 }
 
 Received = collections.namedtuple("Received", "body partition offset key colour")
+
+
+@contextlib.contextmanager
+def running(*command):
+    with subprocess.Popen(command) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 class Refused(Exception):

@@ -137,11 +137,13 @@ class Native:
     def values(self, topic):
         return [record.value().decode() for record in self.records(topic)]
 
+    def commits(self, group):
+        request = [ConsumerGroupTopicPartitions(group)]
+        return only(self.admin.list_consumer_group_offsets(request)).topic_partitions
+
     def committed(self, group):
         """The group's offsets, by partition."""
-        request = [ConsumerGroupTopicPartitions(group)]
-        found = only(self.admin.list_consumer_group_offsets(request)).topic_partitions
-        return {it.partition: it.offset for it in found}
+        return {it.partition: it.offset for it in self.commits(group)}
 
     def shares(self, group):
         """How many partitions each member has, in rising order. None during a rebalance."""

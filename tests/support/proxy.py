@@ -11,7 +11,7 @@ class Proxy:
         self.target = ("127.0.0.1", port)
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.port = self.listener.getsockname()[1]
-        self.sockets, self.silenced, self.doomed = [], set(), set()
+        self.sockets, self.silenced, self.doomed = set(), set(), set()
         threading.Thread(target=self.accept, daemon=True).start()
 
     def __enter__(self):
@@ -30,9 +30,16 @@ class Proxy:
                     near.close()
                     far.close()
                     continue
-                self.sockets += [near, far]
-                for ends in [(near, far), (far, near)]:
-                    threading.Thread(target=self.forward, args=ends, daemon=True).start()
+                self.sockets.update([near, far])
+                threading.Thread(target=self.serve, args=[near, far], daemon=True).start()
+
+    def serve(self, near, far):
+        (back := threading.Thread(target=self.forward, args=[far, near], daemon=True)).start()
+        self.forward(near, far)
+        back.join()
+        for end in (near, far):
+            self.sockets.discard(end)
+            end.close()
 
     def forward(self, source, sink):
         with contextlib.suppress(OSError):
@@ -47,8 +54,8 @@ class Proxy:
 
     def cut(self):
         """Ends the connections that there are, wherever they have got to."""
-        while self.sockets:
-            with contextlib.suppress(OSError), self.sockets.pop() as end:
+        for end in self.sockets.copy():
+            with contextlib.suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
 
     def cut_mid_frame(self):

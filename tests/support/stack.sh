@@ -75,6 +75,7 @@ done
 # Kafka 0.8 and 0.9 do not run on a later Java.
 fetch java-8 tests/support/kafka/java-8.txt fetch_conda tests/support/kafka/java-8.txt java-8
 fetch java tests/interop/java/pom.xml fetch_jars tests/interop/java/pom.xml java
+fetch spring examples/spring/pom.xml fetch_jars examples/spring/pom.xml spring
 fetch artemis tests/support/artemis/pom.xml fetch_jars tests/support/artemis/pom.xml artemis
 fetch activemq tests/support/activemq/pom.xml fetch_jars tests/support/activemq/pom.xml activemq
 fetch rabbitmq tests/support/rabbitmq/packages.txt fetch_conda tests/support/rabbitmq/packages.txt rabbitmq

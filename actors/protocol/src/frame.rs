@@ -4,9 +4,12 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use serde::Serialize;
 
 use crate::{
-    CloseReason, Condition, Limit, Transfer,
+    CloseReason, Condition, Limit, TransactionId, Transfer,
     encoding::write,
-    types::performatives::{Attach, Detach, Disposition, Flow},
+    types::{
+        messaging::DeliveryState,
+        performatives::{Attach, Detach, Disposition, Flow},
+    },
 };
 
 pub(crate) const HEADER_BYTES: usize = 8;
@@ -25,6 +28,22 @@ pub enum SessionFrame {
     Transfer(Transfer),
     Disposition(Box<Disposition>),
     Detach(Box<Detach>),
+}
+
+impl SessionFrame {
+    /// The transaction that this frame does work in.
+    pub fn transaction(&self) -> Option<TransactionId> {
+        match self {
+            Self::Transfer(transfer) => transfer.transaction,
+            Self::Disposition(disposition) => match &disposition.state {
+                Some(DeliveryState::TransactionalState(state)) => {
+                    Some(TransactionId::read(&state.txn_id))
+                }
+                _ => None,
+            },
+            _ => None,
+        }
+    }
 }
 
 /// Takes the next whole frame from `input`, and returns its channel and body.

@@ -12,6 +12,7 @@ mod link;
 mod outcome;
 mod reason;
 mod session;
+mod transaction;
 mod transfer;
 
 pub use connection::{
@@ -22,7 +23,8 @@ pub use fe2o3_amqp::types;
 pub use frame::SessionFrame;
 pub use limit::Limit;
 pub use link::{Delivery, Discarded, LinkFlow, LinkInput, LinkOutput, Receiver, Sender, attach};
-pub use outcome::Outcome;
+pub use outcome::{Answer, Outcome};
 pub use reason::{CloseReason, Condition, quoted};
 pub use session::{Session, SessionEvent, SessionSettings, SessionStart};
+pub use transaction::{Control, TransactionId, offer_transactions};
 pub use transfer::Transfer;

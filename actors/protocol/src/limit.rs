@@ -26,6 +26,9 @@ limits! {
     SessionLinks = "session_links",
     Receivers = "receivers",
     Topics = "topics",
+    Transactions = "transactions",
+    ConnectionTransactions = "connection_transactions",
+    TransactionProducers = "transaction_producers",
     NameLength = "name_length",
     FrameSize = "frame_size",
     MessageSize = "message_size",
@@ -35,11 +38,13 @@ limits! {
     LinkUnsettled = "link_unsettled",
     LinkMemory = "link_memory",
     ConnectionMemory = "connection_memory",
+    TransactionMemory = "transaction_memory",
     Memory = "memory",
     HandshakeTimeout = "handshake_timeout",
     IdleTimeout = "idle_timeout",
     WriteTimeout = "write_timeout",
     TransferTimeout = "transfer_timeout",
+    TransactionTimeout = "transaction_timeout",
 }
 
 impl Limit {
@@ -59,6 +64,7 @@ impl Limit {
             Self::FrameSize => Condition::FRAMING_ERROR,
             Self::MessageSize => Condition::MESSAGE_SIZE_EXCEEDED,
             Self::LinkCredit => Condition::TRANSFER_LIMIT_EXCEEDED,
+            Self::TransactionTimeout => Condition::TRANSACTION_TIMEOUT,
             _ => Condition::RESOURCE_LIMIT_EXCEEDED,
         };
         CloseReason { limit: Some(self), ..condition.because(description) }

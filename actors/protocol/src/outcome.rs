@@ -1,8 +1,11 @@
 //! The terminal outcome of a delivery (3.4).
 
 use crate::{
-    CloseReason,
-    types::messaging::{self, DeliveryState},
+    CloseReason, TransactionId,
+    types::{
+        messaging::{self, DeliveryState},
+        transaction::{Declared, TransactionalState},
+    },
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -18,7 +21,7 @@ impl Outcome {
         Self::Rejected(Some(Box::new(reason)))
     }
 
-    /// `None` for a state that is not terminal.
+    /// `None` for a state that is not terminal. That of a transactional state is provisional.
     pub(crate) fn from_state(state: DeliveryState) -> Option<Self> {
         Some(match state {
             DeliveryState::Received(_) => return None,
@@ -30,27 +33,55 @@ impl Outcome {
                 delivery_failed: modified.delivery_failed.unwrap_or(false),
                 undeliverable_here: modified.undeliverable_here.unwrap_or(false),
             },
-            // No transaction can have been declared, so none may finish a delivery.
-            DeliveryState::Released(_)
-            | DeliveryState::Declared(_)
-            | DeliveryState::TransactionalState(_) => Self::Released,
+            DeliveryState::TransactionalState(state) => Self::from_state(state.outcome?.into())?,
+            DeliveryState::Released(_) | DeliveryState::Declared(_) => Self::Released,
         })
     }
 
-    pub(crate) fn to_state(&self) -> DeliveryState {
+    fn to_wire(&self) -> messaging::Outcome {
         match self {
-            Self::Accepted => DeliveryState::Accepted(messaging::Accepted {}),
-            Self::Rejected(reason) => DeliveryState::Rejected(messaging::Rejected {
+            Self::Accepted => messaging::Outcome::Accepted(messaging::Accepted {}),
+            Self::Rejected(reason) => messaging::Outcome::Rejected(messaging::Rejected {
                 error: reason.as_deref().map(Into::into),
             }),
-            Self::Released => DeliveryState::Released(messaging::Released {}),
+            Self::Released => messaging::Outcome::Released(messaging::Released {}),
             &Self::Modified { delivery_failed, undeliverable_here } => {
-                DeliveryState::Modified(messaging::Modified {
+                messaging::Outcome::Modified(messaging::Modified {
                     delivery_failed: Some(delivery_failed),
                     undeliverable_here: Some(undeliverable_here),
                     message_annotations: None,
                 })
             }
+        }
+    }
+}
+
+/// What we say of a delivery.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Answer {
+    Final(Outcome),
+    /// It holds if the transaction commits.
+    Provisional(TransactionId, Outcome),
+    Declared(TransactionId),
+}
+
+impl From<Outcome> for Answer {
+    fn from(outcome: Outcome) -> Self {
+        Self::Final(outcome)
+    }
+}
+
+impl Answer {
+    pub(crate) fn to_state(&self) -> DeliveryState {
+        match self {
+            Self::Final(outcome) => outcome.to_wire().into(),
+            Self::Provisional(id, outcome) => {
+                DeliveryState::TransactionalState(TransactionalState {
+                    txn_id: id.to_binary(),
+                    outcome: Some(outcome.to_wire()),
+                })
+            }
+            Self::Declared(id) => DeliveryState::Declared(Declared { txn_id: id.to_binary() }),
         }
     }
 }

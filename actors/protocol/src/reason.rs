@@ -34,9 +34,12 @@ impl Condition {
     pub const RESOURCE_DELETED: Self = Self::new("amqp:resource-deleted");
     pub const RESOURCE_LIMIT_EXCEEDED: Self = Self::new("amqp:resource-limit-exceeded");
     pub const RESOURCE_LOCKED: Self = Self::new("amqp:resource-locked");
+    pub const ROLLED_BACK: Self = Self::new("amqp:transaction:rollback");
+    pub const TRANSACTION_TIMEOUT: Self = Self::new("amqp:transaction:timeout");
     pub const TRANSFER_LIMIT_EXCEEDED: Self = Self::new("amqp:link:transfer-limit-exceeded");
     pub const UNATTACHED_HANDLE: Self = Self::new("amqp:session:unattached-handle");
     pub const UNAUTHORIZED_ACCESS: Self = Self::new("amqp:unauthorized-access");
+    pub const UNKNOWN_TRANSACTION: Self = Self::new("amqp:transaction:unknown-id");
     pub const WINDOW_VIOLATION: Self = Self::new("amqp:session:window-violation");
 
     pub const fn new(symbol: &'static str) -> Self {

@@ -5,9 +5,12 @@
 
 use bytes::{Bytes, BytesMut};
 
-use crate::encoding::{
-    Kind, Malformed, View,
-    write::{self, Compound},
+use crate::{
+    TransactionId,
+    encoding::{
+        Kind, Malformed, View,
+        write::{self, Compound},
+    },
 };
 
 const CODE: u8 = 0x14;
@@ -25,14 +28,13 @@ pub struct Transfer {
     pub settled: bool,
     pub more: bool,
     pub aborted: bool,
+    pub transaction: Option<TransactionId>,
     pub payload: Bytes,
 }
 
 impl Transfer {
     pub(crate) fn describes(performative: View<'_>) -> bool {
-        performative.described().is_some_and(|(descriptor, _)| {
-            descriptor.integer() == Some(CODE.into()) || descriptor.text() == Some(NAME)
-        })
+        performative.is_a(CODE, NAME)
     }
 
     pub(crate) fn read(performative: View<'_>, payload: Bytes) -> Result<Self, Malformed> {
@@ -46,7 +48,7 @@ impl Transfer {
             Kind::Null => Ok(false),
             _ => value.boolean().ok_or_else(|| wrong(field)),
         };
-        let [handle, id, _tag, format, settled, more, _mode, _state, _resume, aborted] =
+        let [handle, id, _tag, format, settled, more, _mode, state, _resume, aborted] =
             performative.fields();
         Ok(Self {
             handle: number(handle, "handle")?.ok_or_else(|| wrong("handle"))?,
@@ -55,6 +57,7 @@ impl Transfer {
             settled: flag(settled, "settled")?,
             more: flag(more, "more")?,
             aborted: flag(aborted, "aborted")?,
+            transaction: TransactionId::in_state(state),
             payload,
         })
     }

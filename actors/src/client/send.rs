@@ -49,7 +49,7 @@ async fn feed(
     mut settled: impl FnMut(u64, Outcome),
 ) {
     let ((demands, mut demanded), (stops, mut stopped)) = (mailbox::<Demand>(), mailbox());
-    link.events.do_send(SourceEvent::Started { demands, child: Child::new(stops) });
+    link.events.do_send(SourceEvent::Started { demands, resolves: None, child: Child::new(stops) });
     link.events.do_send(SourceEvent::Ready);
 
     let (mut allowance, mut offered) = (Allowance::default(), Totals::default());

@@ -21,7 +21,7 @@ use self::{entry::Entry, io::Transport};
 pub(crate) use self::{entry::Purpose, io::drive};
 use crate::{
     link::{ANSWER_TIMEOUT, LinkRequest, Site, unanswered},
-    messages::{Child, Exit, ExitGuard, Exited, FramesReceived, Stop, WriteFrames},
+    messages::{Child, Exit, ExitGuard, Exited, FramesReceived, Shares, Stop, WriteFrames},
     quota::Seat,
     services::Services,
     session::Session,
@@ -32,6 +32,7 @@ struct SessionEntry {
     address: Addr<Session>,
     child: Child,
     inbox: Vec<SessionFrame>,
+    shares: Shares,
     _seat: Seat,
 }
 
@@ -87,9 +88,16 @@ impl Connection {
         let mut touched = Vec::new();
         while let Some(event) = self.machine.poll_event() {
             if let ConnectionEvent::Frame(id, frame) = event {
-                if let Some(session) = self.sessions.get_mut(&id) {
-                    touched.extend(session.inbox.is_empty().then_some(id));
-                    session.inbox.push(frame);
+                let share = |transaction| self.site.transactions.share(transaction);
+                match self.sessions.get_mut(&id) {
+                    Some(session) => {
+                        if let Some(transaction) = frame.transaction() {
+                            session.shares.include(transaction, || share(transaction));
+                        }
+                        touched.extend(session.inbox.is_empty().then_some(id));
+                        session.inbox.push(frame);
+                    }
+                    None => drop(frame.transaction().and_then(share)),
                 }
             } else {
                 // A session must see the frames that came before its end.
@@ -103,7 +111,8 @@ impl Connection {
     fn forward(&mut self, touched: &mut Vec<SessionId>) {
         for id in touched.drain(..) {
             if let Some(session) = self.sessions.get_mut(&id) {
-                session.address.do_send(FramesReceived(std::mem::take(&mut session.inbox)));
+                let shares = std::mem::take(&mut session.shares);
+                session.address.do_send(FramesReceived(std::mem::take(&mut session.inbox), shares));
             }
         }
     }
@@ -124,6 +133,9 @@ impl Connection {
             }
             ConnectionEvent::Closed(error) => self.close(Stop::Now, Exit::by_peer(error)),
             ConnectionEvent::Failed(reason) => self.close(Stop::Now, Exit::Failed(reason)),
+            ConnectionEvent::Forfeited(transaction) => {
+                drop(self.site.transactions.share(transaction))
+            }
             ConnectionEvent::Frame(..) => {}
         }
     }
@@ -169,7 +181,10 @@ impl Connection {
         let request = self.request.take();
         let address = Session::start(start, request, &self.site, status, connection, guard);
         let child = Child::new(address.clone());
-        self.sessions.insert(id, SessionEntry { address, child, inbox: Vec::new(), _seat });
+        self.sessions.insert(
+            id,
+            SessionEntry { address, child, inbox: Vec::new(), shares: Shares::default(), _seat },
+        );
     }
 
     /// The first cause counts, but a peer that leaves cuts a drain short.

@@ -73,7 +73,8 @@ impl Handler<OpenMember> for GroupSupervisor {
         let (services, link) = (Arc::clone(&self.services), open.link.events.clone());
         let member = GroupMember::start_in_arbiter(&open.arbiter.clone(), move |ctx| {
             let (demands, child) = (ctx.address().recipient(), Child::new(ctx.address()));
-            link.do_send(SourceEvent::Started { demands, child });
+            let resolves = Some(ctx.address().recipient());
+            link.do_send(SourceEvent::Started { demands, resolves, child });
             GroupMember::new(open, services, guard, ctx)
         });
         self.members.insert(self.started, Child::new(member));

@@ -12,18 +12,20 @@ mod producer_supervisor;
 mod properties;
 mod route;
 mod topics_in_use;
+mod transactors;
 
-pub(crate) use self::{
-    client::Surveyor,
-    group_supervisor::GroupSupervisor,
-    lease::Lease,
-    outbox::{Outbox, Writer},
-    producer_supervisor::ProducerSupervisor,
-};
 pub use self::{
     client::{EmbeddedKafka, direct},
     direct_settings::DirectSettings,
     properties::{KafkaClient, KafkaSettings, PropertyProblem},
+};
+pub(crate) use self::{
+    client::{Membership, Surveyor},
+    group_supervisor::GroupSupervisor,
+    lease::Lease,
+    outbox::{Outbox, Writer},
+    producer_supervisor::ProducerSupervisor,
+    transactors::Transactors,
 };
 
 /// How long an attach waits for Kafka before it is refused.

@@ -1,7 +1,7 @@
 //! An actor's records on their way to partition producers, in order and in batches.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -88,6 +88,9 @@ pub(crate) struct Outbox {
     /// Lanes that have records and may be able to send them.
     loaded: Vec<TopicPartition>,
     results: Vec<(Ticket, WriteResult)>,
+    /// Records that are only to be given a partition, and those that have one.
+    to_place: BTreeSet<Ticket>,
+    placed: Vec<(Ticket, TopicPartition, Record)>,
     budget: Budget,
     /// For the records that are still here. Those in a batch have its permit.
     held_weight: usize,
@@ -110,6 +113,8 @@ impl Outbox {
             lanes: BTreeMap::new(),
             loaded: Vec::new(),
             results: Vec::new(),
+            to_place: BTreeSet::new(),
+            placed: Vec::new(),
             budget: budget.clone(),
             held_weight: 0,
             permit: budget.permit(0),
@@ -121,6 +126,16 @@ impl Outbox {
         self.held_weight += record.weight();
         self.route(&topic).push(ticket, partition, record);
         self.place(&topic, now).into_iter().for_each(Route::compact_newest);
+    }
+
+    /// Writes nothing. The record comes back from [`Self::take_placed`], unless it has no place.
+    pub(crate) fn place_only(&mut self, ticket: Ticket, addressed: Addressed, now: Instant) {
+        self.to_place.insert(ticket);
+        self.push(ticket, addressed, now);
+    }
+
+    pub(crate) fn take_placed(&mut self) -> Vec<(Ticket, TopicPartition, Record)> {
+        std::mem::take(&mut self.placed)
     }
 
     /// Asks about `topic`, unless that is under way. The owner gets [`ProducerEvent::LookedUp`].
@@ -233,7 +248,12 @@ impl Outbox {
     fn place(&mut self, topic: &Topic, now: Instant) -> Option<&mut Route> {
         let route = self.routes.get_mut(topic)?;
         while let Some((ticket, record, place)) = route.next(topic, now) {
+            let goes_back = self.to_place.remove(&ticket);
             match place {
+                Ok(partition) if goes_back => {
+                    self.held_weight -= record.weight();
+                    self.placed.push((ticket, partition, record));
+                }
                 Ok(partition) => {
                     let lane = self.lanes.entry(partition.clone()).or_default();
                     let is_due = lane.records.len() == lane.compacted;

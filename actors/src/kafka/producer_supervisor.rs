@@ -158,6 +158,8 @@ impl Actor for ProducerSupervisor {
     fn started(&mut self, ctx: &mut Context<Self>) {
         self.build_clients(ctx);
         self.probe(ctx);
+        let idle = self.services.settings.limits.producer_idle;
+        ctx.run_interval(idle / 2, move |it, _| it.services.transactors.close_idle(idle));
     }
 }
 

@@ -1,6 +1,6 @@
 //! The librdkafka properties that users set, the router's defaults, and what is refused.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use router_routing::{Start, names::OWN_GROUPS};
 
@@ -26,8 +26,9 @@ const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
     ("acks", "all"),
     ("enable.idempotence", "true"),
     ("allow.auto.create.topics", "true"),
-    // A sender that waits for each outcome, as JMS does, pays this for every message.
-    ("linger.ms", "1"),
+    // A sender that waits for each outcome, as JMS does, would pay any more for every message.
+    // Under load, batches form by themselves behind the requests that are in flight.
+    ("linger.ms", "0"),
     ("message.timeout.ms", "120000"),
     // The router's own budgets bound this queue, partition by partition.
     ("queue.buffering.max.messages", "0"),
@@ -59,6 +60,9 @@ const OWN_GROUP_PROPERTIES: [(&str, &str); 4] = [
     ("heartbeat.interval.ms", "1000"),
 ];
 
+/// Kafka's transaction lasts only for a commit. If the router dies in one, readers wait this long.
+const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
+
 /// librdkafka's default for `message.max.bytes`.
 const MAX_RECORD_SIZE: usize = 1_000_000;
 
@@ -87,7 +91,7 @@ const MAX_IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
 const PRODUCER_ONLY: &str = "acks allow.auto.create.topics batch.num.messages batch.size \
     compression.level compression.type enable.gapless.guarantee enable.idempotence linger.ms \
     message.timeout.ms queue.buffering.backpressure.threshold queue.buffering.max.kbytes \
-    queue.buffering.max.messages request.timeout.ms retries";
+    queue.buffering.max.messages request.timeout.ms retries transaction.timeout.ms";
 
 const CONSUMER_ONLY: &str = "auto.offset.reset check.crcs coordinator.query.interval.ms \
     enable.auto.commit enable.auto.offset.store fetch.error.backoff.ms fetch.max.bytes \
@@ -109,7 +113,7 @@ pub struct KafkaSettings {
     producer: Properties,
     consumer: Properties,
     /// Whether the brokers are librdkafka's mock cluster.
-    pub(super) is_embedded: bool,
+    is_embedded: bool,
 }
 
 /// Values are left out, because some are secrets.
@@ -200,6 +204,36 @@ impl KafkaSettings {
         self.layered(&[PRODUCER_DEFAULTS, single_ack], &self.producer)
     }
 
+    pub(super) fn transaction_timeout(&self) -> Duration {
+        let set = self.producer.get("transaction.timeout.ms").and_then(|it| it.trim().parse().ok());
+        set.map_or(TRANSACTION_TIMEOUT, Duration::from_millis)
+    }
+
+    /// For a new transactional producer. No id is ever used again, so no copy of the router can
+    /// push out another's producer; a stale member's offsets are refused by its group.
+    pub(super) fn transactor(&self) -> Properties {
+        let mut properties = self.layered(&[PRODUCER_DEFAULTS], &self.producer);
+        // These must agree with the transaction's time-out, or do not apply to it.
+        let is_replaced = ["socket.timeout.ms", "message.timeout.ms", "queue.buffering.max."];
+        properties.retain(|name, _| !is_replaced.iter().any(|it| name.starts_with(it)));
+        let id = format!("{}-{:032x}", properties["client.id"], fastrand::u128(..));
+        let own = [
+            ("transactional.id", id),
+            ("transaction.timeout.ms", self.transaction_timeout().as_millis().to_string()),
+            ("queue.buffering.max.messages", "0".to_owned()),
+            ("acks", "all".to_owned()),
+            ("enable.idempotence", "true".to_owned()),
+        ];
+        properties.extend(own.map(|(name, value)| (name.to_owned(), value)));
+        // The embedded Kafka cannot roll back, and no consumer can read its commit markers.
+        properties.retain(|name, _| !(self.is_embedded && name == "transactional.id"));
+        properties
+    }
+
+    pub(crate) fn is_embedded(&self) -> bool {
+        self.is_embedded
+    }
+
     pub(super) fn consumer(&self, group: &str) -> Properties {
         let mut properties = self.layered(&[CONSUMER_DEFAULTS], &self.consumer);
         if group.starts_with(OWN_GROUPS) {
@@ -282,7 +316,9 @@ pub(super) fn objection(name: &str, value: &str) -> Option<&'static str> {
         ("auto.offset.reset", "error") => "it must be earliest or latest",
         ("group.id", _) => "each receiver names its group in its address",
         ("group.instance.id", _) => "all links would share one id, and push each other out",
-        ("transactional.id" | "transaction.timeout.ms", _) => "the router uses no transactions",
+        ("transactional.id", _) => {
+            "each transactional producer gets its own, which begins with client.id"
+        }
         ("partitioner" | "sticky.partitioning.linger.ms", _) => {
             "the router places records itself; see `spread` under [[topic]]"
         }

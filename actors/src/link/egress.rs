@@ -7,15 +7,17 @@ use std::{
 };
 
 use actix::{Actor, AsyncContext, Context, Handler, Recipient};
-use router_protocol::{Condition, LinkInput, Outcome, Sender, attach};
+use router_protocol::{
+    Condition, LinkInput, Outcome, Sender, TransactionId, attach, types::primitives::Value,
+};
 use router_routing::Offer;
 
 use super::{Handshake, Port, Started};
 use crate::{
     fault,
     messages::{
-        Allowance, Child, Demand, Exit, ExitGuard, Exited, InputsReceived, LinkAddress,
-        SourceEvent, SourceLink, Stop, Totals, Written,
+        Allowance, Child, Claim, Demand, Ending, Exit, ExitGuard, Exited, InputsReceived,
+        LinkAddress, Resolve, Shares, SourceEvent, SourceLink, Stop, Totals, Work, Written,
     },
     telemetry::Counted,
 };
@@ -44,6 +46,7 @@ pub(crate) struct EgressLink {
     sender: Sender,
     echo_is_due: bool,
     source: Option<(Recipient<Demand>, Child)>,
+    resolves: Option<Recipient<Resolve>>,
     /// Empty unless the receiver took back credit that these were offered for.
     offers: VecDeque<Offer>,
     /// The drain that ends once `offers` are sent.
@@ -57,6 +60,8 @@ pub(crate) struct EgressLink {
     /// Counts the receiver's drains, so that an answer to an earlier one is not taken for this.
     drains: u64,
     settlements: Vec<(u64, Outcome)>,
+    /// Those that are for transactions, from one batch of input.
+    provisional: BTreeMap<TransactionId, Vec<(u64, Outcome)>>,
     last_allowance: Allowance,
     exit: Option<Exit>,
 }
@@ -77,6 +82,7 @@ impl EgressLink {
             phase: Phase::Opening,
             echo_is_due: false,
             source: None,
+            resolves: None,
             offers: VecDeque::new(),
             drained: None,
             taken: Totals::default(),
@@ -85,6 +91,7 @@ impl EgressLink {
             unsettled: BTreeMap::new(),
             drains: 0,
             settlements: Vec::new(),
+            provisional: BTreeMap::new(),
             last_allowance: Allowance::default(),
             exit: None,
         }
@@ -175,7 +182,7 @@ impl EgressLink {
         self.settlements.push((offer.tag, outcome));
     }
 
-    fn handle_input(&mut self, input: LinkInput, now: Instant) {
+    fn handle_input(&mut self, input: LinkInput, shares: &Shares, now: Instant) {
         match input {
             LinkInput::Attached(theirs) if attach::is_refusal(&theirs) => {}
             LinkInput::Attached(theirs) => {
@@ -187,14 +194,26 @@ impl EgressLink {
                 self.echo_is_due |= flow.echo;
                 self.sender.handle_flow(flow);
             }
-            LinkInput::Properties(_) => {}
-            LinkInput::Settled { tag, outcome } => {
-                let outcome = self.sender.outcome(outcome);
-                if let Some((sent, bytes)) = self.unsettled.remove(&tag) {
-                    let series = &self.port.site.services.telemetry.series;
-                    series.count(Counted::egress(&outcome), 1, bytes);
-                    series.settlement.record(now - sent);
+            LinkInput::Properties(properties) => {
+                if properties
+                    .iter()
+                    .any(|(key, value)| key.as_str() == "txn-id" && *value != Value::Null)
+                {
+                    let why = "transactional acquisition is not offered: settle in the transaction";
+                    self.close(Exit::Failed(Condition::NOT_IMPLEMENTED.because(why)));
                 }
+            }
+            LinkInput::Settled { tag, outcome, transaction } => {
+                let outcome = match transaction {
+                    None => self.sender.outcome(outcome),
+                    Some(id) if self.resolves.is_some() && shares.get(id).is_some() => {
+                        let settlement = (tag, self.sender.outcome(outcome));
+                        return self.provisional.entry(id).or_default().push(settlement);
+                    }
+                    // That transaction will never commit.
+                    Some(_) => Outcome::Released,
+                };
+                self.count_settled(tag, &outcome, now);
                 self.settlements.push((tag, outcome));
             }
             LinkInput::Detached(error) => self.close(Exit::by_peer(error)),
@@ -203,6 +222,32 @@ impl EgressLink {
                 self.close(Exit::Failed(reason));
             }
         }
+    }
+
+    fn count_settled(&mut self, tag: u64, outcome: &Outcome, now: Instant) {
+        if let Some((sent, bytes)) = self.unsettled.remove(&tag) {
+            let series = &self.port.site.services.telemetry.series;
+            series.count(Counted::egress(outcome), 1, bytes);
+            series.settlement.record(now - sent);
+        }
+    }
+
+    /// The deliveries count as unsettled until the member says how the transaction has ended.
+    fn hand_in(&mut self, shares: Shares) {
+        for (transaction, settlements) in std::mem::take(&mut self.provisional) {
+            if let Some((share, member)) = shares.get(transaction).zip(self.resolves.clone()) {
+                let (link_id, ending) =
+                    (self.port.status.id, Ending::RolledBack { by_client: false });
+                share.hand_in(Work::Settled(Claim {
+                    transaction,
+                    link_id,
+                    member,
+                    settlements,
+                    ending,
+                }));
+            }
+        }
+        shares.finish();
     }
 
     fn open(&mut self) {
@@ -240,10 +285,12 @@ impl Actor for EgressLink {
 impl Handler<InputsReceived> for EgressLink {
     type Result = ();
 
-    fn handle(&mut self, InputsReceived(inputs): InputsReceived, _: &mut Context<Self>) {
+    fn handle(&mut self, InputsReceived(inputs, shares): InputsReceived, _: &mut Context<Self>) {
         let now = Instant::now();
-        inputs.into_iter().for_each(|input| self.handle_input(input, now));
+        inputs.into_iter().for_each(|input| self.handle_input(input, &shares, now));
+        // The member must know of the other settlements before a transaction asks it.
         self.advance();
+        self.hand_in(shares);
     }
 }
 
@@ -262,7 +309,15 @@ impl Handler<SourceEvent> for EgressLink {
 
     fn handle(&mut self, event: SourceEvent, _: &mut Context<Self>) {
         match event {
-            SourceEvent::Started { demands, child } => self.source = Some((demands, child)),
+            SourceEvent::Started { demands, resolves, child } => {
+                (self.source, self.resolves) = (Some((demands, child)), resolves);
+            }
+            SourceEvent::Concluded(settlements) => {
+                let now = Instant::now();
+                settlements
+                    .iter()
+                    .for_each(|(tag, outcome)| self.count_settled(*tag, outcome, now));
+            }
             SourceEvent::Ready => {
                 if let Some(handshake) = &self.handshake {
                     self.port.attach(&handshake.ours);

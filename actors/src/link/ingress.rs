@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use actix::{Actor, AsyncContext, Context, Handler};
 use router_protocol::{
-    CloseReason, Condition, Delivery, Limit, LinkInput, Outcome, Receiver, attach,
+    Answer, CloseReason, Condition, Delivery, Limit, LinkInput, Outcome, Receiver, TransactionId,
+    attach,
     types::{definitions::SenderSettleMode, performatives::Attach},
 };
 use router_routing::names::ERROR_TO_KAFKA;
@@ -16,7 +17,7 @@ use super::{
 use crate::{
     budget::Permit,
     fault,
-    messages::{Child, Exit, InputsReceived, LinkAddress, Stop, Totals},
+    messages::{Child, Exit, InputsReceived, LinkAddress, Share, Shares, Stop, Totals},
     telemetry::Counted,
 };
 
@@ -51,6 +52,8 @@ pub(crate) struct IngressLink<S> {
     received: Totals,
     /// For the delivery that has begun to arrive.
     assembling: Permit,
+    /// Keeps that delivery's transaction from committing without it.
+    partial_share: Option<Share>,
     transfer_timer_runs: bool,
     merge_timer_runs: bool,
     /// Set once the link is to end, which it does when nothing is in flight.
@@ -80,6 +83,7 @@ impl<S: Sink> IngressLink<S> {
             message_size,
             window,
             is_held: false,
+            partial_share: None,
             transfer_timer_runs: false,
             received: Totals::default(),
             merge_timer_runs: false,
@@ -191,6 +195,16 @@ impl<S: Sink> IngressLink<S> {
                     self.port.outputs.push(receiver.settle(delivery.id, Outcome::Accepted));
                 }
             }
+            SinkEvent::Answered(ticket, answer) => {
+                match (self.window.remove(ticket).filter(|it| !it.settled), &self.receiver, answer)
+                {
+                    (Some(it), Some(receiver), answer) => {
+                        self.port.outputs.push(receiver.settle(it.id, answer))
+                    }
+                    (_, _, Answer::Final(Outcome::Rejected(Some(reason)))) => return Err(*reason),
+                    _ => {}
+                }
+            }
             SinkEvent::Failed(reason) => return Err(reason),
         }
         Ok(())
@@ -231,6 +245,7 @@ impl<S: Sink> IngressLink<S> {
     fn handle_input(
         &mut self,
         input: LinkInput,
+        shares: &Shares,
         arrived: Instant,
         ctx: &mut Context<Self>,
     ) -> Result<(), CloseReason> {
@@ -243,6 +258,9 @@ impl<S: Sink> IngressLink<S> {
                 self.port.outputs.extend(receiver.handle_flow(flow));
             }
             (LinkInput::Transfer(transfer), Some(receiver)) => {
+                if let Some(id) = transfer.transaction.filter(|_| self.partial_share.is_none()) {
+                    self.partial_share = shares.get(id).map(Share::split);
+                }
                 let delivery = receiver.handle_transfer(transfer)?;
                 if receiver.partial_id().is_some()
                     && let Some(limit) =
@@ -251,19 +269,36 @@ impl<S: Sink> IngressLink<S> {
                     receiver.discard_partial(limit);
                 }
                 self.assembling.resize(receiver.buffered());
-                if let Some(Delivery { id, settled, message }) = delivery {
-                    let bytes = message.as_deref().unwrap_or_default();
-                    fault::panic_if_wanted("ingress-link", bytes);
-                    self.received.add(bytes.len());
-                    let ticket =
-                        self.window.push(InFlight { id, settled, size: bytes.len(), arrived });
-                    self.sink.put(ticket, message, arrived);
+                match delivery {
+                    Some(delivery) => self.take(delivery, arrived)?,
+                    // The sender has aborted it, and knows.
+                    None if receiver.partial_id().is_none() => {
+                        self.partial_share.take().into_iter().for_each(Share::finish)
+                    }
+                    None => {}
                 }
             }
             (LinkInput::Transfer(_), None) => {
                 return Err(Condition::ILLEGAL_STATE.because("a transfer came on a refused link"));
             }
             (LinkInput::Flow(_) | LinkInput::Settled { .. }, _) => {}
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, delivery: Delivery, arrived: Instant) -> Result<(), CloseReason> {
+        let Delivery { id, settled, transaction, message } = delivery;
+        let bytes = message.as_deref().unwrap_or_default();
+        fault::panic_if_wanted("ingress-link", bytes);
+        self.received.add(bytes.len());
+        let ticket = self.window.push(InFlight { id, settled, size: bytes.len(), arrived });
+        match self.partial_share.take() {
+            Some(share) => self.sink.put_in(share, ticket, message, arrived),
+            None if transaction.is_some() && !self.port.site.has_one_link => {
+                return self
+                    .handle_sink_event(SinkEvent::Refused(ticket, TransactionId::unknown()));
+            }
+            None => self.sink.put(ticket, message, arrived),
         }
         Ok(())
     }
@@ -331,16 +366,15 @@ impl<S: Sink> Actor for IngressLink<S> {
 impl<S: Sink> Handler<InputsReceived> for IngressLink<S> {
     type Result = ();
 
-    fn handle(&mut self, InputsReceived(inputs): InputsReceived, ctx: &mut Context<Self>) {
+    fn handle(&mut self, InputsReceived(inputs, shares): InputsReceived, ctx: &mut Context<Self>) {
         if matches!(self.ending, Some(Exit::Failed(_))) {
             return;
         }
         let now = Instant::now();
         // What came before a violation is in flight, and is settled before the detach.
-        if let Err(violation) =
-            inputs.into_iter().try_for_each(|it| self.handle_input(it, now, ctx))
-        {
-            self.end(Stop::Now, Exit::Failed(violation), ctx);
+        match inputs.into_iter().try_for_each(|it| self.handle_input(it, &shares, now, ctx)) {
+            Ok(()) => shares.finish(),
+            Err(violation) => self.end(Stop::Now, Exit::Failed(violation), ctx),
         }
         self.advance(ctx);
     }

@@ -1,5 +1,6 @@
 //! The link actors and their supervisor.
 
+mod coordinator;
 mod egress;
 mod ingress;
 mod probe;
@@ -33,6 +34,7 @@ use crate::{
     quota::Quota,
     services::Services,
     telemetry::{LinkStatus, Listed, Presence},
+    transaction::Directory,
 };
 
 /// How long a client waits for the answer to its begin or attach.
@@ -54,6 +56,7 @@ pub(crate) struct Site {
     /// For those that it has received in part.
     assembly_budget: Budget,
     pub(crate) links: Arc<Quota>,
+    pub(crate) transactions: Directory,
     pub(crate) services: Arc<Services>,
 }
 
@@ -75,6 +78,7 @@ impl Site {
             budget: services.ingress_budget.share(limits.connection_memory),
             assembly_budget,
             links: Quota::new(Limit::ConnectionLinks, max, what, Some(&services.links)),
+            transactions: Directory::new(&services),
             services,
         }
     }

@@ -46,7 +46,7 @@ impl Actor for ProbeLink {
 impl Handler<InputsReceived> for ProbeLink {
     type Result = ();
 
-    fn handle(&mut self, InputsReceived(inputs): InputsReceived, ctx: &mut Context<Self>) {
+    fn handle(&mut self, InputsReceived(inputs, _): InputsReceived, ctx: &mut Context<Self>) {
         for input in inputs {
             match input {
                 LinkInput::Attached(theirs) if !attach::is_refusal(&theirs) => {

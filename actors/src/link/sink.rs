@@ -3,9 +3,9 @@
 use std::time::Instant;
 
 use bytes::Bytes;
-use router_protocol::{CloseReason, Discarded, types::definitions::Fields};
+use router_protocol::{Answer, CloseReason, Discarded, types::definitions::Fields};
 
-use crate::messages::Ticket;
+use crate::messages::{Share, Ticket};
 
 /// A message, or what is left of one that could not be kept.
 pub(crate) type Arrival = Result<Bytes, Box<Discarded>>;
@@ -14,6 +14,11 @@ pub(crate) type Arrival = Result<Bytes, Box<Discarded>>;
 /// [`super::IngressLink::advance`].
 pub(crate) trait Sink: Unpin + 'static {
     fn put(&mut self, ticket: Ticket, message: Arrival, now: Instant);
+
+    /// Takes a message that was sent in a transaction. By default that transaction fails.
+    fn put_in(&mut self, _share: Share, ticket: Ticket, message: Arrival, now: Instant) {
+        self.put(ticket, message, now);
+    }
 
     /// Ends a batch of [`Self::put`]s, and says what has happened since the last call.
     fn flush(&mut self) -> Vec<SinkEvent>;
@@ -40,6 +45,8 @@ pub(crate) enum SinkEvent {
     Refused(Ticket, CloseReason),
     /// Not stored, and to be accepted all the same.
     Discarded(Ticket),
+    /// Nothing is stored yet, or it was no message to store.
+    Answered(Ticket, Answer),
     /// The link must end, and what is in flight stays unsettled.
     Failed(CloseReason),
 }

@@ -9,7 +9,7 @@ use actix::{
 };
 use actix_rt::Arbiter;
 use router_protocol::{
-    CloseReason, Condition, LinkId, attach,
+    CloseReason, Condition, LinkId, attach, offer_transactions,
     types::{
         definitions::{Role, SenderSettleMode},
         messaging::{Target, TargetArchetype},
@@ -19,8 +19,8 @@ use router_protocol::{
 use router_routing::{Guarantee, Principal, SendAddress, Subscription, check_length};
 
 use super::{
-    ANSWER_TIMEOUT, EgressLink, Handshake, IngressLink, Port, Site, Terms, topic_sink::TopicSink,
-    unanswered,
+    ANSWER_TIMEOUT, EgressLink, Handshake, IngressLink, Port, Site, Terms,
+    coordinator::Coordinator, topic_sink::TopicSink, unanswered,
 };
 use crate::{
     fault,
@@ -56,6 +56,7 @@ pub(crate) type Started = (LinkAddress, Child);
 enum Plan {
     Ingress(Option<SendAddress>),
     Egress(Arc<Subscription>),
+    Coordinator,
 }
 
 impl Plan {
@@ -64,6 +65,7 @@ impl Plan {
         match self {
             Self::Ingress(target) => target.iter().try_for_each(|it| principal.may_send(&it.topic)),
             Self::Egress(subscription) => principal.may_receive(subscription),
+            Self::Coordinator => Ok(()),
         }
     }
 }
@@ -140,9 +142,9 @@ impl LinkSupervisor {
         }
         ours.max_message_size = Some(limits.message_size as u64);
         let anonymous = || Box::new(TargetArchetype::Target(Target::default()));
-        match &**ours.target.get_or_insert_with(anonymous) {
-            TargetArchetype::Coordinator(_) => {
-                unsupported("transactions are not offered: use a session that is not transacted")
+        match &mut **ours.target.get_or_insert_with(anonymous) {
+            TargetArchetype::Coordinator(asked) => {
+                offer_transactions(asked).map(|()| Plan::Coordinator)
             }
             TargetArchetype::Target(Target { dynamic: true, .. }) => {
                 unsupported("temporary queues are not offered: send to a topic")
@@ -155,11 +157,14 @@ impl LinkSupervisor {
     }
 
     fn serve(&self, plan: &Plan, port: Port, handshake: Handshake) -> Started {
+        let limits = &self.site.services.settings.limits;
+        let terms = Terms { credit: limits.link_credit, message_size: limits.message_size };
         match plan {
+            Plan::Coordinator => {
+                IngressLink::start(port, handshake, terms, |ctx| Coordinator::open(&self.site, ctx))
+            }
             Plan::Ingress(target) => {
                 let status = Arc::clone(&port.status);
-                let limits = &self.site.services.settings.limits;
-                let terms = Terms { credit: limits.link_credit, message_size: limits.message_size };
                 IngressLink::start(port, handshake, terms, |ctx| {
                     TopicSink::open(target.clone(), &self.site, status, ctx)
                 })

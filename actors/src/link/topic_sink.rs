@@ -1,17 +1,17 @@
 //! The sink that writes an ingress link's messages to Kafka.
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use actix::{AsyncContext, Context, Handler};
-use router_protocol::CloseReason;
-use router_routing::{Addresser, Screen, SendAddress};
+use router_protocol::{Answer, CloseReason, Outcome};
+use router_routing::{Addressed, Addresser, Screen, SendAddress};
 use tokio::sync::watch;
 
 use super::{Arrival, IngressLink, Sink, SinkEvent, Site};
 use crate::{
     Security,
     kafka::{Outbox, Writer},
-    messages::{Fate, ProducerEvent, Ticket},
+    messages::{Fate, Posted, ProducerEvent, Share, Ticket, Work},
     telemetry::{LinkStatus, Throttle},
 };
 
@@ -23,6 +23,8 @@ pub(super) struct TopicSink {
     outbox: Outbox,
     /// The link's target, until Kafka has said that it exists.
     unverified: Option<SendAddress>,
+    /// Messages in transactions, with their sizes, until each has its partition.
+    posting: BTreeMap<Ticket, (Share, usize)>,
     events: Vec<SinkEvent>,
     status: Arc<LinkStatus>,
     log: Throttle,
@@ -59,6 +61,7 @@ impl TopicSink {
             addresser: Addresser::new(target.clone(), Arc::clone(&settings.policies), screen),
             outbox,
             unverified: target,
+            posting: BTreeMap::new(),
             events,
             status,
             log: Throttle::default(),
@@ -69,28 +72,63 @@ impl TopicSink {
         self.status.activity().producers = self.outbox.partitions();
     }
 
+    fn address(&mut self, ticket: Ticket, message: Arrival) -> Option<Addressed> {
+        if self.security.has_changed().unwrap_or(false) {
+            self.security.mark_unchanged();
+            self.addresser.set_principal(self.site.principal());
+        }
+        let addressed =
+            message.map_err(|lost| lost.reason).and_then(|it| self.addresser.address(&it));
+        addressed.map_err(|reason| self.refuse(ticket, reason)).ok()
+    }
+
+    /// Its transaction fails too: JMS commits without waiting for outcomes.
     fn refuse(&mut self, ticket: Ticket, reason: CloseReason) {
+        if let Some((share, _)) = self.posting.remove(&ticket) {
+            let description = format!("one of its messages was rejected with {reason}");
+            share.hand_in(Work::Failed(reason.condition.clone().because(description)));
+            share.finish();
+        }
         self.status.rejected(&reason, &mut self.log);
         self.events.push(SinkEvent::Refused(ticket, reason));
+    }
+
+    /// Hands each transaction its records, in one batch.
+    fn post(&mut self) {
+        let mut batches: BTreeMap<_, (Share, Vec<Posted>)> = BTreeMap::new();
+        for (ticket, partition, record) in self.outbox.take_placed() {
+            let Some((share, message_size)) = self.posting.remove(&ticket) else { continue };
+            let answer = Answer::Provisional(share.id(), Outcome::Accepted);
+            self.events.push(SinkEvent::Answered(ticket, answer));
+            let (_, batch) =
+                batches.entry(share.id()).or_insert_with(|| (share.split(), Vec::new()));
+            batch.push(Posted { partition, record, message_size });
+            share.finish();
+        }
+        for (share, batch) in batches.into_values() {
+            self.status.activity().rejections = None;
+            share.hand_in(Work::Sent(batch));
+            share.finish();
+        }
     }
 }
 
 impl Sink for TopicSink {
     fn put(&mut self, ticket: Ticket, message: Arrival, now: Instant) {
-        if self.security.has_changed().unwrap_or(false) {
-            self.security.mark_unchanged();
-            self.addresser.set_principal(self.site.principal());
+        if let Some(addressed) = self.address(ticket, message) {
+            self.outbox.push(ticket, addressed, now);
         }
-        match message
-            .map_err(|lost| lost.reason)
-            .and_then(|message| self.addresser.address(&message))
-        {
-            Ok(addressed) => self.outbox.push(ticket, addressed, now),
-            Err(reason) => self.refuse(ticket, reason),
+    }
+
+    fn put_in(&mut self, share: Share, ticket: Ticket, message: Arrival, now: Instant) {
+        self.posting.insert(ticket, (share, message.as_ref().map_or(0, |it| it.len())));
+        if let Some(addressed) = self.address(ticket, message) {
+            self.outbox.place_only(ticket, addressed, now);
         }
     }
 
     fn flush(&mut self) -> Vec<SinkEvent> {
+        self.post();
         for (ticket, result) in self.outbox.flush() {
             match result {
                 Ok(()) => self.events.push(SinkEvent::Stored(ticket)),

@@ -4,10 +4,10 @@ use actix::Recipient;
 use bytes::BytesMut;
 use router_protocol::{LinkId, LinkInput, LinkOutput, SessionFrame, SessionId};
 
-use super::{Exit, Reply, messages};
+use super::{Exit, Reply, Shares, messages};
 
 /// Connection to session: its frames from one socket read.
-pub(crate) struct FramesReceived(pub(crate) Vec<SessionFrame>);
+pub(crate) struct FramesReceived(pub(crate) Vec<SessionFrame>, pub(crate) Shares);
 
 /// Session to connection.
 pub(crate) struct WriteFrames {
@@ -23,7 +23,7 @@ pub(crate) struct WriteFrames {
 pub(crate) struct Written(pub(crate) usize);
 
 /// Session to link.
-pub(crate) struct InputsReceived(pub(crate) Vec<LinkInput>);
+pub(crate) struct InputsReceived(pub(crate) Vec<LinkInput>, pub(crate) Shares);
 
 /// Link to session.
 pub(crate) struct SendOutputs(pub(crate) LinkId, pub(crate) Vec<LinkOutput>);

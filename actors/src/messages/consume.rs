@@ -7,7 +7,7 @@ use actix_rt::ArbiterHandle;
 use router_protocol::Outcome;
 use router_routing::{Guarantee, Offer, Subscription};
 
-use super::{Child, ExitGuard, messages};
+use super::{Child, ExitGuard, Resolve, messages};
 use crate::telemetry::LinkStatus;
 
 /// To the group supervisor: start a member for this link.
@@ -29,15 +29,16 @@ pub(crate) struct SourceLink {
 pub(crate) enum SourceEvent {
     Started {
         demands: Recipient<Demand>,
+        /// `None` for a source that takes no part in transactions.
+        resolves: Option<Recipient<Resolve>>,
         child: Child,
     },
     /// The link may now answer its attach.
     Ready,
     /// `drained` names the drain for which there is nothing more to send.
-    Offered {
-        offers: Vec<Offer>,
-        drained: Option<u64>,
-    },
+    Offered { offers: Vec<Offer>, drained: Option<u64> },
+    /// A transaction has ended, and left these deliveries with these outcomes.
+    Concluded(Vec<(u64, Outcome)>),
     /// Offers that wait for credit are to be given back: some may be another member's by now.
     Recalled,
     /// Everything that the source will ever have is finished.

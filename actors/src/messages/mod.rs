@@ -8,8 +8,11 @@ mod lease;
 mod lifecycle;
 mod produce;
 mod reply;
+mod transact;
 
-pub(crate) use self::{amqp::*, consume::*, lease::*, lifecycle::*, produce::*, reply::Reply};
+pub(crate) use self::{
+    amqp::*, consume::*, lease::*, lifecycle::*, produce::*, reply::Reply, transact::*,
+};
 
 /// Declares types to be messages. None has a result: an answer is a message of its own.
 macro_rules! messages {

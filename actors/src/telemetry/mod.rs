@@ -16,6 +16,7 @@ mod state;
 mod status;
 mod table;
 mod throttle;
+mod transaction;
 
 use std::{collections::VecDeque, fmt, sync::Mutex, time::Duration};
 
@@ -30,6 +31,7 @@ pub(crate) use self::{
     status::{LinkStatus, MemberStatus, Oldest, ProducerStatus},
     table::Listed,
     throttle::Throttle,
+    transaction::OpenTransaction,
 };
 pub use self::{
     bridge::{BridgeState, BridgeView},
@@ -39,8 +41,9 @@ pub use self::{
     snapshot::{LinkView, Snapshot},
     state::LinkState,
     status::{ConnectionStatus, Role, SessionStatus},
+    transaction::TransactionsView,
 };
-use self::{groups::Groups, series::Series, table::Table};
+use self::{groups::Groups, series::Series, table::Table, transaction::Transactions};
 use crate::{Monitoring, lock};
 
 /// One router's metrics, health and tables of live actors.
@@ -54,6 +57,7 @@ pub struct Telemetry {
     producers: Table<ProducerStatus>,
     bridges: Table<BridgeStatus>,
     groups: Mutex<Groups>,
+    transactions: Mutex<Transactions>,
     /// The oldest first.
     detaches: Mutex<VecDeque<Detach>>,
 }
@@ -76,6 +80,7 @@ impl Telemetry {
             producers: Table::default(),
             bridges: Table::default(),
             groups: Mutex::default(),
+            transactions: Mutex::default(),
             detaches: Mutex::default(),
             settings,
         }

@@ -28,6 +28,7 @@ pub(crate) enum Counted {
     IngressRejected,
     IngressDiscarded,
     IngressUnsettled,
+    IngressRolledBack,
     EgressAccepted,
     EgressRejected,
     EgressReleased,
@@ -36,11 +37,12 @@ pub(crate) enum Counted {
     EgressUnsettled,
 }
 
-const COUNTED: [(&str, &str); 10] = [
+const COUNTED: [(&str, &str); 11] = [
     ("ingress", "accepted"),
     ("ingress", "rejected"),
     ("ingress", "discarded"),
     ("ingress", "unsettled"),
+    ("ingress", "rolled_back"),
     ("egress", "accepted"),
     ("egress", "rejected"),
     ("egress", "released"),
@@ -127,6 +129,13 @@ pub(super) const JUMPS: &Events = &Events {
     expected: &["overtaken", "rewound"],
 };
 
+pub(super) const TRANSACTIONS: &Events = &Events {
+    name: "router_transactions_total",
+    help: "Transactions that sent or settled something, by how they ended.",
+    label: "result",
+    expected: &["committed", "rolled_back", "failed", "unknown"],
+};
+
 pub(super) const LOGINS: &Events = &Events {
     name: "router_logins_total",
     help: "Attempts to log in.",
@@ -148,8 +157,15 @@ pub(super) const RELOADS: &Events = &Events {
     expected: &["ok", "failed"],
 };
 
-/// Counts an actor as alive until this is dropped.
+/// Counts something as alive until this is dropped.
 pub(crate) struct Presence(Gauge);
+
+impl Presence {
+    fn in_gauge(gauge: &Gauge) -> Self {
+        gauge.increment(1);
+        Self(gauge.clone())
+    }
+}
 
 impl Drop for Presence {
     fn drop(&mut self) {
@@ -166,6 +182,8 @@ pub(crate) struct Series {
     pub(crate) settlement: Histogram,
     pub(super) kafka_up: Gauge,
     pub(super) kafka_brokers: Gauge,
+    transactions: Gauge,
+    transactors: Gauge,
 }
 
 impl Series {
@@ -178,8 +196,10 @@ impl Series {
         describe_histogram!("router_settlement_seconds", "From a delivery to its settlement.");
         describe_gauge!("router_kafka_up", "1 if Kafka answers.");
         describe_gauge!("router_kafka_brokers", "The live brokers that Kafka reports.");
+        describe_gauge!("router_transactions_open", "Transactions that are declared and not over.");
+        describe_gauge!("router_transaction_producers", "Transactional Kafka producers.");
         let all = [RESTARTS, DETACHES, COMMITS, REBALANCES, DISPOSALS, DEAD_LETTERS];
-        for events in all.into_iter().chain([JUMPS, LOGINS, LIMITS, RELOADS]) {
+        for events in all.into_iter().chain([JUMPS, TRANSACTIONS, LOGINS, LIMITS, RELOADS]) {
             describe_counter!(events.name, events.help);
             events
                 .expected
@@ -194,14 +214,32 @@ impl Series {
         let (kafka_ack, settlement) =
             (histogram!("router_kafka_ack_seconds"), histogram!("router_settlement_seconds"));
         let (kafka_up, kafka_brokers) = (gauge!("router_kafka_up"), gauge!("router_kafka_brokers"));
+        let (transactions, transactors) =
+            (gauge!("router_transactions_open"), gauge!("router_transaction_producers"));
         drop(guard);
-        Self { recorder, actors, deliveries, kafka_ack, settlement, kafka_up, kafka_brokers }
+        Self {
+            recorder,
+            actors,
+            deliveries,
+            kafka_ack,
+            settlement,
+            kafka_up,
+            kafka_brokers,
+            transactions,
+            transactors,
+        }
     }
 
     pub(crate) fn presence(&self, kind: ActorKind) -> Presence {
-        let gauge = self.actors[kind as usize].clone();
-        gauge.increment(1);
-        Presence(gauge)
+        Presence::in_gauge(&self.actors[kind as usize])
+    }
+
+    pub(super) fn transaction(&self) -> Presence {
+        Presence::in_gauge(&self.transactions)
+    }
+
+    pub(crate) fn transactor(&self) -> Presence {
+        Presence::in_gauge(&self.transactors)
     }
 
     pub(crate) fn count(&self, what: Counted, messages: u64, bytes: u64) {

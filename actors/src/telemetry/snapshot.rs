@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::{
     BridgeView, ConnectionStatus, Detach, GroupView, LinkState, LinkStatus, MemberStatus, Role,
-    SessionStatus, Telemetry,
+    SessionStatus, Telemetry, TransactionsView,
     groups::Pair,
     lock,
     logs::Logs,
@@ -28,6 +28,7 @@ pub struct Snapshot {
     pub producers: Vec<ProducerView>,
     pub bridges: Vec<BridgeView>,
     pub groups: Vec<GroupView>,
+    pub transactions: TransactionsView,
     /// The newest first.
     pub detaches: Vec<Detach>,
 }
@@ -122,6 +123,7 @@ impl Telemetry {
         let outage = around.kafka_outage.as_deref();
         let groups = lock(&self.groups).views(|pair| receivers.get(pair).copied().unwrap_or(0));
         let detaches = lock(&self.detaches).iter().rev().cloned().collect();
+        let transactions = lock(&self.transactions).view.clone();
         Snapshot {
             connections: self.connections.all(),
             sessions: self.sessions.all(),
@@ -129,6 +131,7 @@ impl Telemetry {
             bridges: self.bridges.all().iter().map(|it| it.view(&links, outage)).collect(),
             links,
             groups,
+            transactions,
             detaches,
         }
     }

@@ -86,7 +86,7 @@ impl Role {
 
 #[derive(Debug)]
 pub(crate) struct LinkStatus {
-    pub(super) id: u64,
+    pub(crate) id: u64,
     pub(super) session: Arc<SessionStatus>,
     pub(super) name: Arc<str>,
     pub(super) address: Arc<str>,
@@ -249,7 +249,8 @@ impl Telemetry {
                 ours.source.as_ref().and_then(|it| it.address.as_deref())
             }
             Some(TargetArchetype::Target(target)) => target.address.as_deref(),
-            _ => None,
+            Some(TargetArchetype::Coordinator(_)) => Some("(transactions)"),
+            None => None,
         };
         self.links.list(|id| LinkStatus {
             id,

@@ -14,9 +14,11 @@
  * @typedef {{group: string, topic: string, receivers: number, lag: ?number}} Group
  * @typedef {{unix_seconds: number, link_id: number, name: string, address: string, peer: string,
  *   condition: ?string, description: ?string}} Detach
+ * @typedef {{open: number, committed: number, rolled_back: number, failed: number,
+ *   unknown: number, last_failure: ?string}} Transactions
  * @typedef {{version: string, not_ready: ?string, actors: Record<string, number>,
  *   states: StateCount[], total: number, connections: Connection[], groups: Group[],
- *   bridges: Bridge[], detaches: Detach[]}} Page
+ *   bridges: Bridge[], transactions: Transactions, detaches: Detach[]}} Page
  */
 
 const PAGE_SIZE = 50;
@@ -150,6 +152,17 @@ function bridgeRow(bridge) {
   );
 }
 
+/** @param {Transactions} transactions */
+function transactionsRow({ open, committed, rolled_back, failed, unknown, last_failure }) {
+  return element(
+    "tr",
+    "",
+    element("td", "reason", last_failure ? `Last failure: ${last_failure}` : "None has failed."),
+    ...[open, committed, rolled_back].map((count) => element("td", "number", figure(count))),
+    ...[failed, unknown].map((count) => element("td", count ? "number condition" : "number", figure(count))),
+  );
+}
+
 /** @param {Group} group */
 function groupRow({ group, topic, receivers, lag }) {
   const isOrphaned = receivers === 0 && Boolean(lag);
@@ -215,6 +228,8 @@ function render(page) {
   find("#bridges").hidden = !page.bridges.length;
   page.bridges.sort((a, b) => Number(b.stalled) - Number(a.stalled));
   fill("#bridges", page.bridges.map(bridgeRow), "");
+  find("#transactions").hidden = !Object.values(page.transactions).some(Boolean);
+  fill("#transactions", [transactionsRow(page.transactions)], "");
   find("#version").textContent = page.version;
   const census = Object.entries(page.actors).map(([kind, count]) => counted(count, words(kind)));
   find("#census").textContent = census.join(" · ");

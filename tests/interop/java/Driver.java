@@ -20,6 +20,12 @@ abstract class Driver {
 
   abstract void temporary() throws Exception;
 
+  /** All that follows is in a transaction. */
+  abstract void begin() throws Exception;
+
+  /** Ends that transaction, and begins the next. */
+  abstract void end(boolean commits) throws Exception;
+
   Object[] run(String[] words) throws Exception {
     switch (words[0]) {
       case "send" -> send(words[1], words[2], words[3], words[4]);
@@ -27,6 +33,8 @@ abstract class Driver {
       case "settle" -> settle(words[1]);
       case "detach" -> detach();
       case "temporary" -> temporary();
+      case "begin" -> begin();
+      case "commit", "rollback" -> end(words[0].equals("commit"));
       case "drain" -> {
         return new Object[] {drain(words[1])};
       }

@@ -67,7 +67,6 @@ final class JmsDriver extends Driver {
         Enumeration<?> all = session.createBrowser(session.createQueue(words[1])).getEnumeration();
         yield new Object[] {Collections.list(all).size()};
       }
-      case "transacted" -> new Object[] {connection.createSession(Session.SESSION_TRANSACTED)};
       default -> super.run(words);
     };
   }
@@ -137,6 +136,9 @@ final class JmsDriver extends Driver {
 
   @Override
   void settle(String outcome) throws Exception {
+    if (session.getTransacted()) {
+      return;
+    }
     int type = 1 + List.of("accept", "reject", "release").indexOf(outcome);
     last.setIntProperty("JMS_AMQP_ACK_TYPE", type);
     last.acknowledge();
@@ -150,6 +152,20 @@ final class JmsDriver extends Driver {
       message.acknowledge();
     }
     return count;
+  }
+
+  @Override
+  void begin() throws Exception {
+    session = connection.createSession(Session.SESSION_TRANSACTED);
+  }
+
+  @Override
+  void end(boolean commits) throws Exception {
+    if (commits) {
+      session.commit();
+    } else {
+      session.rollback();
+    }
   }
 
   @Override

@@ -89,6 +89,24 @@ final class ProtonJ2Driver extends Driver {
   }
 
   @Override
+  void begin() throws Exception {
+    connection.defaultSession().beginTransaction();
+  }
+
+  @Override
+  void end(boolean commits) throws Exception {
+    try {
+      if (commits) {
+        connection.defaultSession().commitTransaction();
+      } else {
+        connection.defaultSession().rollbackTransaction();
+      }
+    } finally {
+      begin();
+    }
+  }
+
+  @Override
   void detach() {
     receiver.close();
   }

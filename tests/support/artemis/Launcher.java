@@ -27,6 +27,7 @@ public class Launcher {
             switch (words[0]) {
               case "create" -> create(server, words[1], words[2], Boolean.parseBoolean(words[3]));
               case "depth" -> server.locateQueue(words[1]).getMessageCount();
+              case "pause", "resume" -> hold(server, words[1], words[0].equals("pause"));
               default -> throw new IllegalArgumentException(line);
             });
       }
@@ -80,6 +81,15 @@ public class Launcher {
     server.createQueue(anycast(deadLetters));
     server.createQueue(anycast(queue).setMaxConsumers(exclusive ? 1 : -1));
     return "created";
+  }
+
+  static String hold(ActiveMQServer server, String queue, boolean isPaused) {
+    if (isPaused) {
+      server.locateQueue(queue).pause();
+    } else {
+      server.locateQueue(queue).resume();
+    }
+    return "done";
   }
 
   static QueueConfiguration anycast(String name) {

@@ -23,6 +23,8 @@ OPTIONS = [
 
 
 class JavaBroker(QueueBroker):
+    java_options = OPTIONS
+
     def __init__(self):
         super().__init__()
         self.arguments = [str(self.port), str(self.tls_port)]
@@ -36,7 +38,7 @@ class JavaBroker(QueueBroker):
         jars = f"{TARGET}/stack/{self.preset}/*"
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                ["java", *OPTIONS, "-cp", jars, launcher, *self.arguments],
+                ["java", *self.java_options, "-cp", jars, launcher, *self.arguments],
                 cwd=self.folder,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -8,9 +8,9 @@ const { setInterval, setTimeout } = require("node:timers");
 const rhea = require("rhea");
 
 const { ports, topic, group, file, first_link, rate } = JSON.parse(process.argv[2]);
-const TICK_MS = 20;
+const TICK_MS = 50;
 const SILENCE_MS = 5000;
-const WINDOW = 500;
+const WINDOW = 1000;
 const PADDING = " ".repeat(80);
 
 let lines = [];
@@ -34,7 +34,7 @@ function send(connection) {
   return () => {
     allowance = Math.min(WINDOW, allowance + ((Date.now() - last) * rate) / 1000);
     last = Date.now();
-    for (; allowance >= 1 && !isStopping && sender.sendable() && unsettled < 1000; allowance--) {
+    for (; allowance >= 1 && !isStopping && sender.sendable() && unsettled < WINDOW; allowance--) {
       const id = `${link}.${number++}`;
       note("sent", id);
       sender.send({ body: id + PADDING }).numbered = id;

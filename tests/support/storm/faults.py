@@ -11,7 +11,8 @@ from proton import Condition
 from support import PATIENCE, until
 from support.amqp import Clients, message
 from support.bridges import state
-from support.storm.rig import DELIVERY_TIMEOUT, MAX_POLL_INTERVAL, SESSION_TIMEOUT, now
+from support.storm.rig import DELIVERY_TIMEOUT, MAX_POLL_INTERVAL, PREFETCH, SESSION_TIMEOUT, now
+from support.transactions import Controller
 
 
 def kill_router(rig, dice):
@@ -41,7 +42,7 @@ def kill_leader_of(topic, rig, dice):
 
 
 def kill_leader(rig, dice):
-    kill_leader_of(dice.choice(["main", "main", "out", "back"]), rig, dice)
+    kill_leader_of(dice.choice(["main", "bulk", "out", "back"]), rig, dice)
 
 
 def kill_coordinator(rig, dice):
@@ -108,6 +109,7 @@ def side_topic(rig, dice, rate):
     sender.stop()
     rig.wait(lambda: [rig.commits.get((topic, 0))] == rig.kafka.ends(topic))
     receiver.stop()
+    rig.retire(topic)
 
 
 def recreate_topic(rig, dice):
@@ -121,10 +123,10 @@ def recreate_topic(rig, dice):
 
 
 def overtake_consumer(rig, dice):
-    with side_topic(rig, dice, rate=3000) as (topic, receiver):
+    with side_topic(rig, dice, rate=1000) as (topic, receiver):
         receiver.tell("pause")
         # Well past what its consumer has fetched ahead.
-        rig.wait(lambda: rig.kafka.ends(topic)[0] > rig.commits[topic, 0] + 25_000)
+        rig.wait(lambda: rig.kafka.ends(topic)[0] > rig.commits[topic, 0] + 4 * PREFETCH)
         rig.kafka.delete_before(topic, rig.kafka.ends(topic)[0])
         receiver.tell("resume")
         words = f"of {topic}[0] were deleted before they were read"
@@ -147,6 +149,10 @@ def in_a_name(site, amqp, rig):
     amqp.receiver(f"markers/group.id/{name}?commit=false", wait=False)
 
 
+def in_a_transaction(site, amqp, rig):
+    Controller(amqp).declare().post(amqp.sender("markers"), f"fault-in-{site}.")
+
+
 def in_a_close(site, amqp, rig):
     amqp.endpoint.condition = Condition("test", f"fault-in-{site}.")
     amqp.endpoint.close()
@@ -162,6 +168,7 @@ SITES = {
     **dict.fromkeys(["kafka-client", "bridge-supervisor", "lease"], in_a_message),
     **dict.fromkeys(["egress-link", "group-member"], in_a_record),
     **dict.fromkeys(["link-supervisor", "producer-supervisor", "group-supervisor"], in_a_name),
+    "transaction": in_a_transaction,
     "registry": in_a_name,
     "listener": in_a_close,
     "dialer": in_a_message_before_a_cut,

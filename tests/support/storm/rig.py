@@ -26,11 +26,13 @@ CLIENTS = {"rhea": ["node", HERE / "client.js"], "proton": [sys.executable, HERE
 
 # Time-outs are short, so that a fault which outlasts them is short too.
 DELIVERY_TIMEOUT, MAX_POLL_INTERVAL, SESSION_TIMEOUT = 8, 7, 6
+PREFETCH = 1000
 CONFIG = f"""
 limits.idle_timeout = "{SESSION_TIMEOUT}s"
 [kafka]
 socket.timeout.ms = 5000
 producer.message.timeout.ms = {DELIVERY_TIMEOUT}000
+consumer.queued.min.messages = {PREFETCH}
 consumer.max.poll.interval.ms = {MAX_POLL_INTERVAL}000
 """
 PROTOCOLS = {
@@ -38,11 +40,7 @@ PROTOCOLS = {
     "consumer.heartbeat.interval.ms = 1000\n",
     "consumer": 'consumer.group.protocol = "consumer"\n',
 }
-KAFKA = {
-    "group.consumer.session.timeout.ms": SESSION_TIMEOUT * 1000,
-    "group.consumer.min.session.timeout.ms": SESSION_TIMEOUT * 1000,
-    "group.initial.rebalance.delay.ms": 0,
-}
+KAFKA = {"group.initial.rebalance.delay.ms": 0}
 
 
 def now():
@@ -69,22 +67,27 @@ class Client:
 
 
 class Rig(contextlib.ExitStack):
-    """`main` has two senders and a group of three. `out` is bridged through a queue into `back`."""
+    """`main` has two senders and a group of three, and `bulk` one sender and a group of two.
+
+    `out` is bridged through a queue into `back`.
+    """
 
     def __init__(self, folder, protocol, program):
         """`program` has the feature `faults`, and the checker is among the examples beside it."""
         super().__init__()
         self.folder, self.protocol, self.program = folder, protocol, program
         self.senders, self.receivers, self.groups, self.commits = [], [], {}, {}
+        self.retired = set()
         self.first_links = itertools.count(0, 100_000)
 
     def start(self, rate):
+        """`rate` is that of `bulk`, in messages a second. The others have 400 together."""
         self.history = self.enter_context((self.folder / "rig.history").open("a", buffering=1))
         self.cluster = self.enter_context(Cluster(KAFKA))
         self.kafka = Native(self.cluster.servers)
         self.kafka.wait_for_groups()
         self.judge = self.kafka.consumer("judge")
-        for topic, partitions in {"main": 4, "out": 1, "back": 1, "markers": 1}.items():
+        for topic, partitions in {"main": 4, "bulk": 2, "out": 1, "back": 1, "markers": 1}.items():
             self.kafka.topic(partitions, name=topic)
         self.note("copied", "out", "back")
 
@@ -102,12 +105,14 @@ class Rig(contextlib.ExitStack):
         self.client_networks = [self.enter_context(Proxy(port)) for port in self.ports]
         for index in (0, 1):
             self.start_router(index)
-        for kind, topic, share in [
-            ("rhea", "main", 0.85),
-            ("proton", "main", 0.03),
-            ("rhea", "out", 0.12),
-        ]:
-            self.senders.append(self.client(kind, topic, rate=rate * share))
+        rates = [
+            ("rhea", "bulk", rate),
+            ("rhea", "main", 280),
+            ("proton", "main", 20),
+            ("rhea", "out", 100),
+        ]
+        self.senders += [self.client(kind, topic, rate=it) for kind, topic, it in rates]
+        self.receivers += [self.client("rhea", "bulk", "haulers") for _ in range(2)]
         self.receivers += [self.client(it, "main", "readers") for it in ("rhea", "rhea", "proton")]
 
         stopping = threading.Event()
@@ -131,7 +136,7 @@ class Rig(contextlib.ExitStack):
     def client(self, kind, topic, group=None, rate=0):
         if group and group not in self.groups:
             self.note("reads", topic, group)
-            self.groups[group] = topic, self.kafka.consumer(group)
+            self.groups[group] = topic
         link, ports = next(self.first_links), [it.port for it in self.client_networks]
         file = str(self.folder / f"{link}.history")
         # Links differ by one from client to client, so that they begin on different routers.
@@ -140,19 +145,33 @@ class Rig(contextlib.ExitStack):
         self.callback(client.kill)
         return client
 
+    def retire(self, group):
+        """Its commits are no longer watched."""
+        self.retired.add(group)
+
     def note(self, *words, at=None):
         self.history.write(" ".join(map(str, [at or now(), *words])) + "\n")
 
     def watch_commits(self, stopping):
-        while not stopping.wait(0.1):
-            for group, (topic, consumer) in list(self.groups.items()):
-                with contextlib.suppress(KafkaException):
-                    count = len(consumer.list_topics(topic, 2).topics[topic].partitions)
-                    asked = [TopicPartition(topic, index) for index in range(count)]
-                    for it in consumer.committed(asked, 2) if asked else []:
-                        if it.offset >= 0 and self.commits.get((group, it.partition)) != it.offset:
-                            self.commits[group, it.partition] = it.offset
-                            self.note("committed", topic, group, it.partition, it.offset)
+        consumers = {}
+        while not stopping.wait(0.2):
+            for group, topic in self.groups.copy().items():
+                if group not in self.retired:
+                    consumers[group] = (
+                        consumers[group] if group in consumers else self.kafka.consumer(group)
+                    )
+                    with contextlib.suppress(KafkaException):
+                        self.look_at_commits(group, topic, consumers[group])
+                elif group in consumers:
+                    consumers.pop(group).close()
+
+    def look_at_commits(self, group, topic, consumer):
+        count = len(consumer.list_topics(topic, 2).topics[topic].partitions)
+        asked = [TopicPartition(topic, index) for index in range(count)]
+        for it in consumer.committed(asked, 2) if asked else []:
+            if it.offset >= 0 and self.commits.get((group, it.partition)) != it.offset:
+                self.commits[group, it.partition] = it.offset
+                self.note("committed", topic, group, it.partition, it.offset)
 
     def wait(self, condition):
         """A router that has used up its restarts is started again, as its operator would."""
@@ -167,16 +186,17 @@ class Rig(contextlib.ExitStack):
         return until(condition, timeout=4 * PATIENCE, pause=pause)
 
     def catch_up(self, group):
-        ends = list(enumerate(self.kafka.ends(self.groups[group][0])))
+        ends = list(enumerate(self.kafka.ends(self.groups[group])))
         self.wait(lambda: all(self.commits.get((group, n), 0) >= end for n, end in ends))
 
     def settle(self):
-        """Waits for new messages everywhere, and for the group to be past all that are there."""
+        """Waits for new messages everywhere, and for the groups to be past all that are there."""
         for topic, before in {
-            it: sum(self.kafka.ends(it)) for it in ("main", "out", "back")
+            it: sum(self.kafka.ends(it)) for it in ("main", "bulk", "out", "back")
         }.items():
             self.wait(lambda topic=topic, before=before: sum(self.kafka.ends(topic)) > before)
         self.catch_up("readers")
+        self.catch_up("haulers")
 
     def suffer(self, name, fault, dice):
         """The fault explains repeats until everything has recovered from it."""
@@ -201,7 +221,7 @@ class Rig(contextlib.ExitStack):
         self.wait(lambda: self.last_value("back") == self.last_value("out"))
         for receiver in self.receivers:
             receiver.stop()
-        for topic in {"out", "back", *(topic for topic, _ in self.groups.values())}:
+        for topic in {"out", "back", *self.groups.values()}:
             for it in self.kafka.each_record(topic):
                 id = it.value().decode().strip()
                 self.note("stored", topic, it.partition(), it.offset(), id, at=it.timestamp()[1])

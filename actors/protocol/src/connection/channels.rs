@@ -97,8 +97,9 @@ impl Connection {
     }
 
     pub(super) fn route(&mut self, channel: u16, frame: SessionFrame) -> Result<(), CloseReason> {
-        if let Some(id) = self.session_on(channel)? {
-            self.events.push_back(ConnectionEvent::Frame(id, frame));
+        match self.session_on(channel)? {
+            Some(id) => self.events.push_back(ConnectionEvent::Frame(id, frame)),
+            None => self.events.extend(frame.transaction().map(ConnectionEvent::Forfeited)),
         }
         Ok(())
     }

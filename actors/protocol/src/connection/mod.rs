@@ -21,7 +21,7 @@ use self::{
 };
 use crate::{
     CloseReason, Condition, Limit, SessionFrame, SessionId, SessionSettings, SessionStart,
-    Transfer,
+    TransactionId, Transfer,
     encoding::{Bounds, Malformed, Scanner, View},
     endpoints::Endpoints,
     frame::{self, Layer},
@@ -62,6 +62,8 @@ pub enum ConnectionEvent {
     /// Both sides have sent begin.
     Begun(SessionStart),
     Frame(SessionId, SessionFrame),
+    /// Work in this transaction came for a session that has ended, so it must not commit.
+    Forfeited(TransactionId),
     /// The peer ended a session. [`Connection::end`] answers it.
     Ended(SessionId, Option<CloseReason>),
     /// The peer closed the connection. [`Connection::close`] answers it.

@@ -136,6 +136,13 @@ impl<'a> View<'a> {
         Some((descriptor, Self { descriptors, ..*self }))
     }
 
+    /// Whether it has this descriptor of the standard's, by number or by name.
+    pub(crate) fn is_a(&self, code: u8, name: &str) -> bool {
+        self.described().is_some_and(|(descriptor, _)| {
+            descriptor.integer() == Some(code.into()) || descriptor.text() == Some(name)
+        })
+    }
+
     pub fn is_described(&self) -> bool {
         !self.descriptors.is_empty()
     }

@@ -11,7 +11,7 @@ pub use self::{
     sender::Sender,
 };
 use crate::{
-    CloseReason, Outcome, Transfer,
+    Answer, CloseReason, Outcome, TransactionId, Transfer,
     types::{definitions::Fields, performatives::Attach},
 };
 
@@ -36,8 +36,21 @@ pub enum LinkInput {
     Settled {
         tag: u64,
         outcome: Option<Outcome>,
+        /// If there is one, the outcome holds only once that commits.
+        transaction: Option<TransactionId>,
     },
     Detached(Option<CloseReason>),
+}
+
+impl LinkInput {
+    pub fn transaction(&self) -> Option<TransactionId> {
+        match self {
+            Self::Transfer(Transfer { transaction, .. }) | Self::Settled { transaction, .. } => {
+                *transaction
+            }
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -52,7 +65,7 @@ pub enum LinkOutput {
     },
     Settle {
         id: u32,
-        outcome: Outcome,
+        answer: Answer,
         settled: bool,
     },
 }

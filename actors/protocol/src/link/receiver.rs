@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::{
-    CloseReason, Condition, Limit, LinkFlow, LinkOutput, Outcome, Transfer,
+    Answer, CloseReason, Condition, Limit, LinkFlow, LinkOutput, TransactionId, Transfer,
     types::{definitions::ReceiverSettleMode, performatives::Attach},
 };
 
@@ -15,6 +15,7 @@ const HEAD_BYTES: usize = 4096;
 pub struct Delivery {
     pub id: u32,
     pub settled: bool,
+    pub transaction: Option<TransactionId>,
     /// The encoded message.
     pub message: Result<Bytes, Box<Discarded>>,
 }
@@ -33,6 +34,7 @@ struct Partial {
     id: u32,
     format: u32,
     settled: bool,
+    transaction: Option<TransactionId>,
     size: u64,
     /// Only the head once the delivery is being discarded.
     bytes: Vec<u8>,
@@ -124,6 +126,7 @@ impl Receiver {
             return Ok(None);
         }
         partial.settled |= transfer.settled;
+        partial.transaction = partial.transaction.or(transfer.transaction);
         partial.size += transfer.payload.len() as u64;
         let (size, max) = (partial.size, self.max_message_size);
         let is_only_part = !transfer.more && size == transfer.payload.len() as u64;
@@ -152,12 +155,13 @@ impl Receiver {
                     .because(format!("message format {format:#x} is not supported")),
             )),
         };
-        Ok(Some(Delivery { id: partial.id, settled: partial.settled, message }))
+        let Partial { id, settled, transaction, .. } = partial;
+        Ok(Some(Delivery { id, settled, transaction, message }))
     }
 
     /// States the outcome of a delivery. In mode `second` the sender then settles it.
-    pub fn settle(&self, id: u32, outcome: Outcome) -> LinkOutput {
-        LinkOutput::Settle { id, outcome, settled: self.settles_first }
+    pub fn settle(&self, id: u32, answer: impl Into<Answer>) -> LinkOutput {
+        LinkOutput::Settle { id, answer: answer.into(), settled: self.settles_first }
     }
 
     fn begin_delivery(&mut self, transfer: &Transfer) -> Result<Partial, CloseReason> {
@@ -170,7 +174,15 @@ impl Receiver {
         self.credit = self.credit.saturating_sub(1);
         self.delivery_count = self.delivery_count.wrapping_add(1);
         let format = transfer.message_format;
-        Ok(Partial { id, format, settled: false, size: 0, bytes: Vec::new(), discarded_for: None })
+        Ok(Partial {
+            id,
+            format,
+            settled: false,
+            transaction: None,
+            size: 0,
+            bytes: Vec::new(),
+            discarded_for: None,
+        })
     }
 
     fn flow(&self) -> LinkOutput {

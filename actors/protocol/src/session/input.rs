@@ -2,7 +2,8 @@
 
 use super::{Handle, Session, SessionEvent};
 use crate::{
-    CloseReason, Condition, Limit, LinkFlow, LinkId, LinkInput, Outcome, SessionFrame, attach,
+    Answer, CloseReason, Condition, Limit, LinkFlow, LinkId, LinkInput, Outcome, SessionFrame,
+    TransactionId, attach,
     types::{
         definitions::Role,
         performatives::{Attach, Detach, Disposition, Flow},
@@ -11,8 +12,9 @@ use crate::{
 
 impl Session {
     pub fn handle_frame(&mut self, frame: SessionFrame) {
+        let transaction = frame.transaction();
         if self.failed {
-            return;
+            return self.events.extend(transaction.map(SessionEvent::Forfeited));
         }
         let handled = match frame {
             SessionFrame::Attach(attach) => self.handle_attach(attach),
@@ -21,10 +23,13 @@ impl Session {
                 .windows
                 .received_transfer()
                 .and_then(|()| self.forward(transfer.handle, LinkInput::Transfer(transfer))),
-            SessionFrame::Disposition(disposition) => return self.handle_disposition(*disposition),
+            SessionFrame::Disposition(disposition) => {
+                return self.handle_disposition(*disposition, transaction);
+            }
             SessionFrame::Detach(detach) => self.handle_detach(*detach),
         };
         if let Err(reason) = handled {
+            self.events.extend(transaction.map(SessionEvent::Forfeited));
             self.fail(reason);
         }
     }
@@ -73,24 +78,33 @@ impl Session {
         Ok(())
     }
 
-    fn handle_disposition(&mut self, disposition: Disposition) {
+    fn handle_disposition(&mut self, disposition: Disposition, transaction: Option<TransactionId>) {
         let outcome = disposition.state.clone().and_then(Outcome::from_state);
         // We keep nothing about a delivery that we received, so its sender's word needs no work.
         if disposition.role == Role::Sender || !(disposition.settled || outcome.is_some()) {
             return;
         }
-        let first = disposition.first;
+        let (first, last) = (disposition.first, disposition.last.unwrap_or(disposition.first));
         let before = self.events.len();
-        self.unsettled.take(first, disposition.last.unwrap_or(first), |link, tag| {
-            let input = LinkInput::Settled { tag, outcome: outcome.clone() };
+        self.unsettled.take(first, last, |link, tag| {
+            let input = LinkInput::Settled { tag, outcome: outcome.clone(), transaction };
             self.events.push_back(SessionEvent::Input(link, input));
         });
-        if !disposition.settled && self.events.len() > before {
+        let found = self.events.len() - before;
+        // A delivery that is missing was either settled before, or lost with its link.
+        if self.unsettled.has_forgotten && found <= last.wrapping_sub(first) as usize {
+            self.events.extend(transaction.map(SessionEvent::Forfeited));
+        }
+        if let Some(outcome) = outcome.filter(|_| !disposition.settled && found > 0) {
             // A receiver in mode `second` waits for us to settle (2.6.12). Its outcome is not
             // repeated where it may be too long for the peer's own frames.
-            let is_long = matches!(outcome, Some(Outcome::Rejected(_)));
-            let outcome = if is_long { Some(Outcome::Rejected(None)) } else { outcome };
-            let state = outcome.as_ref().map(Outcome::to_state);
+            let is_long = matches!(outcome, Outcome::Rejected(_));
+            let outcome = if is_long { Outcome::Rejected(None) } else { outcome };
+            let answer = match transaction {
+                Some(id) => Answer::Provisional(id, outcome),
+                None => outcome.into(),
+            };
+            let state = Some(answer.to_state());
             self.write(&Disposition { role: Role::Sender, settled: true, state, ..disposition });
         }
     }
@@ -109,8 +123,9 @@ impl Session {
     /// Input for a link that we have detached crossed our detach on the wire, and is dropped.
     fn forward(&mut self, handle: u32, input: LinkInput) -> Result<(), CloseReason> {
         let link = self.link_with(handle)?;
-        if self.handles.open_mut(link).is_some() {
-            self.events.push_back(SessionEvent::Input(link, input));
+        match self.handles.open_mut(link) {
+            Some(_) => self.events.push_back(SessionEvent::Input(link, input)),
+            None => self.events.extend(input.transaction().map(SessionEvent::Forfeited)),
         }
         Ok(())
     }

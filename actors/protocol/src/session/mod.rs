@@ -16,7 +16,7 @@ use self::{
     windows::{OUTGOING_WINDOW, Windows},
 };
 use crate::{
-    CloseReason, LinkId, LinkInput, SessionId,
+    CloseReason, LinkId, LinkInput, SessionId, TransactionId,
     endpoints::Endpoints,
     types::performatives::{Attach, Begin},
 };
@@ -82,6 +82,8 @@ pub enum SessionEvent {
     Input(LinkId, LinkInput),
     /// A delivery with this many bytes of payload has gone into the output.
     Framed(LinkId, usize),
+    /// Work in this transaction came for a link that has ended, so it must not commit.
+    Forfeited(TransactionId),
     /// The session cannot go on, and must be ended with this reason.
     Failed(CloseReason),
 }

@@ -40,8 +40,8 @@ impl Session {
         }
         match output {
             LinkOutput::Attach(attach) => self.write_attach(link, *attach),
-            LinkOutput::Settle { id, outcome, settled } => {
-                self.dispositions.add(id, outcome, settled);
+            LinkOutput::Settle { id, answer, settled } => {
+                self.dispositions.add(id, answer, settled);
             }
             _ if self.handles.is_closed_there(link) => {}
             LinkOutput::Flow(flow) => self.submit(link, Queued::Flow(flow)),

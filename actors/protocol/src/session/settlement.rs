@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use crate::{LinkId, Outcome, types::definitions::Role, types::performatives::Disposition};
+use crate::{Answer, LinkId, types::definitions::Role, types::performatives::Disposition};
 
 /// Deliveries that we sent and the peer has not settled.
 #[derive(Debug)]
 pub(super) struct Unsettled {
     next_id: u32,
     deliveries: BTreeMap<u32, (LinkId, u64)>,
+    /// Whether a link has ever ended with some.
+    pub(super) has_forgotten: bool,
 }
 
 impl Unsettled {
     pub(super) fn starting_at(next_id: u32) -> Self {
-        Self { next_id, deliveries: BTreeMap::new() }
+        Self { next_id, deliveries: BTreeMap::new(), has_forgotten: false }
     }
 
     /// Numbers a delivery, and remembers it unless it is sent settled.
@@ -45,7 +47,9 @@ impl Unsettled {
     }
 
     pub(super) fn forget(&mut self, link: LinkId) {
+        let before = self.deliveries.len();
         self.deliveries.retain(|_, &mut (owner, _)| owner != link);
+        self.has_forgotten |= self.deliveries.len() < before;
     }
 }
 
@@ -59,22 +63,22 @@ pub(super) struct Dispositions {
 struct Range {
     first: u32,
     last: u32,
-    outcome: Outcome,
+    answer: Answer,
     settled: bool,
 }
 
 impl Dispositions {
-    pub(super) fn add(&mut self, id: u32, outcome: Outcome, settled: bool) {
+    pub(super) fn add(&mut self, id: u32, answer: Answer, settled: bool) {
         match self.ranges.last_mut() {
             // Some clients loop from first to last, so our ranges never wrap.
             Some(range)
                 if range.last.checked_add(1) == Some(id)
                     && range.settled == settled
-                    && range.outcome == outcome =>
+                    && range.answer == answer =>
             {
                 range.last = id;
             }
-            _ => self.ranges.push(Range { first: id, last: id, outcome, settled }),
+            _ => self.ranges.push(Range { first: id, last: id, answer, settled }),
         }
     }
 
@@ -84,7 +88,7 @@ impl Dispositions {
             first: range.first,
             last: Some(range.last),
             settled: range.settled,
-            state: Some(range.outcome.to_state()),
+            state: Some(range.answer.to_state()),
             batchable: false,
         })
     }

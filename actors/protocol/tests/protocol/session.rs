@@ -61,7 +61,7 @@ fn dispatch(pair: &mut Pair, links: &mut [Link]) {
         let link = links.iter_mut().find(|link| link.ids.0 == id).unwrap();
         match input {
             LinkInput::Flow(flow) => link.sender.handle_flow(flow),
-            LinkInput::Settled { tag, outcome } => link.outcomes.push((tag, outcome.unwrap())),
+            LinkInput::Settled { tag, outcome, .. } => link.outcomes.push((tag, outcome.unwrap())),
             other => panic!("unexpected {other:?}"),
         }
     }
@@ -183,7 +183,7 @@ fn equal_outcomes_of_neighbours_go_out_as_one_frame() {
     let mut pair = Pair::new(settings());
     let (_, link) = pair.attach(&sender_attach("link"));
     for id in 0..50 {
-        let settle = LinkOutput::Settle { id, outcome: Outcome::Accepted, settled: true };
+        let settle = LinkOutput::Settle { id, answer: Outcome::Accepted.into(), settled: true };
         pair.server.session().handle_link_output(link, settle);
     }
     let frames = pair.server.session().poll_output();

@@ -3,6 +3,7 @@
 mod progress;
 mod settle;
 mod tracker;
+mod transaction;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,6 +12,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use router_protocol::TransactionId;
 
 use self::progress::Jumps;
 pub use self::{
@@ -99,6 +101,8 @@ pub struct Feed {
     end: Option<Offsets>,
     leases: BTreeMap<TopicPartition, Lease>,
     jumps: Jumps,
+    /// The transactions that are committing, with the offsets that each takes to Kafka.
+    prepared: BTreeMap<TransactionId, Vec<Commit>>,
     /// By tag. Tags rise, so records that come back sort ahead of those not yet sent.
     held: BTreeMap<u64, Held>,
     waiting: BTreeSet<u64>,
@@ -123,6 +127,7 @@ impl Feed {
             end: None,
             leases: BTreeMap::new(),
             jumps: Jumps::default(),
+            prepared: BTreeMap::new(),
             held: BTreeMap::new(),
             waiting: BTreeSet::new(),
             held_weight: 0,
@@ -296,10 +301,13 @@ impl Feed {
         let is_wanted = |lease: &Lease| !(lease.revoked && self.commits_first());
         let leases =
             self.leases.iter().filter(|(_, it)| self.subscription.commits && is_wanted(it));
-        let due = leases.filter_map(|(partition, lease)| {
-            let offset = lease.tracker.committable().filter(|&it| Some(it) != lease.committed)?;
-            Some(Commit { partition: partition.clone(), offset, epoch: lease.epoch })
-        });
+        let due = leases.filter(|(partition, _)| !self.is_reserved(partition)).filter_map(
+            |(partition, lease)| {
+                let offset =
+                    lease.tracker.committable().filter(|&it| Some(it) != lease.committed)?;
+                Some(Commit { partition: partition.clone(), offset, epoch: lease.epoch })
+            },
+        );
         due.collect()
     }
 

@@ -1,6 +1,6 @@
 //! Finds the offset that is safe to commit in one partition.
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 /// Offsets have holes, so this never waits for an offset that it was not given. It remembers
 /// only unfinished records, so one that stays unfinished costs nothing as others pass it.
@@ -37,5 +37,11 @@ impl OffsetTracker {
     /// The first unfinished offset, or else the one after the last that was taken.
     pub fn committable(&self) -> Option<i64> {
         self.first_unfinished().into_iter().chain(self.next).min()
+    }
+
+    /// What [`Self::committable`] would be if each of `finished` were finished once.
+    pub(super) fn committable_after(&self, finished: &BTreeSet<i64>) -> Option<i64> {
+        let left = self.unfinished.iter().find(|&(it, &count)| count > 1 || !finished.contains(it));
+        left.map(|(&offset, _)| offset).into_iter().chain(self.next).min()
     }
 }

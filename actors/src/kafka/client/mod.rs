@@ -12,6 +12,7 @@ mod producer;
 mod queries;
 mod record_queue;
 mod surveyor;
+mod transaction;
 
 use std::{
     ops::Deref,
@@ -29,14 +30,15 @@ use rdkafka::{
 };
 
 pub use self::embedded::EmbeddedKafka;
-pub(crate) use self::surveyor::Surveyor;
 pub(super) use self::{
     admin::Admin,
     consumer::{Consumer, ConsumerEvent},
     producer::{Producer, Report},
     queries::{CommitError, Queries, QueryError},
     record_queue::Polled,
+    transaction::Transactor,
 };
+pub(crate) use self::{surveyor::Surveyor, transaction::Membership};
 use super::properties::{Properties, PropertyProblem};
 
 pub(super) fn check_property(name: &str, value: &str) -> Result<(), PropertyProblem> {

@@ -192,10 +192,15 @@ impl Producer {
         self.0.client().fatal_error().map(|(code, reason)| format!("{code}: {reason}"))
     }
 
+    pub(super) fn native(&self) -> *mut bindings::rd_kafka_t {
+        self.0.client().native_ptr()
+    }
+
     fn raise_fatal_error(&self) {
         let code = bindings::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER;
-        let client = self.0.client().native_ptr();
         // SAFETY: the client outlives the call, and the reason is a C string.
-        unsafe { bindings::rd_kafka_test_fatal_error(client, code, c"a test asked".as_ptr()) };
+        unsafe {
+            bindings::rd_kafka_test_fatal_error(self.native(), code, c"a test asked".as_ptr())
+        };
     }
 }

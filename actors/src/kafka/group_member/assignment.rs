@@ -212,7 +212,7 @@ impl GroupMember {
             return Ok(());
         }
         if now < handover.began + HANDOVER_TIMEOUT && self.consumer.is_some() {
-            if self.commits.is_in_flight() {
+            if self.commits.is_in_flight() || self.feed.is_in_commit() {
                 return Ok(());
             }
             if handover.commit_attempts < HANDOVER_COMMIT_ATTEMPTS

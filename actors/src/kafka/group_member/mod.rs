@@ -7,6 +7,7 @@ mod jumps;
 mod preflight;
 mod status;
 mod supply;
+mod transactions;
 
 use std::{
     sync::Arc,
@@ -113,7 +114,7 @@ impl GroupMember {
         let subscription = Arc::clone(&self.subscription);
         let start = subscription.start.unwrap_or(kafka.start());
         let deadline = Instant::now() + ATTACH_TIMEOUT;
-        let is_unanswerable = kafka.is_embedded && matches!(start, Start::Time(_));
+        let is_unanswerable = kafka.is_embedded() && matches!(start, Start::Time(_));
         let (me, waker) = (ctx.address(), ctx.address());
         let mut worker_guard = ExitGuard::of((), ctx.address().recipient());
         let spawned = Consumer::spawn(

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use actix::{AsyncContext, Context};
-use router_protocol::{CloseReason, Limit};
+use router_protocol::{CloseReason, Limit, Outcome};
 use router_routing::{Disposal, Offsets, Start, Verdict, dead_letter::Cause};
 
 use super::{GroupMember, Woken};
@@ -67,9 +67,18 @@ impl Supply {
 
 impl GroupMember {
     pub(super) fn handle_demand(&mut self, demand: Demand, ctx: &mut Context<Self>) {
+        self.settle(demand.settlements, ctx);
+        if demand.allowance.drain != self.supply.allowance.drain {
+            let begin = |id| Drain { id, deadline: Instant::now() + DRAIN_TIMEOUT, ends: None };
+            self.supply.drain = demand.allowance.drain.map(begin);
+        }
+        self.supply.allowance = demand.allowance;
+    }
+
+    pub(super) fn settle(&mut self, settlements: Vec<(u64, Outcome)>, ctx: &mut Context<Self>) {
         let now = Instant::now();
         let unix_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_millis() as i64);
-        for (tag, outcome) in demand.settlements {
+        for (tag, outcome) in settlements {
             if let (Some(_), Some(link)) = (self.subscription.outbound, &self.link) {
                 self.label.broker_answered(&link.status, self.feed.record(tag), &outcome);
             }
@@ -77,11 +86,6 @@ impl GroupMember {
                 self.carry_out(verdict, now, ctx);
             }
         }
-        if demand.allowance.drain != self.supply.allowance.drain {
-            let begin = |id| Drain { id, deadline: now + DRAIN_TIMEOUT, ends: None };
-            self.supply.drain = demand.allowance.drain.map(begin);
-        }
-        self.supply.allowance = demand.allowance;
     }
 
     fn carry_out(&mut self, verdict: Verdict, now: Instant, ctx: &mut Context<Self>) {

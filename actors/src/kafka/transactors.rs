@@ -1,0 +1,79 @@
+//! The pool of transactional producers. A transaction has one only while it commits.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use router_protocol::{Condition, Limit};
+use router_routing::Offsets;
+use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout_at};
+
+use super::{KafkaSettings, Membership, client::Transactor};
+use crate::{
+    Settings, Telemetry, lock,
+    messages::{Failure, Posted},
+    telemetry::Presence,
+};
+
+pub(crate) struct Transactors {
+    kafka: KafkaSettings,
+    pub(crate) max_record_size: usize,
+    timeout: Duration,
+    turns: Arc<Semaphore>,
+    /// The longest idle first, with when each was last used. Kafka makes a producer wait if it
+    /// begins a transaction right after its last.
+    idle: Mutex<VecDeque<(Transactor, Presence, Instant)>>,
+    telemetry: Arc<Telemetry>,
+}
+
+impl Transactors {
+    pub(crate) fn new(settings: &Settings, telemetry: &Arc<Telemetry>) -> Self {
+        Self {
+            kafka: settings.kafka.clone(),
+            max_record_size: settings.kafka.max_record_size(),
+            timeout: settings.kafka.transaction_timeout(),
+            turns: Arc::new(Semaphore::new(settings.limits.transaction_producers)),
+            idle: Mutex::default(),
+            telemetry: Arc::clone(telemetry),
+        }
+    }
+
+    /// Writes the records and commits the offsets, all or none.
+    pub(crate) async fn write(
+        self: Arc<Self>,
+        posted: Vec<Posted>,
+        offsets: Vec<(Membership, Offsets)>,
+    ) -> Result<(), Failure> {
+        let timeout = self.timeout;
+        let turn =
+            timeout_at((Instant::now() + timeout).into(), Arc::clone(&self.turns).acquire_owned());
+        let Ok(Ok(turn)) = turn.await else {
+            let why = format!("every transactional producer was busy for {timeout:?}");
+            return Err(Failure::RolledBack(Limit::TransactionProducers.exceeded(why)));
+        };
+        let written = spawn_blocking(move || {
+            let (_turn, deadline) = (turn, Instant::now() + timeout);
+            let idle = lock(&self.idle).pop_front();
+            let (transactor, presence) = match idle {
+                Some((transactor, presence, _)) => (transactor, presence),
+                None => {
+                    let presence = self.telemetry.series.transactor();
+                    (Transactor::new(self.kafka.transactor(), deadline)?, presence)
+                }
+            };
+            transactor.write(posted, &offsets, deadline, timeout)?;
+            lock(&self.idle).push_back((transactor, presence, Instant::now()));
+            Ok(())
+        });
+        written.await.unwrap_or_else(|_| {
+            let why = "the router's transactional producer failed, and the result is not known";
+            Err(Failure::Unknown(Condition::INTERNAL_ERROR.because(why)))
+        })
+    }
+
+    pub(super) fn close_idle(&self, after: Duration) {
+        lock(&self.idle).retain(|(_, _, used)| used.elapsed() < after);
+    }
+}

@@ -1,0 +1,107 @@
+//! The sink of a coordinator link: declares and discharges transactions (4.2, 4.3).
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+    time::Instant,
+};
+
+use actix::{AsyncContext, Context, Handler, Recipient};
+use router_protocol::{Answer, CloseReason, Condition, Control, Outcome, TransactionId};
+
+use super::{Arrival, IngressLink, Sink, SinkEvent, Site};
+use crate::messages::{Discharged, Failure, Reply, Ticket, Work};
+
+pub(super) struct Coordinator {
+    site: Arc<Site>,
+    link: Recipient<Discharged>,
+    /// Those that this link has declared. They are rolled back if it ends.
+    open: BTreeSet<TransactionId>,
+    /// In the order of the requests: JMS declares its next transaction right behind a commit.
+    answers: VecDeque<(Ticket, Option<SinkEvent>)>,
+    is_announced: bool,
+}
+
+impl Coordinator {
+    pub(super) fn open(site: &Arc<Site>, ctx: &mut Context<IngressLink<Self>>) -> Self {
+        Self {
+            site: Arc::clone(site),
+            link: ctx.address().recipient(),
+            open: BTreeSet::new(),
+            answers: VecDeque::new(),
+            is_announced: false,
+        }
+    }
+
+    /// `None` if the answer comes later.
+    fn obey(&mut self, ticket: Ticket, message: Arrival) -> Result<Option<Answer>, CloseReason> {
+        let Site { services, transactions, .. } = &*self.site;
+        let message = message.map_err(|lost| lost.reason)?;
+        let (id, is_commit) = match Control::read(&message, services.settings.limits.bounds())? {
+            Control::Declare => {
+                let id = transactions
+                    .declare(services)
+                    .inspect_err(|full| services.telemetry.limit_met(full.limit))?;
+                self.open.insert(id);
+                return Ok(Some(Answer::Declared(id)));
+            }
+            Control::Commit(id) => (id, true),
+            Control::RollBack(id) => (id, false),
+        };
+        let enlistment = self.open.take(&id).and_then(|id| transactions.remove(id));
+        let lost = Condition::INTERNAL_ERROR
+            .because("the router's transaction failed, and its result is not known");
+        let reply = Reply::new(self.link.clone(), Discharged(ticket, Err(Failure::Unknown(lost))));
+        enlistment
+            .ok_or_else(TransactionId::unknown)?
+            .work
+            .do_send(Work::Discharge { is_commit, reply });
+        Ok(None)
+    }
+}
+
+impl Sink for Coordinator {
+    fn put(&mut self, ticket: Ticket, message: Arrival, _: Instant) {
+        let answer =
+            self.obey(ticket, message).unwrap_or_else(|why| Some(Outcome::rejected(why).into()));
+        self.answers.push_back((ticket, answer.map(|answer| SinkEvent::Answered(ticket, answer))));
+    }
+
+    fn flush(&mut self) -> Vec<SinkEvent> {
+        let ready = (!std::mem::replace(&mut self.is_announced, true)).then_some(SinkEvent::Ready);
+        let answers = std::iter::from_fn(|| self.answers.pop_front_if(|it| it.1.is_some())?.1);
+        ready.into_iter().chain(answers).collect()
+    }
+}
+
+impl Drop for Coordinator {
+    fn drop(&mut self) {
+        self.open.iter().for_each(|&id| drop(self.site.transactions.remove(id)));
+    }
+}
+
+impl Handler<Discharged> for IngressLink<Coordinator> {
+    type Result = ();
+
+    fn handle(&mut self, Discharged(ticket, result): Discharged, ctx: &mut Context<Self>) {
+        let event = match result {
+            Ok(()) => SinkEvent::Answered(ticket, Outcome::Accepted.into()),
+            Err(Failure::RolledBack(cause)) => {
+                SinkEvent::Answered(ticket, Outcome::rejected(rollback(cause)).into())
+            }
+            // Either outcome could be a lie, so the link ends with the discharge unsettled.
+            Err(Failure::Unknown(reason)) => SinkEvent::Failed(reason),
+        };
+        if let Some((_, answer)) = self.sink.answers.iter_mut().find(|it| it.0 == ticket) {
+            *answer = Some(event);
+        }
+        self.advance(ctx);
+    }
+}
+
+/// Clients know a rollback by its condition, whatever caused it (4.5.8).
+fn rollback(cause: CloseReason) -> CloseReason {
+    let is_late = cause.condition == Condition::TRANSACTION_TIMEOUT;
+    let condition = if is_late { cause.condition } else { Condition::ROLLED_BACK };
+    condition.because(format!("the transaction was rolled back: {}", cause.description))
+}

@@ -1,0 +1,171 @@
+//! Messages to and from a transaction, and the guards that keep it from committing only a part.
+
+use std::sync::Arc;
+
+use actix::Recipient;
+use router_protocol::{CloseReason, Condition, Outcome, TransactionId};
+use router_routing::{Offsets, Record, TopicPartition};
+
+use super::{Reply, Ticket, messages};
+use crate::kafka::Membership;
+
+/// To a transaction.
+pub(crate) enum Work {
+    Sent(Vec<Posted>),
+    Settled(Claim),
+    /// It can only be rolled back.
+    Failed(CloseReason),
+    /// From its coordinator, with the ticket to answer.
+    Discharge {
+        is_commit: bool,
+        reply: Reply<Discharged>,
+    },
+    /// No more work can come.
+    Ended,
+}
+
+/// A record that waits for its transaction to commit.
+pub(crate) struct Posted {
+    pub(crate) partition: TopicPartition,
+    pub(crate) record: Record,
+    pub(crate) message_size: usize,
+}
+
+/// Transaction to coordinator.
+pub(crate) struct Discharged(pub(crate) Ticket, pub(crate) Result<(), Failure>);
+
+#[derive(Debug, Clone)]
+pub(crate) enum Failure {
+    RolledBack(CloseReason),
+    /// Kafka may have committed it.
+    Unknown(CloseReason),
+}
+
+/// The way to a transaction. Work reaches that by other routes than the discharge does, so the
+/// transaction goes on only when everyone has let go of this.
+pub(crate) struct Enlistment {
+    pub(crate) id: TransactionId,
+    pub(crate) work: Recipient<Work>,
+}
+
+impl Drop for Enlistment {
+    fn drop(&mut self) {
+        self.work.do_send(Work::Ended);
+    }
+}
+
+/// Travels with a transaction's work, from the socket on. If it is dropped before it is finished,
+/// the work is lost, and the transaction fails.
+pub(crate) struct Share {
+    enlistment: Arc<Enlistment>,
+    is_finished: bool,
+}
+
+impl Share {
+    pub(crate) fn of(enlistment: &Arc<Enlistment>) -> Self {
+        Self { enlistment: Arc::clone(enlistment), is_finished: false }
+    }
+
+    pub(crate) fn id(&self) -> TransactionId {
+        self.enlistment.id
+    }
+
+    /// Another share, for a part of the work that goes on by itself.
+    pub(crate) fn split(&self) -> Self {
+        Self::of(&self.enlistment)
+    }
+
+    pub(crate) fn hand_in(&self, work: Work) {
+        self.enlistment.work.do_send(work);
+    }
+
+    pub(crate) fn finish(mut self) {
+        self.is_finished = true;
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        if !self.is_finished {
+            let why = "a link or session that it used has ended";
+            self.hand_in(Work::Failed(Condition::ROLLED_BACK.because(why)));
+        }
+    }
+}
+
+/// A share of each transaction that a batch has work for.
+#[derive(Default)]
+pub(crate) struct Shares(Vec<Share>);
+
+impl Shares {
+    pub(crate) fn get(&self, id: TransactionId) -> Option<&Share> {
+        self.0.iter().rfind(|share| share.id() == id)
+    }
+
+    /// Adds the share that `make` gives, unless there is one for that transaction.
+    pub(crate) fn include(&mut self, id: TransactionId, make: impl FnOnce() -> Option<Share>) {
+        if self.get(id).is_none() {
+            self.0.extend(make());
+        }
+    }
+
+    pub(crate) fn finish(self) {
+        self.0.into_iter().for_each(Share::finish);
+    }
+}
+
+/// What a transaction has settled on one link. Dropping it tells the member its `ending`.
+pub(crate) struct Claim {
+    pub(crate) transaction: TransactionId,
+    pub(crate) link_id: u64,
+    pub(crate) member: Recipient<Resolve>,
+    pub(crate) settlements: Vec<(u64, Outcome)>,
+    pub(crate) ending: Ending,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let (transaction, settlements) = (self.transaction, std::mem::take(&mut self.settlements));
+        if !settlements.is_empty() {
+            self.member.do_send(Resolve::Conclude {
+                transaction,
+                settlements,
+                ending: self.ending,
+            });
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ending {
+    /// `is_stored` if Kafka took the offsets with it.
+    Committed {
+        is_stored: bool,
+    },
+    /// Only the client's own rollback counts as a failed delivery. An outage must not turn good
+    /// records into dead letters.
+    RolledBack {
+        by_client: bool,
+    },
+    Unknown,
+}
+
+/// Transaction to group member.
+pub(crate) enum Resolve {
+    Prepare {
+        transaction: TransactionId,
+        settlements: Vec<(u64, Outcome)>,
+        sends: bool,
+        reply: Reply<Prepared>,
+    },
+    Conclude {
+        transaction: TransactionId,
+        settlements: Vec<(u64, Outcome)>,
+        ending: Ending,
+    },
+}
+
+/// With what Kafka's transaction must commit for the member, if anything.
+pub(crate) struct Prepared(pub(crate) Result<Option<(Membership, Offsets)>, CloseReason>);
+
+messages!(Work, Discharged, Resolve, Prepared);

@@ -1,0 +1,71 @@
+//! The events of a transaction.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::{Counted, Presence, Telemetry, Throttle, lock, series::TRANSACTIONS};
+use crate::messages::{Ending, Failure, Totals};
+
+/// Those that ended without having sent or settled anything are not counted: an idle Spring
+/// listener commits one every second.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct TransactionsView {
+    pub open: usize,
+    pub committed: u64,
+    /// By their clients.
+    pub rolled_back: u64,
+    /// Rolled back by the router.
+    pub failed: u64,
+    pub unknown: u64,
+    pub last_failure: Option<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Transactions {
+    pub(super) view: TransactionsView,
+    log: Throttle,
+}
+
+/// Counts a transaction as open until this is dropped.
+pub(crate) struct OpenTransaction {
+    telemetry: Arc<Telemetry>,
+    _presence: Presence,
+}
+
+impl OpenTransaction {
+    pub(crate) fn new(telemetry: &Arc<Telemetry>) -> Self {
+        lock(&telemetry.transactions).view.open += 1;
+        Self { telemetry: Arc::clone(telemetry), _presence: telemetry.series.transaction() }
+    }
+
+    pub(crate) fn ended(&self, ending: Ending, sent: Totals, failure: Option<&Failure>) {
+        let Transactions { view, log } = &mut *lock(&self.telemetry.transactions);
+        let (total, result, counted) = match ending {
+            Ending::Committed { .. } => {
+                (&mut view.committed, "committed", Counted::IngressAccepted)
+            }
+            Ending::RolledBack { by_client: true } => {
+                (&mut view.rolled_back, "rolled_back", Counted::IngressRolledBack)
+            }
+            Ending::RolledBack { .. } => (&mut view.failed, "failed", Counted::IngressRolledBack),
+            Ending::Unknown => (&mut view.unknown, "unknown", Counted::IngressUnsettled),
+        };
+        *total += 1;
+        self.telemetry.series.count_event(TRANSACTIONS, result);
+        self.telemetry.series.count(counted, sent.messages, sent.bytes);
+        if let Some(Failure::RolledBack(reason) | Failure::Unknown(reason)) = failure {
+            self.telemetry.limit_met(reason.limit);
+            view.last_failure = Some(reason.description.replace(char::is_control, " "));
+            if let Some(count) = log.admit() {
+                tracing::warn!(count, result, "a transaction ended with {reason}");
+            }
+        }
+    }
+}
+
+impl Drop for OpenTransaction {
+    fn drop(&mut self) {
+        lock(&self.telemetry.transactions).view.open -= 1;
+    }
+}

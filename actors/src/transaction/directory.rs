@@ -1,0 +1,52 @@
+//! A connection's open transactions, for the frames that name one.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use actix::Actor;
+use router_protocol::{CloseReason, Limit, TransactionId};
+
+use super::Transaction;
+use crate::{
+    lock,
+    messages::{Enlistment, Share},
+    quota::Quota,
+    services::Services,
+};
+
+pub(crate) struct Directory {
+    open: Mutex<BTreeMap<TransactionId, Arc<Enlistment>>>,
+    declared: AtomicU64,
+    quota: Arc<Quota>,
+}
+
+impl Directory {
+    pub(crate) fn new(services: &Services) -> Self {
+        let max = services.settings.limits.connection_transactions;
+        let (what, whole) = ("transactions on this connection", Some(&services.transactions));
+        let quota = Quota::new(Limit::ConnectionTransactions, max, what, whole);
+        Self { open: Mutex::default(), declared: 0.into(), quota }
+    }
+
+    /// Starts a transaction's actor. It lives until [`Self::remove`] and its last share are gone.
+    pub(crate) fn declare(&self, services: &Arc<Services>) -> Result<TransactionId, CloseReason> {
+        let seat = self.quota.take()?;
+        let id = TransactionId::after(self.declared.fetch_add(1, Relaxed));
+        let work = Transaction::new(Arc::clone(services), seat).start().recipient();
+        lock(&self.open).insert(id, Arc::new(Enlistment { id, work }));
+        Ok(id)
+    }
+
+    pub(crate) fn share(&self, id: TransactionId) -> Option<Share> {
+        lock(&self.open).get(&id).map(Share::of)
+    }
+
+    pub(crate) fn remove(&self, id: TransactionId) -> Option<Arc<Enlistment>> {
+        lock(&self.open).remove(&id)
+    }
+}

@@ -1,0 +1,238 @@
+//! The transaction actor: holds what a client sends and settles, until it commits or rolls back.
+//!
+//! Kafka sees nothing before the commit. So an open transaction needs no producer and holds up no
+//! reader, and a rollback cannot fail.
+
+mod directory;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use actix::{
+    Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, SpawnHandle, WrapFuture,
+};
+use router_protocol::{CloseReason, Condition, Limit};
+use router_routing::Offsets;
+
+pub(crate) use self::directory::Directory;
+use crate::{
+    budget::{Budget, Permit},
+    fault,
+    kafka::Membership,
+    messages::{
+        Claim, Discharged, Ending, Failure, Posted, Prepared, Reply, Resolve, Totals, Work,
+    },
+    quota::Seat,
+    services::Services,
+    telemetry::OpenTransaction,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Open,
+    /// Waits for this many members to say that their records are still theirs.
+    Preparing(usize),
+    Writing,
+}
+
+struct Transaction {
+    services: Arc<Services>,
+    phase: Phase,
+    posted: Vec<Posted>,
+    /// All that the client has sent in it, kept or not.
+    sent: Totals,
+    weight: usize,
+    budget: Budget,
+    permit: Permit,
+    /// By link.
+    claims: BTreeMap<u64, Claim>,
+    offsets: Vec<(Membership, Offsets)>,
+    /// Why it can only be rolled back.
+    doom: Option<CloseReason>,
+    /// Whether the client asks for a commit, and where the answer goes.
+    discharge: Option<(bool, Reply<Discharged>)>,
+    /// It runs from the first work, since a JMS session always has a transaction open.
+    timer: Option<SpawnHandle>,
+    status: OpenTransaction,
+    _seat: Seat,
+}
+
+impl Transaction {
+    fn new(services: Arc<Services>, seat: Seat) -> Self {
+        let budget = services.transaction_budget.share(services.settings.limits.transaction_memory);
+        Self {
+            phase: Phase::Open,
+            posted: Vec::new(),
+            sent: Totals::default(),
+            weight: 0,
+            permit: budget.permit(0),
+            budget,
+            claims: BTreeMap::new(),
+            offsets: Vec::new(),
+            doom: None,
+            discharge: None,
+            timer: None,
+            status: OpenTransaction::new(&services.telemetry),
+            _seat: seat,
+            services,
+        }
+    }
+
+    fn hold(&mut self, mut posted: Posted) {
+        fault::panic_if_wanted("transaction", posted.record.value.as_deref().unwrap_or_default());
+        self.sent.add(posted.message_size);
+        if self.doom.is_some() {
+            return;
+        }
+        let (size, weight) = (posted.record.wire_size(), posted.record.weight());
+        if size > self.services.transactors.max_record_size {
+            let why =
+                format!("a record of {size} bytes is too large for Kafka's message.max.bytes");
+            return self.fail(Condition::MESSAGE_SIZE_EXCEEDED.because(why));
+        }
+        if weight > self.budget.room() {
+            let max = self.services.settings.limits.transaction_memory;
+            return self.fail(match self.weight + weight > max {
+                true => {
+                    Limit::TransactionMemory.exceeded(format!("its messages take over {max} bytes"))
+                }
+                false => Limit::Memory.exceeded("all open transactions together hold too much"),
+            });
+        }
+        self.weight += weight;
+        self.permit.resize(self.weight);
+        posted.record.compact();
+        self.posted.push(posted);
+    }
+
+    /// Its settlements are kept until the client knows: it would only get those records again in
+    /// the same transaction.
+    fn fail(&mut self, reason: CloseReason) {
+        self.doom.get_or_insert(reason);
+        self.posted = Vec::new();
+        self.permit.resize(0);
+    }
+
+    fn start_timer(&mut self, ctx: &mut Context<Self>) {
+        let timeout = self.services.settings.limits.transaction_timeout;
+        self.timer.get_or_insert_with(|| {
+            ctx.run_later(timeout, move |transaction, ctx| {
+                transaction.timer = None;
+                transaction.fail(
+                    Limit::TransactionTimeout.exceeded(format!("it was open for {timeout:?}")),
+                );
+                transaction.claims.clear();
+                // It waits for the rest of a delivery that may never come.
+                if transaction.discharge.is_some() {
+                    transaction.decide(ctx);
+                }
+            })
+        });
+    }
+
+    fn decide(&mut self, ctx: &mut Context<Self>) {
+        if let Some(timer) = self.timer.take() {
+            ctx.cancel_future(timer);
+        }
+        match self.discharge {
+            None => self.fail(Condition::ROLLED_BACK.because("its client left")),
+            Some((false, _)) => {
+                return self.conclude(Ending::RolledBack { by_client: true }, Ok(()), ctx);
+            }
+            Some((true, _)) => {}
+        }
+        let claims = self.claims.values().filter(|_| self.doom.is_none());
+        self.phase = Phase::Preparing(claims.clone().count());
+        for claim in claims {
+            let gone = Condition::ROLLED_BACK.because("a link that it received from has ended");
+            claim.member.do_send(Resolve::Prepare {
+                transaction: claim.transaction,
+                settlements: claim.settlements.clone(),
+                sends: !self.posted.is_empty(),
+                reply: Reply::new(ctx.address().recipient(), Prepared(Err(gone))),
+            });
+        }
+        self.commit_if_prepared(ctx);
+    }
+
+    fn commit_if_prepared(&mut self, ctx: &mut Context<Self>) {
+        if self.phase != Phase::Preparing(0) {
+            return;
+        }
+        if let Some(reason) = self.doom.take() {
+            return self.written(Err(Failure::RolledBack(reason)), false, ctx);
+        }
+        if self.posted.is_empty() {
+            return self.written(Ok(()), false, ctx);
+        }
+        self.phase = Phase::Writing;
+        self.claims.values_mut().for_each(|claim| claim.ending = Ending::Unknown);
+        // The embedded Kafka has no transactions, so the members commit for themselves.
+        self.offsets.retain(|_| !self.services.settings.kafka.is_embedded());
+        let (posted, offsets) =
+            (std::mem::take(&mut self.posted), std::mem::take(&mut self.offsets));
+        let has_offsets = !offsets.is_empty();
+        let write = Arc::clone(&self.services.transactors).write(posted, offsets);
+        ctx.spawn(write.into_actor(self).map(move |result, transaction, ctx| {
+            transaction.written(result, has_offsets, ctx);
+        }));
+    }
+
+    fn written(&mut self, result: Result<(), Failure>, has_offsets: bool, ctx: &mut Context<Self>) {
+        let ending = match result {
+            Ok(()) => Ending::Committed { is_stored: has_offsets },
+            Err(Failure::RolledBack(_)) => Ending::RolledBack { by_client: false },
+            Err(Failure::Unknown(_)) => Ending::Unknown,
+        };
+        self.conclude(ending, result, ctx);
+    }
+
+    fn conclude(&mut self, ending: Ending, result: Result<(), Failure>, ctx: &mut Context<Self>) {
+        let had_work = self.sent.messages > 0 || !self.claims.is_empty();
+        // Members hear first, so that a client which has its answer finds the effects.
+        std::mem::take(&mut self.claims).into_values().for_each(|mut claim| claim.ending = ending);
+        if had_work || (result.is_err() && self.discharge.is_some()) {
+            self.status.ended(ending, self.sent, result.as_ref().err());
+        }
+        if let Some((_, mut reply)) = self.discharge.take() {
+            reply.amend(|Discharged(_, answer)| *answer = result);
+        }
+        ctx.stop();
+    }
+}
+
+impl Actor for Transaction {
+    type Context = Context<Self>;
+}
+
+impl Handler<Work> for Transaction {
+    type Result = ();
+
+    fn handle(&mut self, work: Work, ctx: &mut Context<Self>) {
+        match work {
+            _ if self.phase != Phase::Open => return,
+            Work::Sent(all) => all.into_iter().for_each(|posted| self.hold(posted)),
+            Work::Settled(mut claim) => match self.claims.get_mut(&claim.link_id) {
+                Some(earlier) => earlier.settlements.append(&mut claim.settlements),
+                None => _ = self.claims.insert(claim.link_id, claim),
+            },
+            Work::Failed(reason) => self.fail(reason),
+            Work::Discharge { is_commit, reply } => self.discharge = Some((is_commit, reply)),
+            Work::Ended => return self.decide(ctx),
+        }
+        self.start_timer(ctx);
+    }
+}
+
+impl Handler<Prepared> for Transaction {
+    type Result = ();
+
+    fn handle(&mut self, Prepared(answer): Prepared, ctx: &mut Context<Self>) {
+        let Phase::Preparing(awaited) = &mut self.phase else { return };
+        *awaited -= 1;
+        match answer {
+            Ok(offsets) => self.offsets.extend(offsets),
+            Err(reason) => self.fail(reason),
+        }
+        self.commit_if_prepared(ctx);
+    }
+}

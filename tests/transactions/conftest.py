@@ -1,0 +1,8 @@
+import pytest
+
+from support.transactions import Controller
+
+
+@pytest.fixture
+def controller(amqp):
+    return Controller(amqp)
