@@ -1,14 +1,16 @@
 //! The session actor: passes batches between its connection and its links.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{sync::Arc, task};
 
 use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, Recipient};
+use foldhash::HashMap;
 use router_protocol::{
-    self as protocol, Condition, LinkId, LinkInput, SessionEvent, SessionFrame, SessionId,
-    SessionStart, types::performatives::Attach,
+    self as protocol, Condition, LinkId, LinkInput, LinkOutput, SessionEvent, SessionFrame,
+    SessionId, SessionStart, types::performatives::Attach,
 };
 
 use crate::{
+    connection::drive,
     fault,
     link::{LinkRequest, LinkSupervisor, Opening, Site, StartLink},
     messages::{
@@ -76,7 +78,7 @@ impl Session {
                 connection,
                 supervisor_child: Child::new(supervisor.clone()),
                 supervisor,
-                links: HashMap::new(),
+                links: HashMap::default(),
                 touched: Vec::new(),
                 site: Arc::clone(site),
                 seats: Vec::new(),
@@ -203,6 +205,12 @@ impl Session {
 
 impl Actor for Session {
     type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.spawn(drive(|session: &mut Self, _, _: &mut task::Context<'_>| {
+            session.flush(Shares::default())
+        }));
+    }
 }
 
 impl Handler<FramesReceived> for Session {
@@ -223,8 +231,13 @@ impl Handler<SendOutputs> for Session {
     type Result = ();
 
     fn handle(&mut self, SendOutputs(id, outputs): SendOutputs, _: &mut Context<Self>) {
+        self.machine.reserve_for(&outputs);
+        let has_messages = matches!(outputs.first(), Some(LinkOutput::Deliver { .. }));
         outputs.into_iter().for_each(|output| self.machine.handle_link_output(id, output));
-        self.flush(Shares::default());
+        // Outcomes wait for those of the other links, to share a write and perhaps a frame.
+        if has_messages {
+            self.flush(Shares::default());
+        }
     }
 }
 
@@ -267,6 +280,7 @@ impl Handler<Exited<()>> for Session {
     type Result = ();
 
     fn handle(&mut self, Exited { exit, .. }: Exited<()>, ctx: &mut Context<Self>) {
+        self.flush(Shares::default());
         self.guard.set_exit(self.ending.take().filter(|_| exit == Exit::Clean).unwrap_or(exit));
         ctx.stop();
     }

@@ -85,7 +85,7 @@ impl Default for Limits {
             message_size: 4 * MIB,
             nesting: MAX_DEPTH,
             elements: 1_000_000,
-            link_credit: 2048,
+            link_credit: 10_000,
             link_unsettled: 10_000,
             link_memory: 16 * MIB,
             connection_memory: 32 * MIB,

@@ -24,7 +24,9 @@ class Transform(MessagingHandler, TransactionHandler):
             self.begin(event)
 
     def begin(self, event):
-        event.container.declare_transaction(self.connection, handler=self)
+        event.container.declare_transaction(
+            self.connection, handler=self, settle_before_discharge=True
+        )
 
     def on_transaction_declared(self, event):
         self.transaction = event.transaction

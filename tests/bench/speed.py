@@ -12,7 +12,7 @@ from support.speed.races import all_races, plain
 from support.speed.report import COLUMNS, Results, shown
 
 OUTPUT = TARGET / "speed"
-PROGRESS = ["rate", "cpu", "generator", "memory", "each", "load", "p50", "p99", "p99.9"]
+PROGRESS = ["rate", "cpu", "generator", "memory", "each", "load", "p50", "p99", "p99.9", "stolen"]
 
 
 def warm_up_kafka(bench):
@@ -58,7 +58,8 @@ def main():
     results = Results(runs)
     verdicts, is_met = results.verdicts()
     print(*("\n".join(it) for it in [verdicts, *map(results.table, COLUMNS)]), sep="\n\n")
-    print("\nMissing: the Strimzi bridge 0.22.3, whose jars could not be had.")
+    print(f"\n{results.disturbance()}")
+    print("Missing: the Strimzi bridge 0.22.3, whose jars could not be had.")
     results.plot(OUTPUT / "performance.svg")
     sys.exit(None if is_met else "A target is missed.")
 

@@ -42,7 +42,7 @@ fn outcomes(end: &mut End, sender: &mut Sender) -> Vec<(u64, Outcome)> {
     for input in end.take_inputs() {
         match input {
             LinkInput::Flow(flow) => sender.handle_flow(flow),
-            LinkInput::Settled { tag, outcome, .. } => settled.push((tag, sender.outcome(outcome))),
+            LinkInput::Settled { tag, outcome } => settled.push((tag, sender.outcome(outcome))),
             _ => {}
         }
     }

@@ -104,7 +104,7 @@ def test_the_originals_variables_beat_its_file_but_service_links_do_not(
 
 def test_the_originals_variables_mean_nothing_beside_a_toml_file(kafka, start_router, clients):
     sender = clients.connect(start_router(env={"AMQP_FLOW_CREDIT": "5"})).sender(kafka.topic())
-    assert clients.until(lambda: sender.link.credit) == 2048
+    assert clients.until(lambda: sender.link.credit) == 10_000
 
 
 def test_a_file_as_people_save_it_works_the_same(kafka, start_original, clients):

@@ -84,7 +84,7 @@ def test_a_receiver_gets_no_more_until_it_settles(kafka, capped, clients, group,
 
 
 def test_large_messages_leave_a_sender_less_credit(kafka, capped):
-    router = capped(link_memory="64KiB")
+    router = capped(link_memory="64KiB", link_credit=2048)
     peer = wire.sending(router, kafka.topic())
     peer.send(transfer(0, "x" * 30_000))
     settled(peer, 0)

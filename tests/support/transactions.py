@@ -43,11 +43,12 @@ class Transaction:
             id, outcome = delivery.remote.data
             assert (bytes(id), outcome.descriptor) == (self.id, ACCEPTED)
 
-    def accept(self, *received, outcome=ACCEPTED):
+    def accept(self, *received, outcome=ACCEPTED, settle=True):
         for it in received:
             it.delivery.local.data = [self.id, Described(ulong(outcome), [])]
             it.delivery.update(TRANSACTIONAL)
-            it.delivery.settle()
+            if settle:
+                it.delivery.settle()
         # Proton would write these after any transfer that is made before its next write.
         self.controller.connection.write()
 

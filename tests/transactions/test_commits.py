@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.amqp import REJECTED, message, offsets, texts
+from support.amqp import ACCEPTED, REJECTED, RELEASED, message, offsets, texts
 from support.transactions import ROLLBACK, Controller
 
 
@@ -68,6 +68,50 @@ def test_settlements_take_effect_on_commit_and_need_no_producer(
     assert (
         router.metric("router_transaction_producers") == 0 == router.metric("router_link_unsettled")
     )
+
+
+def test_a_delivery_that_is_left_unsettled_stays_with_the_client_after_a_rollback(
+    kafka, amqp, controller, group
+):
+    output, receiver = (
+        kafka.topic(),
+        amqp.receiver(f"{kafka.topic(values=range(3))}/group.id/{group}"),
+    )
+    kept, released, settled_later = receiver.take(3)
+    (first := controller.declare()).accept(kept, released, settled_later, settle=False)
+    first.accept(settled_later)
+    assert first.roll_back() is None and not kept.delivery.settled
+    released.settle(RELEASED)
+    amqp.idle(0.2)
+    again = receiver.drain(10)
+    assert offsets(again) == [1, 2]
+    (second := controller.declare()).accept(kept, *again, settle=False)
+    second.send(amqp.sender(output), "once")
+    assert second.commit() is None
+    amqp.until(lambda: kept.delivery.settled and kafka.committed(group) == {0: 3})
+    assert kept.delivery.remote_state == ACCEPTED and receiver.drain(10) == []
+
+
+def test_a_commit_waits_for_the_dead_letter_of_a_record_before_it(kafka, amqp, controller, group):
+    topic, sender = kafka.topic(values=["bad", "good"]), amqp.sender(kafka.topic())
+    bad, good = amqp.receiver(f"{topic}/group.id/{group}").take(2)
+    (transaction := controller.declare()).send(sender, "x")
+    bad.settle(REJECTED)
+    transaction.accept(good)
+    assert transaction.commit() is None and kafka.values(f"{topic}.dlq") == ["bad"]
+
+
+def test_a_link_with_a_partition_filter_commits_only_while_its_group_has_no_members(
+    kafka, amqp, controller, group
+):
+    address, sender = f"{kafka.topic(values=range(2))}/group.id/{group}", amqp.sender(kafka.topic())
+    first, second = amqp.receiver(f"{address}?partition=0").take(2)
+    (transaction := controller.declare()).accept(first)
+    transaction.send(sender, "x")
+    assert transaction.commit() is None and amqp.receiver(address).one().offset == 1
+    (transaction := controller.declare()).accept(second)
+    transaction.send(sender, "x")
+    assert "partition filter" in transaction.commit()[1] and kafka.committed(group) == {0: 1}
 
 
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])

@@ -4,7 +4,7 @@ import pytest
 from proton import Described
 
 from support import wire
-from support.amqp import message, offsets
+from support.amqp import REJECTED, message, offsets
 from support.native import Native
 from support.transactions import (
     DECLARE,
@@ -166,6 +166,31 @@ def test_size_and_number_are_limited(kafka, start_router, clients):
     large.send(sender, *["x" * 10_000] * 7)
     assert rolled_back(large, "limits.transaction_memory") and fits.commit() is None
     assert len(kafka.records(topic)) == 6 and controller.declare()
+
+
+def test_many_small_transactions_cannot_pass_the_routers_memory(kafka, start_router, clients):
+    amqp = clients.connect(
+        start_router('[limits]\nmemory = "256KiB"\ntransaction_memory = "64KiB"')
+    )
+    controller, sender = Controller(amqp), amqp.sender(kafka.topic())
+    transactions = [controller.declare() for _ in range(3)]
+    for transaction in transactions:
+        transaction.send(sender, "x" * 50_000)
+    assert rolled_back(transactions.pop(), "limits.memory")
+    assert [it.commit() for it in transactions] == [None, None]
+
+
+def test_a_commit_behind_a_dead_letter_that_cannot_be_written_gives_up(
+    kafka, start_router, clients, group
+):
+    topic = kafka.topic(values=["bad", "good"])
+    kafka.deny("TOPIC", kafka.topic(name=f"{topic}.dlq"), "WRITE")
+    amqp = clients.connect(start_router("kafka.transaction.timeout.ms = 1000"))
+    bad, good = amqp.receiver(f"{topic}/group.id/{group}").take(2)
+    bad.settle(REJECTED)
+    (transaction := Controller(amqp).declare()).accept(good)
+    transaction.send(amqp.sender(topic), "x")
+    assert rolled_back(transaction, "dead letter")
 
 
 def test_producers_are_pooled_capped_and_closed_when_idle(kafka, start_router, clients):

@@ -3,21 +3,21 @@
 //! It is read and written by hand because every message has one, and serde_amqp takes ten times
 //! as long over it.
 
-use bytes::{Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 
 use crate::{
     TransactionId,
-    encoding::{
-        Kind, Malformed, View,
-        write::{self, Compound},
-    },
+    encoding::{Kind, Malformed, View},
+    frame,
 };
 
 const CODE: u8 = 0x14;
 const NAME: &str = "amqp:transfer:list";
 
-/// The most that [`Transfer::write_performative`] and a frame header take.
-pub(crate) const OVERHEAD: usize = 8 + 12 + 5 + 5 + 10 + 5 + 1 + 1;
+const PERFORMATIVE_BYTES: usize = 6 + 5 + 5 + 10 + 3;
+
+/// What [`Transfer::write_performative`] and a frame header take.
+pub(crate) const OVERHEAD: usize = frame::HEADER_BYTES + PERFORMATIVE_BYTES;
 
 /// One frame's part of a delivery.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -70,13 +70,21 @@ impl Transfer {
         settled: bool,
         more: bool,
     ) {
-        write::descriptor(out, CODE);
-        let mut fields = Compound::list(out);
-        write::uint(fields.item(), handle);
-        write::uint(fields.item(), delivery_id);
-        write::binary(fields.item(), &tag.to_be_bytes());
-        write::uint(fields.item(), 0);
-        write::boolean(fields.item(), settled);
-        write::boolean(fields.item(), more);
+        const LIST: u8 = 0xc0;
+        const UINT: u8 = 0x70;
+        const BINARY: u8 = 0xa0;
+        const ZERO: u8 = 0x43;
+        let flag = |is: bool| 0x42 - u8::from(is);
+        // Every field has a fixed width, so one write does for all six.
+        let mut bytes = [0; PERFORMATIVE_BYTES];
+        let mut rest = &mut bytes[..];
+        rest.put_slice(&[0x00, 0x53, CODE, LIST, PERFORMATIVE_BYTES as u8 - 5, 6, UINT]);
+        rest.put_u32(handle);
+        rest.put_u8(UINT);
+        rest.put_u32(delivery_id);
+        rest.put_slice(&[BINARY, 8]);
+        rest.put_u64(tag);
+        rest.put_slice(&[ZERO, flag(settled), flag(more)]);
+        out.extend_from_slice(&bytes);
     }
 }

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// One read, and so the largest batch. Larger ones only add delay for other connections.
-const READ_BYTES: usize = 128 * 1024;
+const READ_BYTES: usize = 512 * 1024;
 
 /// A peer that lets this much pile up in answers to its own frames is not read until it catches up.
 const MAX_ANSWER_BACKLOG: usize = 1024 * 1024;

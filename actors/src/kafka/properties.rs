@@ -34,6 +34,9 @@ const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
     ("queue.buffering.max.messages", "0"),
 ];
 
+/// A transaction that follows closely on another is told to try again, and a client waits for it.
+const TRANSACTOR_DEFAULTS: &[(&str, &str)] = &[("retry.backoff.ms", "10")];
+
 const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
@@ -43,8 +46,9 @@ const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     // There is a consumer for each link, so each may prefetch only a little...
     ("queued.max.messages.kbytes", "1024"),
     ("queued.min.messages", "10000"),
-    // ...and must then fetch again soon after its queue has emptied.
-    ("fetch.queue.backoff.ms", "5"),
+    // ...and must then fetch again soon after its queue has emptied. While the queue is full, a
+    // thread wakes this often.
+    ("fetch.queue.backoff.ms", "10"),
     // A drain's question about the end of the log waits behind the fetch that is open.
     ("fetch.wait.max.ms", "250"),
     // This is how soon a new topic or partition is noticed.
@@ -212,7 +216,8 @@ impl KafkaSettings {
     /// For a new transactional producer. No id is ever used again, so no copy of the router can
     /// push out another's producer; a stale member's offsets are refused by its group.
     pub(super) fn transactor(&self) -> Properties {
-        let mut properties = self.layered(&[PRODUCER_DEFAULTS], &self.producer);
+        let mut properties =
+            self.layered(&[PRODUCER_DEFAULTS, TRANSACTOR_DEFAULTS], &self.producer);
         // These must agree with the transaction's time-out, or do not apply to it.
         let is_replaced = ["socket.timeout.ms", "message.timeout.ms", "queue.buffering.max."];
         properties.retain(|name, _| !is_replaced.iter().any(|it| name.starts_with(it)));

@@ -17,13 +17,16 @@ use crate::{
     telemetry::Presence,
 };
 
+/// Kafka turns a producer away while it finishes that producer's last transaction, which takes about
+/// this long at most. So even one client that commits without a pause is given two, in turn.
+const REST: Duration = Duration::from_millis(20);
+
 pub(crate) struct Transactors {
     kafka: KafkaSettings,
     pub(crate) max_record_size: usize,
-    timeout: Duration,
+    pub(crate) timeout: Duration,
     turns: Arc<Semaphore>,
-    /// The longest idle first, with when each was last used. Kafka makes a producer wait if it
-    /// begins a transaction right after its last.
+    /// The longest idle first, with when each was last used.
     idle: Mutex<VecDeque<(Transactor, Presence, Instant)>>,
     telemetry: Arc<Telemetry>,
 }
@@ -55,8 +58,7 @@ impl Transactors {
         };
         let written = spawn_blocking(move || {
             let (_turn, deadline) = (turn, Instant::now() + timeout);
-            let idle = lock(&self.idle).pop_front();
-            let (transactor, presence) = match idle {
+            let (transactor, presence) = match self.take_idle() {
                 Some((transactor, presence, _)) => (transactor, presence),
                 None => {
                     let presence = self.telemetry.series.transactor();
@@ -71,6 +73,12 @@ impl Transactors {
             let why = "the router's transactional producer failed, and the result is not known";
             Err(Failure::Unknown(Condition::INTERNAL_ERROR.because(why)))
         })
+    }
+
+    fn take_idle(&self) -> Option<(Transactor, Presence, Instant)> {
+        let mut idle = lock(&self.idle);
+        let wants_another = idle.len() == 1 && self.turns.available_permits() > 0;
+        idle.pop_front_if(|(_, _, used)| !wants_another || used.elapsed() > REST)
     }
 
     pub(super) fn close_idle(&self, after: Duration) {

@@ -1,30 +1,30 @@
 //! The egress link actor: sends what its source offers, and reports how each delivery ended.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::VecDeque,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use actix::{Actor, AsyncContext, Context, Handler, Recipient};
 use router_protocol::{
-    Condition, LinkInput, Outcome, Sender, TransactionId, attach, types::primitives::Value,
+    Condition, LinkInput, LinkOutput, Outcome, Sender, attach, types::primitives::Value,
 };
 use router_routing::Offer;
 
-use super::{Handshake, Port, Started};
+use super::{Handshake, Port, Started, enlisted::Enlisted, unsettled::Unsettled};
 use crate::{
     fault,
     messages::{
-        Allowance, Child, Claim, Demand, Ending, Exit, ExitGuard, Exited, InputsReceived,
-        LinkAddress, Resolve, Shares, SourceEvent, SourceLink, Stop, Totals, Work, Written,
+        Allowance, Child, Demand, Exit, ExitGuard, Exited, InputsReceived, LinkAddress, Resolve,
+        Shares, SourceEvent, SourceLink, Stop, Totals, Written,
     },
     telemetry::Counted,
 };
 
 /// How much of one link's messages may wait for the socket. It keeps a fast peer busy, and is all
 /// that a peer which has stopped reading costs.
-const UNWRITTEN_BYTES: u64 = 512 * 1024;
+const UNWRITTEN_BYTES: u64 = 256 * 1024;
 
 /// How long a shutdown waits for settlements. A client may never get to what it has prefetched.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -55,13 +55,12 @@ pub(crate) struct EgressLink {
     taken: Totals,
     written_bytes: u64,
     sent: Totals,
-    /// When each was sent, and its size, by tag.
-    unsettled: BTreeMap<u64, (Instant, u64)>,
+    /// Those in a transaction count as unsettled until it ends.
+    unsettled: Unsettled,
     /// Counts the receiver's drains, so that an answer to an earlier one is not taken for this.
     drains: u64,
     settlements: Vec<(u64, Outcome)>,
-    /// Those that are for transactions, from one batch of input.
-    provisional: BTreeMap<TransactionId, Vec<(u64, Outcome)>>,
+    enlisted: Enlisted,
     last_allowance: Allowance,
     exit: Option<Exit>,
 }
@@ -88,10 +87,10 @@ impl EgressLink {
             taken: Totals::default(),
             written_bytes: 0,
             sent: Totals::default(),
-            unsettled: BTreeMap::new(),
+            unsettled: Unsettled::default(),
             drains: 0,
             settlements: Vec::new(),
-            provisional: BTreeMap::new(),
+            enlisted: Enlisted::default(),
             last_allowance: Allowance::default(),
             exit: None,
         }
@@ -105,6 +104,8 @@ impl EgressLink {
     /// Carries out whatever the last message made possible.
     fn advance(&mut self) {
         let now = Instant::now();
+        self.unsettled.count(&self.port.site.services.telemetry);
+        self.port.outputs.reserve(self.offers.len());
         while let Some(offer) =
             self.offers.pop_front_if(|_| self.phase == Phase::Open && self.sender.credit() > 0)
         {
@@ -122,7 +123,7 @@ impl EgressLink {
         self.port.flush();
         self.publish_status(now);
         if self.phase == Phase::Draining
-            && self.unsettled.is_empty()
+            && self.unsettled.len() == 0
             && self.written_bytes >= self.taken.bytes
         {
             self.phase = Phase::Closing;
@@ -171,7 +172,7 @@ impl EgressLink {
             );
             self.settlements.push((tag, Outcome::Accepted));
         } else {
-            self.unsettled.insert(tag, (now, length as u64));
+            self.unsettled.add(tag, length, now);
         }
     }
 
@@ -182,7 +183,7 @@ impl EgressLink {
         self.settlements.push((offer.tag, outcome));
     }
 
-    fn handle_input(&mut self, input: LinkInput, shares: &Shares, now: Instant) {
+    fn handle_input(&mut self, input: LinkInput, shares: &Shares) {
         match input {
             LinkInput::Attached(theirs) if attach::is_refusal(&theirs) => {}
             LinkInput::Attached(theirs) => {
@@ -203,18 +204,20 @@ impl EgressLink {
                     self.close(Exit::Failed(Condition::NOT_IMPLEMENTED.because(why)));
                 }
             }
-            LinkInput::Settled { tag, outcome, transaction } => {
-                let outcome = match transaction {
-                    None => self.sender.outcome(outcome),
-                    Some(id) if self.resolves.is_some() && shares.get(id).is_some() => {
-                        let settlement = (tag, self.sender.outcome(outcome));
-                        return self.provisional.entry(id).or_default().push(settlement);
+            LinkInput::Settled { tag, .. } if self.enlisted.let_go(tag) => {}
+            LinkInput::Settled { tag, outcome } => self.settle(tag, self.sender.outcome(outcome)),
+            LinkInput::Enlisted { transaction, tag, outcome, unsettled_id } => {
+                match shares.get(transaction).filter(|_| self.resolves.is_some()) {
+                    Some(share) => {
+                        self.enlisted.add(share, tag, self.sender.outcome(outcome), unsettled_id)
                     }
                     // That transaction will never commit.
-                    Some(_) => Outcome::Released,
-                };
-                self.count_settled(tag, &outcome, now);
-                self.settlements.push((tag, outcome));
+                    None if let Some(id) = unsettled_id => {
+                        self.port.outputs.push(LinkOutput::Restore { id })
+                    }
+                    None if self.enlisted.let_go(tag) => {}
+                    None => self.settle(tag, Outcome::Released),
+                }
             }
             LinkInput::Detached(error) => self.close(Exit::by_peer(error)),
             LinkInput::Transfer(_) => {
@@ -224,30 +227,21 @@ impl EgressLink {
         }
     }
 
-    fn count_settled(&mut self, tag: u64, outcome: &Outcome, now: Instant) {
-        if let Some((sent, bytes)) = self.unsettled.remove(&tag) {
-            let series = &self.port.site.services.telemetry.series;
-            series.count(Counted::egress(outcome), 1, bytes);
-            series.settlement.record(now - sent);
-        }
+    fn settle(&mut self, tag: u64, outcome: Outcome) {
+        self.unsettled.settle(tag, &outcome, &self.port.site.services.telemetry);
+        self.settlements.push((tag, outcome));
     }
 
-    /// The deliveries count as unsettled until the member says how the transaction has ended.
-    fn hand_in(&mut self, shares: Shares) {
-        for (transaction, settlements) in std::mem::take(&mut self.provisional) {
-            if let Some((share, member)) = shares.get(transaction).zip(self.resolves.clone()) {
-                let (link_id, ending) =
-                    (self.port.status.id, Ending::RolledBack { by_client: false });
-                share.hand_in(Work::Settled(Claim {
-                    transaction,
-                    link_id,
-                    member,
-                    settlements,
-                    ending,
-                }));
+    fn conclude(&mut self, tag: u64, outcome: Outcome, is_committed: bool) {
+        match (self.enlisted.remove(tag), is_committed) {
+            (id, true) => {
+                self.unsettled.settle(tag, &outcome, &self.port.site.services.telemetry);
+                self.port.outputs.extend(id.map(|id| LinkOutput::Retire { id, outcome }));
             }
+            (None, false) => self.settle(tag, outcome),
+            // The peer still has it, and may give it another outcome (4.4.4.2).
+            (Some(id), false) => self.port.outputs.push(LinkOutput::Restore { id }),
         }
-        shares.finish();
     }
 
     fn open(&mut self) {
@@ -272,9 +266,7 @@ impl EgressLink {
 
 impl Drop for EgressLink {
     fn drop(&mut self) {
-        let bytes = self.unsettled.values().map(|&(_, bytes)| bytes).sum();
-        let series = &self.port.site.services.telemetry.series;
-        series.count(Counted::EgressUnsettled, self.unsettled.len() as u64, bytes);
+        self.unsettled.abandon(&self.port.site.services.telemetry);
     }
 }
 
@@ -286,11 +278,14 @@ impl Handler<InputsReceived> for EgressLink {
     type Result = ();
 
     fn handle(&mut self, InputsReceived(inputs, shares): InputsReceived, _: &mut Context<Self>) {
-        let now = Instant::now();
-        inputs.into_iter().for_each(|input| self.handle_input(input, &shares, now));
+        self.settlements.reserve(inputs.len());
+        inputs.into_iter().for_each(|input| self.handle_input(input, &shares));
         // The member must know of the other settlements before a transaction asks it.
         self.advance();
-        self.hand_in(shares);
+        if let Some(member) = &self.resolves {
+            self.enlisted.hand_in(&shares, self.port.status.id, member);
+        }
+        shares.finish();
     }
 }
 
@@ -312,11 +307,8 @@ impl Handler<SourceEvent> for EgressLink {
             SourceEvent::Started { demands, resolves, child } => {
                 (self.source, self.resolves) = (Some((demands, child)), resolves);
             }
-            SourceEvent::Concluded(settlements) => {
-                let now = Instant::now();
-                settlements
-                    .iter()
-                    .for_each(|(tag, outcome)| self.count_settled(*tag, outcome, now));
+            SourceEvent::Concluded { settlements, is_committed } => {
+                settlements.into_iter().for_each(|(tag, it)| self.conclude(tag, it, is_committed));
             }
             SourceEvent::Ready => {
                 if let Some(handshake) = &self.handshake {

@@ -281,7 +281,7 @@ impl<S: Sink> IngressLink<S> {
             (LinkInput::Transfer(_), None) => {
                 return Err(Condition::ILLEGAL_STATE.because("a transfer came on a refused link"));
             }
-            (LinkInput::Flow(_) | LinkInput::Settled { .. }, _) => {}
+            (LinkInput::Flow(_) | LinkInput::Settled { .. } | LinkInput::Enlisted { .. }, _) => {}
         }
         Ok(())
     }

@@ -2,11 +2,13 @@
 
 mod coordinator;
 mod egress;
+mod enlisted;
 mod ingress;
 mod probe;
 mod sink;
 mod supervisor;
 mod topic_sink;
+mod unsettled;
 mod window;
 
 use std::{

@@ -37,8 +37,9 @@ pub(crate) enum SourceEvent {
     Ready,
     /// `drained` names the drain for which there is nothing more to send.
     Offered { offers: Vec<Offer>, drained: Option<u64> },
-    /// A transaction has ended, and left these deliveries with these outcomes.
-    Concluded(Vec<(u64, Outcome)>),
+    /// A transaction has ended with these outcomes. After a commit the source has applied them.
+    /// After a rollback the link reports them, for the deliveries that its peer has let go of.
+    Concluded { settlements: Vec<(u64, Outcome)>, is_committed: bool },
     /// Offers that wait for credit are to be given back: some may be another member's by now.
     Recalled,
     /// Everything that the source will ever have is finished.

@@ -152,17 +152,15 @@ pub(crate) enum Ending {
 
 /// Transaction to group member.
 pub(crate) enum Resolve {
-    Prepare {
-        transaction: TransactionId,
-        settlements: Vec<(u64, Outcome)>,
-        sends: bool,
-        reply: Reply<Prepared>,
-    },
-    Conclude {
-        transaction: TransactionId,
-        settlements: Vec<(u64, Outcome)>,
-        ending: Ending,
-    },
+    Prepare(Prepare),
+    Conclude { transaction: TransactionId, settlements: Vec<(u64, Outcome)>, ending: Ending },
+}
+
+pub(crate) struct Prepare {
+    pub(crate) transaction: TransactionId,
+    pub(crate) settlements: Vec<(u64, Outcome)>,
+    pub(crate) sends: bool,
+    pub(crate) reply: Reply<Prepared>,
 }
 
 /// With what Kafka's transaction must commit for the member, if anything.

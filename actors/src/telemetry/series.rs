@@ -22,7 +22,7 @@ const ACTOR_KINDS: [&str; 5] =
     ["connection", "session", "link", "partition_producer", "group_member"];
 
 /// What can become of a delivery.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Counted {
     IngressAccepted,
     IngressRejected,

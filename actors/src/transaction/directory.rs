@@ -13,6 +13,7 @@ use router_protocol::{CloseReason, Limit, TransactionId};
 
 use super::Transaction;
 use crate::{
+    budget::Budget,
     lock,
     messages::{Enlistment, Share},
     quota::Quota,
@@ -23,6 +24,7 @@ pub(crate) struct Directory {
     open: Mutex<BTreeMap<TransactionId, Arc<Enlistment>>>,
     declared: AtomicU64,
     quota: Arc<Quota>,
+    budget: Budget,
 }
 
 impl Directory {
@@ -30,14 +32,16 @@ impl Directory {
         let max = services.settings.limits.connection_transactions;
         let (what, whole) = ("transactions on this connection", Some(&services.transactions));
         let quota = Quota::new(Limit::ConnectionTransactions, max, what, whole);
-        Self { open: Mutex::default(), declared: 0.into(), quota }
+        let budget = services.transaction_budget.share(usize::MAX);
+        Self { open: Mutex::default(), declared: 0.into(), quota, budget }
     }
 
     /// Starts a transaction's actor. It lives until [`Self::remove`] and its last share are gone.
     pub(crate) fn declare(&self, services: &Arc<Services>) -> Result<TransactionId, CloseReason> {
         let seat = self.quota.take()?;
         let id = TransactionId::after(self.declared.fetch_add(1, Relaxed));
-        let work = Transaction::new(Arc::clone(services), seat).start().recipient();
+        let work =
+            Transaction::new(Arc::clone(services), self.budget.clone(), seat).start().recipient();
         lock(&self.open).insert(id, Arc::new(Enlistment { id, work }));
         Ok(id)
     }

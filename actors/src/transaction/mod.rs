@@ -19,7 +19,7 @@ use crate::{
     fault,
     kafka::Membership,
     messages::{
-        Claim, Discharged, Ending, Failure, Posted, Prepared, Reply, Resolve, Totals, Work,
+        Claim, Discharged, Ending, Failure, Posted, Prepare, Prepared, Reply, Resolve, Totals, Work,
     },
     quota::Seat,
     services::Services,
@@ -41,6 +41,7 @@ struct Transaction {
     /// All that the client has sent in it, kept or not.
     sent: Totals,
     weight: usize,
+    /// Its connection's.
     budget: Budget,
     permit: Permit,
     /// By link.
@@ -57,8 +58,7 @@ struct Transaction {
 }
 
 impl Transaction {
-    fn new(services: Arc<Services>, seat: Seat) -> Self {
-        let budget = services.transaction_budget.share(services.settings.limits.transaction_memory);
+    fn new(services: Arc<Services>, budget: Budget, seat: Seat) -> Self {
         Self {
             phase: Phase::Open,
             posted: Vec::new(),
@@ -89,14 +89,14 @@ impl Transaction {
                 format!("a record of {size} bytes is too large for Kafka's message.max.bytes");
             return self.fail(Condition::MESSAGE_SIZE_EXCEEDED.because(why));
         }
+        let max = self.services.settings.limits.transaction_memory;
+        if self.weight + weight > max {
+            let why = format!("its messages take over {max} bytes");
+            return self.fail(Limit::TransactionMemory.exceeded(why));
+        }
         if weight > self.budget.room() {
-            let max = self.services.settings.limits.transaction_memory;
-            return self.fail(match self.weight + weight > max {
-                true => {
-                    Limit::TransactionMemory.exceeded(format!("its messages take over {max} bytes"))
-                }
-                false => Limit::Memory.exceeded("all open transactions together hold too much"),
-            });
+            return self
+                .fail(Limit::Memory.exceeded("all open transactions together hold too much"));
         }
         self.weight += weight;
         self.permit.resize(self.weight);
@@ -144,14 +144,26 @@ impl Transaction {
         self.phase = Phase::Preparing(claims.clone().count());
         for claim in claims {
             let gone = Condition::ROLLED_BACK.because("a link that it received from has ended");
-            claim.member.do_send(Resolve::Prepare {
+            claim.member.do_send(Resolve::Prepare(Prepare {
                 transaction: claim.transaction,
                 settlements: claim.settlements.clone(),
                 sends: !self.posted.is_empty(),
                 reply: Reply::new(ctx.address().recipient(), Prepared(Err(gone))),
-            });
+            }));
+        }
+        if self.phase != Phase::Preparing(0) {
+            ctx.run_later(self.services.transactors.timeout, Self::give_up_preparing);
         }
         self.commit_if_prepared(ctx);
+    }
+
+    fn give_up_preparing(&mut self, ctx: &mut Context<Self>) {
+        if matches!(self.phase, Phase::Preparing(1..)) {
+            let why = "a link that it received from still waits for a commit or a dead letter";
+            self.fail(Condition::ROLLED_BACK.because(why));
+            self.phase = Phase::Preparing(0);
+            self.commit_if_prepared(ctx);
+        }
     }
 
     fn commit_if_prepared(&mut self, ctx: &mut Context<Self>) {
@@ -227,7 +239,7 @@ impl Handler<Prepared> for Transaction {
     type Result = ();
 
     fn handle(&mut self, Prepared(answer): Prepared, ctx: &mut Context<Self>) {
-        let Phase::Preparing(awaited) = &mut self.phase else { return };
+        let Phase::Preparing(awaited @ 1..) = &mut self.phase else { return };
         *awaited -= 1;
         match answer {
             Ok(offsets) => self.offsets.extend(offsets),

@@ -1,6 +1,6 @@
 //! The load as an AMQP client. Every message is sent unsettled.
 
-use std::time::Duration;
+use std::{thread, time::Duration};
 
 use bytes::BytesMut;
 use router_protocol::{
@@ -17,9 +17,11 @@ use serde_json::Value;
 
 use crate::{
     Options,
-    frames::{ACCEPTED, DISPOSITION, FLOW, PATIENCE, Peer, TRANSFER, code, described, number},
+    frames::{
+        ACCEPTED, ATTACH, DISPOSITION, FLOW, PATIENCE, Peer, TRANSFER, code, described, number,
+    },
     message,
-    meter::{Meter, Schedule},
+    meter::{Meter, SETTLING_TIME, Schedule},
 };
 
 const DECLARE: u8 = 0x31;
@@ -116,10 +118,7 @@ fn send_in_transactions(peer: &mut Peer, message: &[u8], size: u64, meter: &mut 
     let mut declare = value.clone();
     drop(described(&mut declare, DECLARE));
     peer.attach(1, Attach { target: Some(Box::new(Coordinator::default().into())), ..sender("") });
-    let mut has_credit = false;
-    while !has_credit {
-        peer.exchange(PATIENCE, |code, _, _| has_credit |= code == FLOW);
-    }
+    peer.expect(FLOW, 1);
     println!("ready");
     loop {
         peer.send(1, &declare, &[]);
@@ -157,8 +156,10 @@ pub(crate) fn receive(server: &str, options: &Options) -> Value {
         let address = format!("{}/group.id/{}{filter}", options.topics.join(","), options.group);
         let source = Source::builder().address(address).build();
         peer.attach(handle, attach::request("", Role::Receiver, source, Target::default()));
-        peer.grant(handle, 0, credit);
     }
+    peer.expect(ATTACH, options.links);
+    thread::park_timeout(SETTLING_TIME);
+    (0..options.links as u32).for_each(|handle| peer.grant(handle, 0, credit));
     println!("ready");
     // For each link, what it has received, and what it had when it last granted credit.
     let mut counts = vec![(0, 0); options.links as usize];

@@ -16,6 +16,7 @@ use router_protocol::{
 };
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+pub(crate) const ATTACH: u8 = 0x12;
 pub(crate) const FLOW: u8 = 0x13;
 pub(crate) const TRANSFER: u8 = 0x14;
 pub(crate) const DISPOSITION: u8 = 0x15;
@@ -79,7 +80,7 @@ impl Peer {
             write::binary(fields.item(), response.unwrap_or_default().as_bytes());
         });
         peer.output[8 + 5] = 1;
-        peer.expect(SASL_OUTCOME);
+        peer.expect(SASL_OUTCOME, 1);
         peer.output.put_slice(b"AMQP\0\x01\0\0");
         peer.frame(OPEN, &[], |fields| {
             write::string(fields.item(), "load");
@@ -90,7 +91,7 @@ impl Peer {
             write::null(fields.item());
             [0, WIDE, WIDE].into_iter().for_each(|it| write::uint(fields.item(), it));
         });
-        peer.expect(BEGIN);
+        peer.expect(BEGIN, 1);
         peer
     }
 
@@ -144,7 +145,7 @@ impl Peer {
 
     pub(crate) fn close(mut self) {
         self.frame(CLOSE, &[], |_| {});
-        self.expect(CLOSE);
+        self.expect(CLOSE, 1);
     }
 
     /// Writes what is queued, waits up to `timeout` for input, and passes on each whole frame.
@@ -188,10 +189,10 @@ impl Peer {
         self.filled = left;
     }
 
-    fn expect(&mut self, wanted: u8) {
-        let mut has_come = false;
-        while !has_come {
-            self.exchange(PATIENCE, |code, _, _| has_come |= code == wanted);
+    /// Passes over all else until `count` such frames have come.
+    pub(crate) fn expect(&mut self, wanted: u8, mut count: u64) {
+        while count > 0 {
+            self.exchange(PATIENCE, |code, _, _| count -= u64::from(code == wanted));
         }
     }
 

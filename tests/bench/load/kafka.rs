@@ -3,7 +3,7 @@
 use std::{
     hint::black_box,
     sync::{
-        Mutex,
+        Barrier, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     thread::{self, Thread},
@@ -22,7 +22,7 @@ use crate::{
     Options,
     frames::PATIENCE,
     message,
-    meter::{Meter, Schedule},
+    meter::{Meter, SETTLING_TIME, Schedule},
 };
 
 /// Messages are counted this many at a time, so that counting costs next to nothing.
@@ -148,17 +148,17 @@ pub(crate) fn send(options: &Options) -> Value {
 /// A consumer for each link, since each link is one.
 pub(crate) fn receive(options: &Options) -> Value {
     let meter = Mutex::new(Meter::new(options));
-    println!("ready");
+    let created = Barrier::new(options.links as usize);
     thread::scope(|threads| {
         for link in 0..options.links as i32 {
-            let meter = &meter;
-            threads.spawn(move || consume(options, link, meter));
+            let (meter, created) = (&meter, &created);
+            threads.spawn(move || consume(options, link, meter, created));
         }
     });
     meter.lock().unwrap().figures()
 }
 
-fn consume(options: &Options, link: i32, meter: &Mutex<Meter>) {
+fn consume(options: &Options, link: i32, meter: &Mutex<Meter>, created: &Barrier) {
     let consumer: BaseConsumer = config(options).set("group.id", &options.group).create().unwrap();
     if options.links == 1 {
         consumer.subscribe(&Vec::from_iter(options.topics.iter().map(String::as_str))).unwrap();
@@ -166,6 +166,12 @@ fn consume(options: &Options, link: i32, meter: &Mutex<Meter>) {
         let mut own = TopicPartitionList::new();
         own.add_partition_offset(&options.topics[0], link, Offset::Beginning).unwrap();
         consumer.assign(&own).unwrap();
+    }
+    consumer.fetch_watermarks(&options.topics[0], link, PATIENCE).unwrap();
+    let is_last = created.wait().is_leader();
+    thread::park_timeout(SETTLING_TIME);
+    if is_last {
+        println!("ready");
     }
     let is_timing = meter.lock().unwrap().is_timing;
     let share = options.count / options.links;
@@ -191,6 +197,8 @@ fn consume(options: &Options, link: i32, meter: &Mutex<Meter>) {
             break;
         }
     }
+    // Closing would take what has been prefetched, and count it as read.
+    consumer.pause(&consumer.assignment().unwrap()).unwrap();
     // Closing commits, and its CPU time must not count while others are being measured.
     while !meter.lock().unwrap().is_over() {
         thread::park_timeout(Duration::from_millis(100));

@@ -9,6 +9,9 @@ use crate::Options;
 /// The first fifth of a run is its warm-up.
 const WARM_UP_DIVISOR: u32 = 5;
 
+/// Between the last consumer's creation and the first read, so that no start-up is measured.
+pub(crate) const SETTLING_TIME: Duration = Duration::from_millis(500);
+
 pub(crate) struct Meter {
     count: u64,
     duration: Duration,

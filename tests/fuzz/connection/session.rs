@@ -168,7 +168,11 @@ impl SessionOwner {
                 assert!(sender.credit() <= flow.link_credit.unwrap_or(before));
                 sender.finish_drain().or_else(|| flow.echo.then(|| sender.flow()))
             }
-            (Link::Sending(_, unsettled), LinkInput::Settled { tag, .. }) => {
+            (
+                Link::Sending(_, unsettled),
+                LinkInput::Settled { tag, .. }
+                | LinkInput::Enlisted { tag, unsettled_id: None, .. },
+            ) => {
                 assert!(unsettled.remove(&tag), "a delivery is settled twice, or on another link");
                 tally.settled += 1;
                 None

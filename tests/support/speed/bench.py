@@ -23,14 +23,18 @@ SETTINGS = {
         "check.crcs": "true",
         "queued.max.messages.kbytes": 1024,
         "queued.min.messages": 10_000,
-        "fetch.queue.backoff.ms": 5,
+        "fetch.queue.backoff.ms": 10,
         "fetch.wait.max.ms": 250,
     },
 }
 # What a program would set that wants only throughput, and has memory to spare.
 TUNING = {
     "send": {"linger.ms": 5},
-    "receive": {"queued.max.messages.kbytes": 65_536, "queued.min.messages": 100_000},
+    "receive": {
+        "queued.max.messages.kbytes": 65_536,
+        "queued.min.messages": 100_000,
+        "fetch.queue.backoff.ms": 1,
+    },
 }
 
 
@@ -73,6 +77,12 @@ def cpu_seconds(pid):
     return time.clock_gettime(~pid << 3 | 2)
 
 
+def machine_ticks():
+    """The time that a hypervisor has given to others, and all time."""
+    ticks = list(map(int, Path("/proc/stat").read_text().split()[1:9]))
+    return ticks[-1], sum(ticks)
+
+
 def peak_mib(pid):
     return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
@@ -86,13 +96,16 @@ class Generator:
 
     def figures(self, contestant=None):
         """`contestant` is the process to measure, if that is not the generator itself."""
-        pids, times = [contestant or self.process.pid, self.process.pid], []
+        pids, times, ticks = [contestant or self.process.pid, self.process.pid], [], []
         for word in ("warm", "end"):
             self.reaches(word)
             times.append([cpu_seconds(pid) for pid in pids])
+            ticks.append(machine_ticks())
         found = json.loads(self.process.stdout.readline())
         cpu, own = (end - warm for warm, end in zip(*times, strict=True))
+        stolen, passed = (end - warm for warm, end in zip(*ticks, strict=True))
         return found | {
+            "stolen": 100 * stolen / max(passed, 1),
             "rate": found["measured"] / found["seconds"],
             "cpu": cpu / found["measured"] * 1e6,
             "generator": own / found["seconds"],

@@ -14,7 +14,7 @@ from support.queues import Artemis
 from support.speed.bench import CAMEL, NATIVE, ROUTER, TUNED, Load, cpu_seconds, peak_mib
 
 SIZES = {100: "100 B", 1024: "1 KiB", 102_400: "100 KiB"}
-RATES = {100: 10_000, 1024: 10_000, 102_400: 500}
+RATES = {100: 2000, 1024: 2000, 102_400: 200}
 ROLES = ["send", "receive"]
 
 

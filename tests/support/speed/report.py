@@ -130,6 +130,22 @@ class Results:
             is_met &= not missed
         return lines, is_met
 
+    def disturbance(self):
+        races = [race for table in self.runs.values() for race in table.values()]
+        stolen = [
+            run["stolen"]
+            for race in races
+            for runs in race.values()
+            for run in runs
+            if "stolen" in run
+        ]
+        busiest = max(run.get("generator", 0) for race in races for run in race[ROUTER])
+        return (
+            f"The hypervisor took {statistics.median(stolen):.0f}% of the CPU time in the median "
+            f"run, and at most {max(stolen):.0f}%. "
+            f"The AMQP generator used at most {busiest:.0%} of a core."
+        )
+
     def plot(self, file):
         from matplotlib import pyplot
 

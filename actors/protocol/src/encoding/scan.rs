@@ -80,7 +80,7 @@ impl Scanner {
         Self { bounds, elements: 0, bytes: 0 }
     }
 
-    /// Checks the first value of `bytes`, without recursion or allocation. Returns it and the rest.
+    /// Checks the first value of `bytes`, without recursion. Returns it and the rest.
     pub fn scan<'a>(&mut self, bytes: &'a [u8]) -> Result<(View<'a>, &'a [u8]), Malformed> {
         let (root, rest) = View::split(bytes)?;
         self.bytes += bytes.len() - rest.len();
@@ -88,29 +88,30 @@ impl Scanner {
         if !root.kind().is_compound() {
             return Ok((root, rest));
         }
-        let mut parents = [None; MAX_DEPTH - 1];
         let max_depth = self.bounds.depth.clamp(1, MAX_DEPTH);
-        let parents = &mut parents[..max_depth - 1];
-        let mut depth = 0;
+        let mut parents = Vec::new();
         let mut items = root.try_items()?;
         loop {
             match items.try_next()? {
                 Some(item) => {
                     self.check(item)?;
                     if item.kind().is_compound() {
-                        *parents.get_mut(depth).ok_or(Malformed::TooDeep(max_depth))? = Some(items);
-                        depth += 1;
+                        parents.push(items);
+                        if parents.len() == max_depth {
+                            return Err(Malformed::TooDeep(max_depth));
+                        }
                         items = item.try_items()?;
                     }
                 }
-                None => match depth.checked_sub(1).and_then(|up| parents[up]) {
-                    Some(parent) => (items, depth) = (parent, depth - 1),
+                None => match parents.pop() {
+                    Some(parent) => items = parent,
                     None => return Ok((root, rest)),
                 },
             }
         }
     }
 
+    #[inline]
     fn check(&mut self, value: View<'_>) -> Result<(), Malformed> {
         self.elements += 1;
         if self.elements > FREE_ELEMENTS + self.bytes {
@@ -124,6 +125,7 @@ impl Scanner {
 }
 
 /// Some clients throw on bad text before their application can refuse the message.
+#[inline]
 fn check_text(value: View<'_>) -> Result<(), Malformed> {
     let is_valid = match value.kind() {
         Kind::String | Kind::Symbol => value.text().is_some(),
@@ -134,7 +136,15 @@ fn check_text(value: View<'_>) -> Result<(), Malformed> {
 }
 
 /// Splits a constructor (1.2) into its descriptors, its type code and what follows.
+#[inline]
 pub(super) fn constructor(bytes: &[u8]) -> Result<(&[u8], u8, &[u8]), Malformed> {
+    match bytes {
+        [code, rest @ ..] if Kind::of(*code).is_some() => Ok((&[], *code, rest)),
+        _ => described_constructor(bytes),
+    }
+}
+
+fn described_constructor(bytes: &[u8]) -> Result<(&[u8], u8, &[u8]), Malformed> {
     let mut rest = bytes;
     for _ in 0..=MAX_DESCRIPTORS {
         let (&code, after) = rest.split_first().ok_or(Malformed::Truncated)?;
@@ -158,6 +168,7 @@ pub(super) fn constructor(bytes: &[u8]) -> Result<(&[u8], u8, &[u8]), Malformed>
 }
 
 /// Splits off the data of a value of type `code`, its size field included.
+#[inline]
 pub(super) fn extent(code: u8, bytes: &[u8]) -> Result<(&[u8], &[u8]), Malformed> {
     let length = match code >> 4 {
         0x4 => 0,
@@ -168,6 +179,7 @@ pub(super) fn extent(code: u8, bytes: &[u8]) -> Result<(&[u8], &[u8]), Malformed
 }
 
 /// The width of the size and count fields of type `code`; 0 for a type of fixed width.
+#[inline]
 pub(super) fn size_width(code: u8) -> usize {
     match code >> 4 {
         0xa | 0xc | 0xe => 1,
@@ -177,6 +189,7 @@ pub(super) fn size_width(code: u8) -> usize {
 }
 
 /// Reads a size or count field.
+#[inline]
 pub(super) fn number(code: u8, bytes: &[u8]) -> Result<(usize, &[u8]), Malformed> {
     let (field, rest) = bytes.split_at_checked(size_width(code)).ok_or(Malformed::Truncated)?;
     Ok((field.iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte)), rest))

@@ -32,6 +32,7 @@ const NAMES: [(Section, &str); 9] = [
 
 impl Section {
     /// Writes the section's descriptor, and returns the buffer for its value.
+    #[inline]
     pub fn start(self, out: &mut BytesMut) -> &mut BytesMut {
         write::descriptor(out, self as u8);
         out

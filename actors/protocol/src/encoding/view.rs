@@ -34,7 +34,21 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// Several times for every value, so it is a table.
+    #[inline]
     pub(super) fn of(code: u8) -> Option<Self> {
+        static KINDS: [Option<Kind>; 256] = {
+            let (mut kinds, mut code) = ([None; 256], 0);
+            while code < kinds.len() {
+                kinds[code] = Kind::defined_for(code as u8);
+                code += 1;
+            }
+            kinds
+        };
+        KINDS[usize::from(code)]
+    }
+
+    const fn defined_for(code: u8) -> Option<Self> {
         Some(match code {
             0x40 => Self::Null,
             0x41 | 0x42 | 0x56 => Self::Boolean,
@@ -64,6 +78,7 @@ impl Kind {
         })
     }
 
+    #[inline]
     pub fn is_compound(self) -> bool {
         matches!(self, Self::List | Self::Map | Self::Array)
     }
@@ -116,21 +131,25 @@ impl Default for View<'_> {
 impl<'a> View<'a> {
     pub const NULL: Self = Self { descriptors: &[], code: 0x40, data: &[] };
 
+    #[inline]
     pub(super) fn split(bytes: &'a [u8]) -> Result<(Self, &'a [u8]), Malformed> {
         let (descriptors, code, rest) = scan::constructor(bytes)?;
         let (data, rest) = scan::extent(code, rest)?;
         Ok((Self { descriptors, code, data }, rest))
     }
 
+    #[inline]
     pub fn kind(&self) -> Kind {
         Kind::of(self.code).unwrap_or(Kind::Null)
     }
 
+    #[inline]
     pub fn is_null(&self) -> bool {
         self.kind() == Kind::Null
     }
 
     /// The outermost descriptor, and the value that it describes.
+    #[inline]
     pub fn described(&self) -> Option<(Self, Self)> {
         let (descriptor, descriptors) = Self::split(self.descriptors.get(1..)?).ok()?;
         Some((descriptor, Self { descriptors, ..*self }))
@@ -148,16 +167,19 @@ impl<'a> View<'a> {
     }
 
     /// The value's bytes, without its constructor and size field.
+    #[inline]
     pub fn content(&self) -> &'a [u8] {
         &self.data[scan::size_width(self.code)..]
     }
 
+    #[inline]
     pub fn boolean(&self) -> Option<bool> {
         (self.kind() == Kind::Boolean)
             .then(|| self.code == 0x41 || self.data.first().is_some_and(|&byte| byte != 0))
     }
 
     /// A value of any of the eight integer types.
+    #[inline]
     pub fn integer(&self) -> Option<i128> {
         let negative = match self.kind() {
             Kind::Ubyte | Kind::Ushort | Kind::Uint | Kind::Ulong => false,
@@ -173,12 +195,14 @@ impl<'a> View<'a> {
     }
 
     /// A string or symbol.
+    #[inline]
     pub fn text(&self) -> Option<&'a str> {
         matches!(self.kind(), Kind::String | Kind::Symbol)
             .then(|| str::from_utf8(self.content()).ok())?
     }
 
     /// The elements of a list or array, or the keys and values of a map in turn.
+    #[inline]
     pub fn items(&self) -> Items<'a> {
         self.try_items().unwrap_or(Items::EMPTY)
     }
@@ -201,6 +225,7 @@ impl<'a> View<'a> {
         out.put_slice(self.data);
     }
 
+    #[inline]
     pub(super) fn try_items(&self) -> Result<Items<'a>, Malformed> {
         if !self.kind().is_compound() {
             return Ok(Items::EMPTY);
@@ -230,6 +255,7 @@ pub struct Items<'a> {
 impl<'a> Items<'a> {
     const EMPTY: Self = Self { left: 0, rest: &[], element: None };
 
+    #[inline]
     pub(super) fn try_next(&mut self) -> Result<Option<View<'a>>, Malformed> {
         if self.left == 0 {
             return if self.rest.is_empty() { Ok(None) } else { Err(Malformed::WrongSize) };
@@ -250,6 +276,7 @@ impl<'a> Items<'a> {
 impl<'a> Iterator for Items<'a> {
     type Item = View<'a>;
 
+    #[inline]
     fn next(&mut self) -> Option<View<'a>> {
         self.try_next().ok()?
     }

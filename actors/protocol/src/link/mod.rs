@@ -36,8 +36,14 @@ pub enum LinkInput {
     Settled {
         tag: u64,
         outcome: Option<Outcome>,
-        /// If there is one, the outcome holds only once that commits.
-        transaction: Option<TransactionId>,
+    },
+    /// The same, but the outcome holds only once the transaction commits.
+    Enlisted {
+        transaction: TransactionId,
+        tag: u64,
+        outcome: Option<Outcome>,
+        /// Its id, if the peer has left it for [`LinkOutput::Retire`] to settle.
+        unsettled_id: Option<u32>,
     },
     Detached(Option<CloseReason>),
 }
@@ -45,9 +51,8 @@ pub enum LinkInput {
 impl LinkInput {
     pub fn transaction(&self) -> Option<TransactionId> {
         match self {
-            Self::Transfer(Transfer { transaction, .. }) | Self::Settled { transaction, .. } => {
-                *transaction
-            }
+            Self::Transfer(transfer) => transfer.transaction,
+            Self::Enlisted { transaction, .. } => Some(*transaction),
             _ => None,
         }
     }
@@ -62,6 +67,15 @@ pub enum LinkOutput {
         tag: u64,
         settled: bool,
         payload: Bytes,
+    },
+    /// Settles a delivery that we sent.
+    Retire {
+        id: u32,
+        outcome: Outcome,
+    },
+    /// The transaction that such a delivery was left unsettled in has been rolled back.
+    Restore {
+        id: u32,
     },
     Settle {
         id: u32,

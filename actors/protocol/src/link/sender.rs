@@ -40,6 +40,7 @@ impl Sender {
     }
 
     /// Fails for a message that the receiver has said it cannot take.
+    #[inline]
     pub fn check_size(&self, size: usize) -> Result<(), CloseReason> {
         let max = self.max_message_size;
         (size as u64 <= max).then_some(()).ok_or_else(|| {
@@ -71,6 +72,7 @@ impl Sender {
     }
 
     /// Spends one credit on a message. `None` if there is none.
+    #[inline]
     pub fn send(&mut self, tag: u64, payload: Bytes) -> Option<LinkOutput> {
         self.credit = self.credit.checked_sub(1)?;
         self.delivery_count = self.delivery_count.wrapping_add(1);
@@ -89,6 +91,7 @@ impl Sender {
     }
 
     /// What the receiver meant by settling with `outcome`.
+    #[inline]
     pub fn outcome(&self, outcome: Option<Outcome>) -> Outcome {
         outcome.unwrap_or_else(|| self.default_outcome.clone())
     }

@@ -2,7 +2,7 @@
 
 use super::{Handle, Session, SessionEvent};
 use crate::{
-    Answer, CloseReason, Condition, Limit, LinkFlow, LinkId, LinkInput, Outcome, SessionFrame,
+    CloseReason, Condition, Limit, LinkFlow, LinkId, LinkInput, Outcome, SessionFrame,
     TransactionId, attach,
     types::{
         definitions::Role,
@@ -85,28 +85,28 @@ impl Session {
             return;
         }
         let (first, last) = (disposition.first, disposition.last.unwrap_or(disposition.first));
+        // A rollback leaves these with the receiver (4.4.4.2), so only a commit settles them.
+        let stay = transaction.is_some() && !disposition.settled;
         let before = self.events.len();
-        self.unsettled.take(first, last, |link, tag| {
-            let input = LinkInput::Settled { tag, outcome: outcome.clone(), transaction };
-            self.events.push_back(SessionEvent::Input(link, input));
-        });
-        let found = self.events.len() - before;
-        // A delivery that is missing was either settled before, or lost with its link.
-        if self.unsettled.has_forgotten && found <= last.wrapping_sub(first) as usize {
-            self.events.extend(transaction.map(SessionEvent::Forfeited));
+        let lacks_some =
+            self.unsettled.take(first, last, transaction.filter(|_| stay), |id, link, tag| {
+                let input = match transaction {
+                    None => LinkInput::Settled { tag, outcome: outcome.clone() },
+                    Some(transaction) => LinkInput::Enlisted {
+                        transaction,
+                        tag,
+                        outcome: outcome.clone(),
+                        unsettled_id: stay.then_some(id),
+                    },
+                };
+                self.events.push_back(SessionEvent::Input(link, input));
+            });
+        // A receiver in mode `second` waits for us to settle (2.6.12).
+        let awaits_us = !disposition.settled && !stay && self.events.len() > before;
+        if let Some(outcome) = outcome.filter(|_| awaits_us) {
+            self.confirm(first, last, outcome);
         }
-        if let Some(outcome) = outcome.filter(|_| !disposition.settled && found > 0) {
-            // A receiver in mode `second` waits for us to settle (2.6.12). Its outcome is not
-            // repeated where it may be too long for the peer's own frames.
-            let is_long = matches!(outcome, Outcome::Rejected(_));
-            let outcome = if is_long { Outcome::Rejected(None) } else { outcome };
-            let answer = match transaction {
-                Some(id) => Answer::Provisional(id, outcome),
-                None => outcome.into(),
-            };
-            let state = Some(answer.to_state());
-            self.write(&Disposition { role: Role::Sender, settled: true, state, ..disposition });
-        }
+        self.events.extend(transaction.filter(|_| lacks_some).map(SessionEvent::Forfeited));
     }
 
     fn handle_detach(&mut self, detach: Detach) -> Result<(), CloseReason> {

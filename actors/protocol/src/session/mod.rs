@@ -80,7 +80,7 @@ pub enum SessionEvent {
     /// The peer attached a link. Its owner answers with an attach, or with [`Session::detach`].
     Attached(LinkId, Box<Attach>),
     Input(LinkId, LinkInput),
-    /// A delivery with this many bytes of payload has gone into the output.
+    /// Deliveries with this many bytes of payload have gone into the output.
     Framed(LinkId, usize),
     /// Work in this transaction came for a link that has ended, so it must not commit.
     Forfeited(TransactionId),

@@ -5,12 +5,13 @@ use serde::Serialize;
 
 use super::{Session, SessionEvent};
 use crate::{
-    CloseReason, Condition, LinkFlow, LinkId, LinkOutput, Transfer,
+    Answer, CloseReason, Condition, LinkFlow, LinkId, LinkOutput, Outcome, Transfer,
+    encoding::write,
     frame::{self, Layer},
     transfer,
     types::{
         definitions::Role,
-        performatives::{Attach, Detach},
+        performatives::{Attach, Detach, Disposition},
     },
 };
 
@@ -34,6 +35,20 @@ pub(super) struct Outgoing {
 }
 
 impl Session {
+    /// Makes room for all of their frames at once. A buffer that grew would be copied many times.
+    pub fn reserve_for(&mut self, outputs: &[LinkOutput]) {
+        let size = |output: &LinkOutput| match output {
+            LinkOutput::Deliver { payload, .. } => {
+                let frames = payload.len() / (self.max_frame_size - transfer::OVERHEAD) + 1;
+                payload.len() + frames * transfer::OVERHEAD
+            }
+            _ => 0,
+        };
+        if self.windows.outgoing > 0 {
+            self.output.reserve(outputs.iter().map(size).sum());
+        }
+    }
+
     pub fn handle_link_output(&mut self, link: LinkId, output: LinkOutput) {
         if self.handles.open_mut(link).is_none() {
             return;
@@ -44,6 +59,11 @@ impl Session {
                 self.dispositions.add(id, answer, settled);
             }
             _ if self.handles.is_closed_there(link) => {}
+            LinkOutput::Retire { id, outcome } => {
+                self.unsettled.take(id, id, None, |_, _, _| {});
+                self.confirm(id, id, outcome);
+            }
+            LinkOutput::Restore { id } => self.unsettled.restore(id),
             LinkOutput::Flow(flow) => self.submit(link, Queued::Flow(flow)),
             LinkOutput::Deliver { tag, settled, payload } => {
                 let delivery = Outgoing { tag, settled, payload, id: None, written: 0 };
@@ -149,11 +169,32 @@ impl Session {
             self.windows.sent_transfer();
             delivery.written += part.len();
             if !more {
-                self.events.push_back(SessionEvent::Framed(link, delivery.written));
+                match self.events.back_mut() {
+                    Some(SessionEvent::Framed(last, bytes)) if *last == link => {
+                        *bytes += delivery.written
+                    }
+                    _ => self.events.push_back(SessionEvent::Framed(link, delivery.written)),
+                }
                 return true;
             }
         }
         false
+    }
+
+    /// Settles deliveries that we sent. The receiver's outcome is not repeated where it may be too
+    /// long for the peer's own frames.
+    pub(super) fn confirm(&mut self, first: u32, last: u32, outcome: Outcome) {
+        let is_long = matches!(outcome, Outcome::Rejected(_));
+        let outcome = if is_long { Outcome::Rejected(None) } else { outcome };
+        let (last, state) = (Some(last), Some(Answer::from(outcome).to_state()));
+        self.write(&Disposition {
+            role: Role::Sender,
+            first,
+            last,
+            settled: true,
+            state,
+            batchable: false,
+        });
     }
 
     fn write_attach(&mut self, link: LinkId, mut attach: Attach) {
@@ -176,8 +217,8 @@ impl Session {
     }
 
     fn write_dispositions(&mut self) {
-        for disposition in self.dispositions.take() {
-            self.write(&disposition);
+        for range in self.dispositions.drain() {
+            self.write_with(|out| range.write(out));
         }
     }
 
@@ -187,11 +228,15 @@ impl Session {
     }
 
     pub(super) fn write(&mut self, performative: &impl Serialize) {
+        self.write_with(|out| write::value(out, performative));
+    }
+
+    fn write_with(&mut self, performative: impl FnOnce(&mut BytesMut)) {
         if self.failed {
             return;
         }
         let start = self.output.len();
-        frame::write(&mut self.output, Layer::Amqp, self.channel, performative);
+        frame::write_with(&mut self.output, Layer::Amqp, self.channel, performative);
         let (size, max) = (self.output.len() - start, self.max_frame_size);
         if size > max {
             self.output.truncate(start);

@@ -1,55 +1,133 @@
 //! Delivery ids, and the ranges that dispositions cover (2.6.12).
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
-use crate::{Answer, LinkId, types::definitions::Role, types::performatives::Disposition};
+use bytes::{BufMut, BytesMut};
+
+use crate::{
+    Answer, LinkId, Outcome, Sequence, TransactionId,
+    encoding::write::{self, Compound},
+};
 
 /// Deliveries that we sent and the peer has not settled.
 #[derive(Debug)]
 pub(super) struct Unsettled {
-    next_id: u32,
-    deliveries: BTreeMap<u32, (LinkId, u64)>,
-    /// Whether a link has ever ended with some.
-    pub(super) has_forgotten: bool,
+    /// A delivery's id is the lower half of its number, which does not wrap.
+    next_number: u64,
+    deliveries: Sequence<(LinkId, u64)>,
+    /// Those that have an outcome in an open transaction. They are apart, so that no peer can have
+    /// the same ones reported over and over.
+    enlisted: BTreeMap<u64, ((LinkId, u64), TransactionId)>,
+    /// Those whose transaction has been rolled back.
+    restored: BTreeMap<u64, (LinkId, u64)>,
+    /// The lowest and the highest of those whose links have ended.
+    forgotten: Option<(u64, u64)>,
 }
 
 impl Unsettled {
     pub(super) fn starting_at(next_id: u32) -> Self {
-        Self { next_id, deliveries: BTreeMap::new(), has_forgotten: false }
+        let next_number = (1 << u32::BITS) + u64::from(next_id);
+        Self {
+            next_number,
+            deliveries: Sequence::default(),
+            enlisted: BTreeMap::new(),
+            restored: BTreeMap::new(),
+            forgotten: None,
+        }
     }
 
     /// Numbers a delivery, and remembers it unless it is sent settled.
     pub(super) fn assign_id(&mut self, link: LinkId, tag: u64, settled: bool) -> u32 {
-        let id = self.next_id;
-        self.next_id = id.wrapping_add(1);
+        let number = self.next_number;
+        self.next_number += 1;
         if !settled {
-            self.deliveries.insert(id, (link, tag));
+            self.deliveries.insert(number, (link, tag));
         }
-        id
+        number as u32
     }
 
-    /// Removes the deliveries from `first` to `last`, which may wrap. The work depends on how
-    /// many there are, not on the width of the range.
-    pub(super) fn take(&mut self, first: u32, last: u32, mut each: impl FnMut(LinkId, u64)) {
-        let wraps = last < first;
-        // In serial arithmetic such a range ends before it begins, so it holds nothing.
-        if wraps && last.wrapping_sub(first).cast_signed() < 0 {
-            return;
+    /// Gives the id, link and tag of the deliveries from `first` to `last`, which may wrap. They are
+    /// removed, unless they are to stay in the transaction `enlist`. The work depends on how many
+    /// there are, not on the width of the range. True if some may be out of reach: their links have
+    /// ended, or another transaction has them.
+    pub(super) fn take(
+        &mut self,
+        first: u32,
+        last: u32,
+        enlist: Option<TransactionId>,
+        mut each: impl FnMut(u32, LinkId, u64),
+    ) -> bool {
+        let (mut found, mut is_doubtful) = (0, false);
+        for numbers in self.numbers(first, last) {
+            let overlaps = |(low, high)| low <= *numbers.end() && high >= *numbers.start();
+            is_doubtful |= self.forgotten.is_some_and(overlaps);
+            let mut report = |number, (link, tag)| {
+                found += 1;
+                each(number as u32, link, tag);
+            };
+            match enlist {
+                Some(ours) => {
+                    is_doubtful |= self
+                        .enlisted
+                        .range(numbers.clone())
+                        .next()
+                        .is_some_and(|(_, it)| it.1 != ours)
+                }
+                None => self
+                    .enlisted
+                    .extract_if(numbers.clone(), |_, _| true)
+                    .for_each(|(number, it)| report(number, it.0)),
+            }
+            let mut take = |number, delivery| {
+                self.enlisted.extend(enlist.map(|transaction| (number, (delivery, transaction))));
+                report(number, delivery);
+            };
+            self.restored
+                .extract_if(numbers.clone(), |_, _| true)
+                .for_each(|(number, it)| take(number, it));
+            self.deliveries.retain(numbers, |number, &mut delivery| {
+                take(number, delivery);
+                false
+            });
         }
-        let ranges = if wraps {
-            [Some(first..=u32::MAX), Some(0..=last)]
-        } else {
-            [Some(first..=last), None]
-        };
-        for range in ranges.into_iter().flatten() {
-            self.deliveries.extract_if(range, |_, _| true).for_each(|(_, (l, tag))| each(l, tag));
-        }
+        is_doubtful && found <= u64::from(last.wrapping_sub(first))
+    }
+
+    /// Makes an enlisted delivery an ordinary one again.
+    pub(super) fn restore(&mut self, id: u32) {
+        let number = self.number(id);
+        self.restored.extend(self.enlisted.remove(&number).map(|(it, _)| (number, it)));
     }
 
     pub(super) fn forget(&mut self, link: LinkId) {
-        let before = self.deliveries.len();
-        self.deliveries.retain(|_, &mut (owner, _)| owner != link);
-        self.has_forgotten |= self.deliveries.len() < before;
+        let mut keep = |number: u64, owner| {
+            if owner == link {
+                let (low, high) = self.forgotten.unwrap_or((number, number));
+                self.forgotten = Some((low.min(number), high.max(number)));
+            }
+            owner != link
+        };
+        self.deliveries.retain(0..=u64::MAX, |number, it| keep(number, it.0));
+        self.enlisted.retain(|&number, (it, _)| keep(number, it.0));
+        self.restored.retain(|&number, it| keep(number, it.0));
+    }
+
+    /// The number that an id stands for, among the last 2^32.
+    fn number(&self, id: u32) -> u64 {
+        let newest = self.next_number - 1;
+        newest - u64::from((newest as u32).wrapping_sub(id))
+    }
+
+    fn numbers(&self, first: u32, last: u32) -> impl Iterator<Item = RangeInclusive<u64>> + use<> {
+        let (from, to, width) = (self.number(first), self.number(last), last.wrapping_sub(first));
+        let ranges = match from <= to {
+            // In serial arithmetic such a range ends before it begins, so it holds nothing.
+            _ if last < first && width.cast_signed() < 0 => [None, None],
+            true => [Some(from..=to), None],
+            // It reaches past what has been sent.
+            false => [Some(from..=u64::MAX), Some(0..=to)],
+        };
+        ranges.into_iter().flatten()
     }
 }
 
@@ -60,7 +138,7 @@ pub(super) struct Dispositions {
 }
 
 #[derive(Debug)]
-struct Range {
+pub(super) struct Range {
     first: u32,
     last: u32,
     answer: Answer,
@@ -82,14 +160,25 @@ impl Dispositions {
         }
     }
 
-    pub(super) fn take(&mut self) -> impl Iterator<Item = Disposition> + use<> {
-        std::mem::take(&mut self.ranges).into_iter().map(|range| Disposition {
-            role: Role::Receiver,
-            first: range.first,
-            last: Some(range.last),
-            settled: range.settled,
-            state: Some(range.answer.to_state()),
-            batchable: false,
-        })
+    pub(super) fn drain(&mut self) -> impl Iterator<Item = Range> + use<> {
+        std::mem::take(&mut self.ranges).into_iter()
+    }
+}
+
+impl Range {
+    /// By hand, because with many links nearly every message has a disposition of its own.
+    pub(super) fn write(&self, out: &mut BytesMut) {
+        const ACCEPTED: &[u8] = &[0x00, 0x53, 0x24, 0x45];
+        write::descriptor(out, 0x15);
+        let mut fields = Compound::list(out);
+        // Our role is the receiver's.
+        write::boolean(fields.item(), true);
+        write::uint(fields.item(), self.first);
+        write::uint(fields.item(), self.last);
+        write::boolean(fields.item(), self.settled);
+        match &self.answer {
+            Answer::Final(Outcome::Accepted) => fields.item().put_slice(ACCEPTED),
+            other => write::value(fields.item(), &other.to_state()),
+        }
     }
 }

@@ -5,6 +5,7 @@ mod connection;
 mod encoding;
 mod link;
 mod pair;
+mod sequence;
 mod session;
 
 use proptest::test_runner::{Config, RngSeed};

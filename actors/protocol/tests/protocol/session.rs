@@ -61,7 +61,7 @@ fn dispatch(pair: &mut Pair, links: &mut [Link]) {
         let link = links.iter_mut().find(|link| link.ids.0 == id).unwrap();
         match input {
             LinkInput::Flow(flow) => link.sender.handle_flow(flow),
-            LinkInput::Settled { tag, outcome, .. } => link.outcomes.push((tag, outcome.unwrap())),
+            LinkInput::Settled { tag, outcome } => link.outcomes.push((tag, outcome.unwrap())),
             other => panic!("unexpected {other:?}"),
         }
     }

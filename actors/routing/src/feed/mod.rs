@@ -4,6 +4,7 @@ mod progress;
 mod settle;
 mod tracker;
 mod transaction;
+mod waiting;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,10 +12,10 @@ use std::{
     time::Instant,
 };
 
-use bytes::Bytes;
-use router_protocol::TransactionId;
+use bytes::{Bytes, BytesMut};
+use router_protocol::{Sequence, TransactionId};
 
-use self::progress::Jumps;
+use self::{progress::Jumps, waiting::Waiting};
 pub use self::{
     progress::{Jump, Progress},
     settle::{Disposal, Verdict},
@@ -24,6 +25,9 @@ use crate::{
     Fetched, Offsets, OnReject, Policies, Subscription, TopicPartition, dead_letter::Cause,
     format::Format,
 };
+
+/// Below the size at which the allocator would ask the system for fresh pages.
+const OFFERS_BYTES: usize = 32 * 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Guarantee {
@@ -103,9 +107,11 @@ pub struct Feed {
     jumps: Jumps,
     /// The transactions that are committing, with the offsets that each takes to Kafka.
     prepared: BTreeMap<TransactionId, Vec<Commit>>,
-    /// By tag. Tags rise, so records that come back sort ahead of those not yet sent.
-    held: BTreeMap<u64, Held>,
-    waiting: BTreeSet<u64>,
+    /// By tag.
+    held: Sequence<Held>,
+    waiting: Waiting,
+    /// Offers are written within moments, so those of a batch can share their memory.
+    offers: BytesMut,
     held_weight: usize,
     waiting_weight: usize,
     /// The record that a bridge last sent again. None may pass it until it is accepted.
@@ -128,8 +134,9 @@ impl Feed {
             leases: BTreeMap::new(),
             jumps: Jumps::default(),
             prepared: BTreeMap::new(),
-            held: BTreeMap::new(),
-            waiting: BTreeSet::new(),
+            held: Sequence::default(),
+            waiting: Waiting::default(),
+            offers: BytesMut::new(),
             held_weight: 0,
             waiting_weight: 0,
             retried: None,
@@ -171,7 +178,7 @@ impl Feed {
                 lease.revoked = true;
             }
         }
-        for tag in Vec::from_iter(self.waiting.iter().copied()) {
+        for tag in Vec::from_iter(self.waiting.tags()) {
             if self.must_leave(tag) {
                 self.forget(tag);
             }
@@ -194,7 +201,7 @@ impl Feed {
         }
         let commits_first = self.commits_first();
         let mut stale = Vec::new();
-        for (&tag, held) in &mut self.held {
+        self.held.retain(0..=u64::MAX, |tag, held| {
             if ended.contains(&held.fetched.partition) {
                 held.leased = false;
                 // Nobody else will send a record that is already committed.
@@ -202,7 +209,8 @@ impl Feed {
                     stale.push(tag);
                 }
             }
-        }
+            true
+        });
         stale.into_iter().for_each(|tag| drop(self.forget(tag)));
     }
 
@@ -252,22 +260,27 @@ impl Feed {
     /// The next message to send. A record that must wait holds back those behind it. One that
     /// cannot be read gets a verdict instead.
     pub fn poll_offer(&mut self, now: Instant) -> Option<Result<Offer, Verdict>> {
-        let &tag = self.waiting.first()?;
-        let held = self.held.get(&tag)?;
-        let awaits_retry = self.retried.is_some_and(|it| it < tag && self.held.contains_key(&it));
+        let tag = self.waiting.first()?;
+        let held = self.held.get(tag)?;
+        let awaits_retry = self.retried.is_some_and(|it| it < tag && self.held.get(it).is_some());
         if !held.cleared || held.due.is_some_and(|due| due > now) || awaits_retry {
             return None;
         }
-        let loaded = held.format.load(&held.fetched, &self.subscription, held.failures);
+        if self.offers.capacity() < held.weight + self.subscription.address.len() {
+            let share = self.waiting_weight.min(OFFERS_BYTES).max(held.weight);
+            self.offers = BytesMut::with_capacity(share + self.subscription.address.len());
+        }
+        let loaded =
+            held.format.load_in(&mut self.offers, &held.fetched, &self.subscription, held.failures);
         // A link that ended now would leave those before it unsettled, again at each attach.
-        let has_earlier = self.held.first_key_value().is_some_and(|(&first, _)| first < tag);
+        let has_earlier = self.held.first().is_some_and(|(first, _)| first < tag);
         if loaded.is_err() && has_earlier && self.policy_for(&held.fetched) == OnReject::Detach {
             return None;
         }
         if held.returns > 0 && self.subscription.outbound.is_some() {
             self.retried = Some(tag);
         }
-        self.waiting.remove(&tag);
+        self.waiting.remove(tag);
         self.waiting_weight -= held.weight;
         match loaded {
             Ok(message) => Some(Ok(Offer { tag, message })),
@@ -325,7 +338,7 @@ impl Feed {
             }
         }
         let commits_first = self.commits_first();
-        for tag in &self.waiting {
+        for tag in self.waiting.tags() {
             if let Some(held) = self.held.get_mut(tag)
                 && let Some(lease) = self.leases.get(&held.fetched.partition)
             {
@@ -351,14 +364,14 @@ impl Feed {
 
     /// Whether a record that is not with the link is for its partition's next owner to send.
     fn must_leave(&self, tag: u64) -> bool {
-        let lease = self.held.get(&tag).and_then(|held| self.leases.get(&held.fetched.partition));
+        let lease = self.held.get(tag).and_then(|held| self.leases.get(&held.fetched.partition));
         !self.commits_first() && lease.is_none_or(|lease| lease.revoked)
     }
 
     fn requeue(&mut self, tag: u64) {
         if self.must_leave(tag) {
             self.forget(tag);
-        } else if let Some(held) = self.held.get(&tag)
+        } else if let Some(held) = self.held.get(tag)
             && self.waiting.insert(tag)
         {
             self.waiting_weight += held.weight;
@@ -367,9 +380,9 @@ impl Feed {
 
     /// Lets go of a record without finishing it.
     fn forget(&mut self, tag: u64) -> Option<Held> {
-        let held = self.held.remove(&tag)?;
+        let held = self.held.remove(tag)?;
         self.held_weight -= held.weight;
-        if self.waiting.remove(&tag) {
+        if self.waiting.remove(tag) {
             self.waiting_weight -= held.weight;
         }
         if let Some(lease) = self.leases.get_mut(&held.fetched.partition).filter(|_| held.leased) {

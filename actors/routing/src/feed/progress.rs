@@ -61,14 +61,14 @@ impl Feed {
 
     /// `None` once finishing it could no longer matter.
     pub fn record(&self, tag: u64) -> Option<&Fetched> {
-        self.held.get(&tag).map(|held| &held.fetched)
+        self.held.get(tag).map(|held| &held.fetched)
     }
 
     /// The record that has been held longest, with its tag and when it was taken. One that only
     /// waits for its first credit does not count.
     pub fn oldest(&self) -> Option<(u64, &Fetched, Instant)> {
-        let (&tag, held) = self.held.first_key_value()?;
-        let awaits_credit = held.cleared && held.returns == 0 && self.waiting.contains(&tag);
+        let (tag, held) = self.held.first()?;
+        let awaits_credit = held.cleared && held.returns == 0 && self.waiting.contains(tag);
         (!awaits_credit).then_some((tag, &held.fetched, held.taken))
     }
 
@@ -79,7 +79,7 @@ impl Feed {
 
     /// Whether everything before these offsets has been offered to the link.
     pub fn has_offered_all_before(&self, ends: &Offsets) -> bool {
-        self.waiting.is_empty()
+        self.waiting.first().is_none()
             && self.leases.iter().all(|(partition, lease)| {
                 ends.get(partition).is_none_or(|&end| {
                     lease

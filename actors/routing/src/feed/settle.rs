@@ -50,7 +50,7 @@ impl Feed {
         now: Instant,
         unix_ms: i64,
     ) -> Option<Verdict> {
-        let held = self.held.get_mut(&tag)?;
+        let held = self.held.get_mut(tag)?;
         let cause = match outcome {
             Outcome::Accepted => {
                 self.finish(tag);
@@ -76,7 +76,7 @@ impl Feed {
     }
 
     fn back_off(&mut self, tag: u64, now: Instant) {
-        if let Some(held) = self.held.get_mut(&tag) {
+        if let Some(held) = self.held.get_mut(tag) {
             held.due = held.returns.checked_sub(1).map(|doublings| {
                 now + (FIRST_BACK_OFF * (1 << doublings.min(16))).min(MAX_BACK_OFF)
             });
@@ -92,7 +92,7 @@ impl Feed {
         is_expired: bool,
         now: Instant,
     ) -> Option<Verdict> {
-        let fetched = &self.held.get(&tag)?.fetched;
+        let fetched = &self.held.get(tag)?.fetched;
         let place = format!("{} offset {}", fetched.partition, fetched.offset);
         let disposal =
             if is_expired { Disposal::Expired } else { self.dispose(fetched, &place, &cause) };

@@ -59,28 +59,39 @@ impl Format {
         subscription: &Subscription,
         delivery_count: u32,
     ) -> Result<Bytes, CloseReason> {
+        self.load_in(&mut BytesMut::new(), fetched, subscription, delivery_count)
+    }
+
+    /// The same, in memory that is split off from `out`.
+    pub(crate) fn load_in(
+        self,
+        out: &mut BytesMut,
+        fetched: &Fetched,
+        subscription: &Subscription,
+        delivery_count: u32,
+    ) -> Result<Bytes, CloseReason> {
         let origin = Origin { fetched, subscription, delivery_count };
-        let mut out = BytesMut::with_capacity(fetched.record.weight() + subscription.address.len());
+        out.clear();
         let unreadable = |name, why: Malformed| {
             Condition::DECODE_ERROR.because(format!("the record is not in format {name}: {why}"))
         };
         match (self, &fetched.record.value) {
-            (Self::Headers, _) => headers::load(&mut out, &origin),
+            (Self::Headers, _) => headers::load(out, &origin),
             (Self::Json, Some(value)) => {
                 let message = envelope::load(value).map_err(|why| unreadable("json", why))?;
-                raw::load(&mut out, &origin, &message).map_err(|why| unreadable("json", why))?;
+                raw::load(out, &origin, &message).map_err(|why| unreadable("json", why))?;
             }
             (Self::Amqp, Some(value)) if value.is_empty() => {
                 return Err(unreadable("amqp", Malformed::Invalid("it is empty".into())));
             }
             (Self::Amqp, Some(value)) => {
-                raw::load(&mut out, &origin, value).map_err(|why| unreadable("amqp", why))?;
+                raw::load(out, &origin, value).map_err(|why| unreadable("amqp", why))?;
             }
-            (_, value) => raw::load_body(&mut out, &origin, value.as_deref()),
+            (_, value) => raw::load_body(out, &origin, value.as_deref()),
         }
         match subscription.outbound {
-            Some(outbound) => outbound.put(&out).map_err(|why| why.in_a("stored message")),
-            None => Ok(out.freeze()),
+            Some(outbound) => outbound.put(out).map_err(|why| why.in_a("stored message")),
+            None => Ok(out.split().freeze()),
         }
     }
 }

@@ -61,15 +61,15 @@ pub(super) fn write_parsed(out: &mut BytesMut, kind: Kind, bytes: &[u8]) -> Opti
     }
     let text = str::from_utf8(bytes).ok()?;
     match kind {
-        Kind::Boolean => parsed::<bool>(out, text)?,
+        Kind::Boolean => write::boolean(out, text.parse().ok()?),
         Kind::Ubyte => parsed::<u8>(out, text)?,
         Kind::Ushort => parsed::<u16>(out, text)?,
         Kind::Uint => parsed::<u32>(out, text)?,
         Kind::Ulong => parsed::<u64>(out, text)?,
         Kind::Byte => parsed::<i8>(out, text)?,
         Kind::Short => parsed::<i16>(out, text)?,
-        Kind::Int => parsed::<i32>(out, text)?,
-        Kind::Long => parsed::<i64>(out, text)?,
+        Kind::Int => write::int(out, text.parse().ok()?),
+        Kind::Long => write::long(out, text.parse().ok()?),
         Kind::Float => parsed::<f32>(out, text)?,
         Kind::Double => parsed::<f64>(out, text)?,
         Kind::Char => parsed::<char>(out, text)?,

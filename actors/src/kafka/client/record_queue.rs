@@ -145,7 +145,9 @@ unsafe fn copy(raw: *mut rd::rd_kafka_message_t) -> Result<Record, Code> {
         // Headers that cannot be parsed count as none: no record may stop a receiver.
         if Code::from(rd::rd_kafka_message_headers(raw, &mut list)) == Code::NoError {
             let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
-            for index in 0..rd::rd_kafka_header_cnt(list) {
+            let count = rd::rd_kafka_header_cnt(list);
+            headers.reserve_exact(count);
+            for index in 0..count {
                 match rd::rd_kafka_header_get_all(list, index, &mut name, &mut value, &mut length)
                     .into()
                 {
@@ -158,6 +160,9 @@ unsafe fn copy(raw: *mut rd::rd_kafka_message_t) -> Result<Record, Code> {
         }
         (bytes((*raw).key, (*raw).key_len), bytes((*raw).payload, (*raw).len))
     };
+    if key.is_none() && headers.is_empty() {
+        return Ok(Record { value: value.map(Bytes::copy_from_slice), ..Record::default() });
+    }
     let parts = headers.iter().flat_map(|&(name, value)| [Some(name), value]).chain([key, value]);
     let mut buffer = BytesMut::with_capacity(parts.flatten().map(<[u8]>::len).sum());
     let mut own = |bytes: &[u8]| -> Bytes {

@@ -58,6 +58,10 @@ impl DeadLetters {
         self.letters.contains_key(&tag)
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.letters.is_empty()
+    }
+
     pub(super) fn is_writing(&self) -> bool {
         self.in_flight > 0
     }

@@ -28,8 +28,8 @@ use super::{
 };
 use crate::{
     messages::{
-        Demand, Exit, ExitGuard, Exited, OpenMember, ProducerEvent, SourceEvent, SourceLink, Stop,
-        messages,
+        Demand, Exit, ExitGuard, Exited, OpenMember, Prepare, ProducerEvent, SourceEvent,
+        SourceLink, Stop, messages,
     },
     services::Services,
     telemetry::{ActorKind, MemberLabel, Presence},
@@ -70,6 +70,7 @@ pub(super) struct GroupMember {
     jumps: Jumps,
     supply: Supply,
     dead_letters: DeadLetters,
+    deferred: Vec<Prepare>,
     /// Set once the member is to stop.
     exit: Option<Exit>,
     guard: ExitGuard<u64>,
@@ -101,6 +102,7 @@ impl GroupMember {
             jumps: Jumps::default(),
             supply: Supply::new(services.egress_budget.share(settings.limits.link_memory)),
             dead_letters: DeadLetters::new(outbox),
+            deferred: Vec::new(),
             exit: None,
             guard,
             _presence: services.telemetry.series.presence(ActorKind::GroupMember),
@@ -157,6 +159,7 @@ impl GroupMember {
     fn advance(&mut self, ctx: &mut Context<Self>) {
         let now = Instant::now();
         self.collect_dead_letters(now);
+        self.prepare_deferred(ctx);
         let advanced = self.advance_assignment(now, ctx).and_then(|()| self.offer(now, ctx));
         if let Err(reason) = advanced {
             self.close(Exit::Failed(reason), ctx);

@@ -20,6 +20,10 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(4500);
 /// How many records are taken before other actors get their turn.
 const MAX_POLLS_AT_ONCE: usize = 2048;
 
+/// How much is taken beyond what the link can write now, if its credit covers that. A consumer whose
+/// queue has filled up rests for `fetch.queue.backoff.ms`, and this keeps the link busy meanwhile.
+const READ_AHEAD_BYTES: u64 = 3 * 1024 * 1024;
+
 pub(super) struct Supply {
     allowance: Allowance,
     offered: Totals,
@@ -127,7 +131,9 @@ impl GroupMember {
         if !std::mem::replace(&mut self.supply.is_at_limit, limit.is_some()) {
             self.services.telemetry.limit_met(limit);
         }
-        let (mut offers, mut found_unreadable) = (Vec::new(), false);
+        let wanted = self.supply.allowance.left(self.supply.offered).messages as usize;
+        let mut offers = Vec::with_capacity(self.feed.waiting().0.min(wanted));
+        let mut found_unreadable = false;
         while self.supply.has_room()
             && self.exit.is_none()
             && let Some(next) = self.feed.poll_offer(now)
@@ -175,7 +181,7 @@ impl GroupMember {
         }
     }
 
-    /// Takes as many records as the link can send now, and no more than the limits allow.
+    /// Takes as many records as the link will soon send, and no more than the limits allow.
     fn take_records(&mut self, now: Instant, ctx: &mut Context<Self>) -> Result<(), CloseReason> {
         let Supply { allowance, offered, budget, permit, .. } = &mut self.supply;
         permit.resize(self.feed.held().1);
@@ -194,8 +200,8 @@ impl GroupMember {
         for polls in 0.. {
             let ((held, held_weight), (waiting, waiting_weight)) =
                 (self.feed.held(), self.feed.waiting());
-            let is_wanted =
-                (waiting as u64) < wanted.messages && (waiting_weight as u64) < wanted.bytes;
+            let is_wanted = (waiting as u64) < wanted.messages
+                && (waiting_weight as u64) < wanted.bytes + READ_AHEAD_BYTES;
             // The link asks again as what it is offered gets written or settled.
             if !is_wanted || held >= max_held || held_weight >= max_weight {
                 break;

@@ -2,35 +2,44 @@
 
 use actix::{Context, Handler};
 use router_protocol::{CloseReason, Condition, Outcome, TransactionId};
-use router_routing::names::KAFKA_COMMIT;
+use router_routing::{Offsets, names::KAFKA_COMMIT};
 
 use super::GroupMember;
 use crate::{
-    kafka::client::Queries,
-    messages::{Ending, Exit, Prepared, Reply, Resolve, SourceEvent},
+    kafka::{Membership, client::Queries},
+    messages::{Ending, Exit, Prepare, Prepared, Resolve, SourceEvent},
 };
 
 impl GroupMember {
-    fn prepare(
-        &mut self,
-        transaction: TransactionId,
-        settlements: Vec<(u64, Outcome)>,
-        sends: bool,
-        reply: Reply<Prepared>,
-        ctx: &mut Context<Self>,
-    ) {
-        let offsets = match self.feed.prepare(transaction, &settlements, sends) {
-            Ok(offsets) if !offsets.is_empty() => offsets,
-            answer => return reply.send(Prepared(answer.map(|_| None))),
-        };
+    /// Tries again those that had to wait for dead letters.
+    pub(super) fn prepare_deferred(&mut self, ctx: &mut Context<Self>) {
+        if self.dead_letters.is_empty() || self.exit.is_some() {
+            std::mem::take(&mut self.deferred).into_iter().for_each(|it| self.prepare(it, ctx));
+        }
+    }
+
+    fn prepare(&mut self, request: Prepare, ctx: &mut Context<Self>) {
+        // The reply says by itself that the link has ended.
+        if self.exit.is_some() {
+            return;
+        }
+        let offsets =
+            match self.feed.prepare(request.transaction, &request.settlements, request.sends) {
+                Ok(offsets) if !offsets.is_empty() => offsets,
+                // The record in its way may be one that the client has rejected.
+                Err(_) if !self.dead_letters.is_empty() => return self.deferred.push(request),
+                answer => return request.reply.send(Prepared(answer.map(|_| None))),
+            };
+        let standing = (!self.subscription.joins_group()).then(|| {
+            let progress = self.feed.progress().into_iter();
+            progress.filter_map(|it| Some((it.partition, it.first_unfinished?))).collect()
+        });
         // The worker answers in order, so every earlier commit has landed by then.
-        let joins_group = self.subscription.joins_group();
-        let question =
-            move |kafka: &Queries| (kafka.membership(joins_group), offsets, settlements, reply);
-        self.ask(ctx, question, |member, (membership, offsets, settlements, reply), _| {
+        let question = move |kafka: &Queries| (membership(kafka, standing), offsets, request);
+        self.ask(ctx, question, |member, (membership, offsets, request), _| {
             // If they were taken away meanwhile, the membership may be of a later generation.
-            let answer = member.feed.confirm(&settlements).and(membership.ok_or_else(expelled));
-            reply.send(Prepared(answer.map(|membership| Some((membership, offsets)))));
+            let answer = member.feed.confirm(&request.settlements).and(membership);
+            request.reply.send(Prepared(answer.map(|membership| Some((membership, offsets)))));
         });
     }
 
@@ -41,28 +50,44 @@ impl GroupMember {
         ending: Ending,
         ctx: &mut Context<Self>,
     ) {
+        self.deferred.retain(|request| request.transaction != transaction);
         self.feed.conclude(transaction, ending == Ending::Committed { is_stored: true });
         match ending {
-            Ending::Committed { .. } => {}
+            Ending::Committed { .. } => {
+                self.send_link(SourceEvent::Concluded {
+                    settlements: settlements.clone(),
+                    is_committed: true,
+                });
+                self.settle(settlements, ctx);
+            }
             Ending::RolledBack { by_client } => {
                 let failed = Outcome::Modified { delivery_failed: true, undeliverable_here: false };
                 let returned = if by_client { failed } else { Outcome::Released };
                 settlements.iter_mut().for_each(|(_, outcome)| *outcome = returned.clone());
+                self.send_link(SourceEvent::Concluded { settlements, is_committed: false });
             }
             // Sending them again or committing could each be wrong. The next member asks Kafka.
             Ending::Unknown => {
                 self.feed.release(&self.feed.partitions());
                 let why = "it is not known whether a transaction has committed; attach again";
-                return self.close(Exit::Failed(KAFKA_COMMIT.because(why)), ctx);
+                self.close(Exit::Failed(KAFKA_COMMIT.because(why)), ctx);
             }
         }
-        self.send_link(SourceEvent::Concluded(settlements.clone()));
-        self.settle(settlements, ctx);
     }
 }
 
-fn expelled() -> CloseReason {
-    Condition::ROLLED_BACK.because("a link that it received from has lost its place in its group")
+/// Blocks. In a transaction Kafka takes the offsets of a link that is in no group unchecked, even
+/// if the group has members. So such a link first commits where it is `standing`, which is checked.
+fn membership(kafka: &Queries, standing: Option<Offsets>) -> Result<Membership, CloseReason> {
+    if standing.as_ref().is_some_and(|offsets| kafka.commit(offsets).is_err()) {
+        let why = "Kafka refuses a commit from a link with a partition filter, as it does while \
+                   the group has members";
+        return Err(Condition::ROLLED_BACK.because(why));
+    }
+    kafka.membership(standing.is_none()).ok_or_else(|| {
+        Condition::ROLLED_BACK
+            .because("a link that it received from has lost its place in its group")
+    })
 }
 
 impl Handler<Resolve> for GroupMember {
@@ -70,11 +95,7 @@ impl Handler<Resolve> for GroupMember {
 
     fn handle(&mut self, request: Resolve, ctx: &mut Context<Self>) {
         match request {
-            // The reply says by itself that the link has ended.
-            Resolve::Prepare { .. } if self.exit.is_some() => {}
-            Resolve::Prepare { transaction, settlements, sends, reply } => {
-                self.prepare(transaction, settlements, sends, reply, ctx);
-            }
+            Resolve::Prepare(request) => self.prepare(request, ctx),
             Resolve::Conclude { transaction, settlements, ending } => {
                 self.conclude(transaction, settlements, ending, ctx);
             }

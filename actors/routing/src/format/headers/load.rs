@@ -3,12 +3,10 @@
 //! Anyone may have written the record, so nothing here fails. What `amqp.meta` says is used only
 //! where it agrees with the record, which a stream processor may have changed since.
 
-use std::{
-    borrow::Cow,
-    collections::{HashMap, HashSet},
-};
+use std::borrow::Cow;
 
 use bytes::{Bytes, BytesMut};
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use router_protocol::encoding::{
     Bounds, Kind, MAX_DEPTH, Scanner, Section, Sections, View, scan,
     write::{self, Compound},
@@ -27,10 +25,19 @@ use crate::{
     },
 };
 
+const MAX_FIELDS: usize = HEADER_FIELDS.len() + PROPERTY_FIELDS.len() + 1;
+
 pub(in crate::format) fn load(out: &mut BytesMut, origin: &Origin<'_>) {
     let fetched = origin.fetched;
+    if let (Some(value), [], 0) =
+        (&fetched.record.value, &fetched.record.headers[..], origin.delivery_count)
+        && origin.metadata_names().is_empty()
+    {
+        return load_bare(out, origin, value);
+    }
     let meta = fetched.record.header(META).and_then(Meta::parse);
-    let used = if meta.is_some() { vec![META] } else { Vec::new() };
+    let mut used = Vec::with_capacity(fetched.record.headers.len().min(MAX_FIELDS));
+    used.extend(meta.is_some().then_some(META));
     let mut load = Load { fetched, meta: meta.unwrap_or_default(), used };
 
     load.header(out, origin.delivery_count);
@@ -41,6 +48,17 @@ pub(in crate::format) fn load(out: &mut BytesMut, origin: &Origin<'_>) {
     if let Some(footer) = annotation_map(&load.meta.footer) {
         footer.write_to(Section::Footer.start(out));
     }
+}
+
+/// What [`load`] comes to for a record with no headers, without looking for each field.
+fn load_bare(out: &mut BytesMut, origin: &Origin<'_>, value: &[u8]) {
+    origin.write_annotations(out, View::NULL);
+    let mut fields = Compound::list(Section::Properties.start(out));
+    write::null(fields.item());
+    write::null(fields.item());
+    write::string(fields.item(), &origin.subscription.address);
+    drop(fields);
+    write::binary(Section::Data.start(out), value);
 }
 
 /// Whether the message's time to live or expiry time has passed at `now`, in Unix milliseconds.
@@ -107,9 +125,10 @@ impl Load<'_> {
 
     fn application_properties(&mut self, out: &mut BytesMut, origin: &Origin<'_>) {
         // A map's keys must differ, so of headers that share a name the last one gets it.
-        let mut taken: HashSet<Cow<'_, str>> =
-            origin.metadata_names().iter().map(|&it| it.into()).collect();
-        let mut headers = Vec::new();
+        let count = self.fetched.record.headers.len() - self.used.len();
+        let mut taken: HashSet<Cow<'_, str>> = HashSet::with_capacity(count);
+        taken.extend(origin.metadata_names().iter().map(|&it| it.into()));
+        let mut headers = Vec::with_capacity(count);
         for header in self.fetched.record.headers.iter().rev() {
             match self.used.iter().position(|&name| header.name == name) {
                 Some(used) => _ = self.used.swap_remove(used),

@@ -1,8 +1,9 @@
 //! The `amqp.meta` header: what an exact round trip needs beyond the readable headers.
 
-use std::{borrow::Cow, collections::HashMap, fmt::Write};
+use std::{borrow::Cow, fmt::Write};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
+use foldhash::HashMap;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use router_protocol::encoding::Kind;
 
