@@ -43,10 +43,15 @@ impl Folder {
 
     /// Does nothing if there is no such file. The new name is on disk when this returns.
     pub(super) fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        match fs::rename(self.path.join(from), self.path.join(to)) {
+        match self.move_file(from, to) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            renamed => renamed.and_then(|()| self.handle.sync_all()),
+            moved => moved,
         }
+    }
+
+    fn move_file(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.path.join(from), self.path.join(to))?;
+        self.handle.sync_all()
     }
 
     /// The name of some entry that `is_wanted`.
@@ -99,8 +104,7 @@ impl Draft<'_> {
     /// The file is on disk, under `name`, when this returns.
     pub(super) fn publish(self, name: &str) -> io::Result<()> {
         self.file.sync_all()?;
-        fs::rename(self.folder.path.join(DRAFT), self.folder.path.join(name))?;
-        self.folder.handle.sync_all()
+        self.folder.move_file(DRAFT, name)
     }
 }
 

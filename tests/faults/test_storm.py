@@ -16,6 +16,11 @@ MIN_FAULTS = int(os.environ.get("STORM_FAULTS", 100))
 MIN_MESSAGES = int(os.environ.get("STORM_MESSAGES", 2_500_000))
 
 
+@pytest.fixture(scope="module")
+def quick_program(tmp_path_factory):
+    return release_program_with_faults(tmp_path_factory.mktemp("program"))
+
+
 def restart_in_turn(rig):
     """No fault is noted for this, so the checker allows it no repeat."""
     for index in (0, 1, 0, 1):
@@ -46,9 +51,9 @@ def test_nothing_is_lost_in_a_squall(tmp_path, protocol, names):
 @pytest.mark.long
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_nothing_is_lost_in_a_storm(tmp_path, protocol):
-    with Rig(tmp_path, protocol, release_program_with_faults(tmp_path)) as rig:
-        rig.start(rate=4500)
+def test_nothing_is_lost_in_a_storm(tmp_path, quick_program, protocol):
+    with Rig(tmp_path, protocol, quick_program) as rig:
+        rig.start(rate=8000)
         restart_in_turn(rig)
         dice = random.Random(f"{SEED} {protocol}")
         rounds = (dice.sample(list(faults.ALL), len(faults.ALL)) for _ in itertools.count())

@@ -10,7 +10,7 @@ mod rules;
 mod wire;
 mod world;
 
-use std::{ops::Range, panic::catch_unwind};
+use std::{num::NonZero, ops::Range, panic::catch_unwind, thread};
 
 use world::World;
 
@@ -22,16 +22,22 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn no_simulated_run_breaks_a_rule() {
-    let is_replay = seeds().nth(1).is_none();
-    for seed in seeds() {
-        let lines = catch_unwind(|| World::run(seed)).unwrap_or_else(|_| panic!("seed {seed}"));
-        if is_replay {
-            println!("{}", lines.join("\n"));
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    thread::scope(|threads| {
+        for core in 0..cores {
+            threads.spawn(move || seeds().skip(core).step_by(cores).for_each(simulate));
         }
-        let mut history = history::History::default();
-        lines.iter().for_each(|line| history.add(line).unwrap());
-        assert_eq!(checker::judge(history), checker::Findings::new(), "seed {seed}");
+    });
+}
+
+fn simulate(seed: u64) {
+    let lines = catch_unwind(|| World::run(seed)).unwrap_or_else(|_| panic!("seed {seed}"));
+    if seeds().nth(1).is_none() {
+        println!("{}", lines.join("\n"));
     }
+    let mut history = history::History::default();
+    lines.iter().for_each(|line| history.add(line).unwrap());
+    assert_eq!(checker::judge(history), checker::Findings::new(), "seed {seed}");
 }
 
 #[test]

@@ -49,8 +49,6 @@ class Transaction:
             it.delivery.update(TRANSACTIONAL)
             if settle:
                 it.delivery.settle()
-        # Proton would write these after any transfer that is made before its next write.
-        self.controller.connection.write()
 
     def discharge(self, fail=False):
         return self.controller.ask(DISCHARGE, self.id, fail)

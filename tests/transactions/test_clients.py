@@ -23,7 +23,7 @@ def test_a_java_client_commits_rolls_back_and_hears_of_a_failed_commit(kafka, ro
         until(lambda: kafka.committed(group) == {0: 1})
 
         client.send(target, "x" * 1_100_000)
-        with pytest.raises(Refused, match="TransactionRolledBackException.*too large"):
+        with pytest.raises(Refused, match="too large.*amqp:transaction:rollback"):
             client.call("commit")
         client.send(target, "fault-in-commit.")
         with pytest.raises(Refused, match="not known") as unknown:
@@ -32,6 +32,7 @@ def test_a_java_client_commits_rolls_back_and_hears_of_a_failed_commit(kafka, ro
         assert ("RolledBack" in str(unknown.value)) == (name == "protonj2")
 
 
+@pytest.mark.xdist_group("billing")
 def test_the_proton_example_commits_and_rolls_back(kafka, router):
     source, target = kafka.topic(values=["a", "", "b"]), kafka.topic()
     with running(
@@ -44,6 +45,7 @@ def test_the_proton_example_commits_and_rolls_back(kafka, router):
     assert router.metric("router_transactions_total", result="rolled_back") == 10
 
 
+@pytest.mark.xdist_group("billing")
 def test_the_spring_boot_example_commits_and_rolls_back(kafka, router, amqp):
     orders, invoices = kafka.topic(), kafka.topic()
     amqp.sender(orders).store("pizza", " ", "salad")

@@ -79,7 +79,7 @@ def test_a_delivery_that_is_left_unsettled_stays_with_the_client_after_a_rollbac
     )
     kept, released, settled_later = receiver.take(3)
     (first := controller.declare()).accept(kept, released, settled_later, settle=False)
-    first.accept(settled_later)
+    settled_later.delivery.settle()
     assert first.roll_back() is None and not kept.delivery.settled
     released.settle(RELEASED)
     amqp.idle(0.2)

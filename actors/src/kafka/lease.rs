@@ -5,7 +5,7 @@
 
 use std::{
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Recipient};
@@ -30,6 +30,10 @@ const LOOK_UP_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a stop waits for the group to be left, after which another copy starts at once.
 const PARTING_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// After an outage of all brokers, a join can go unanswered for minutes. If Kafka has been there for
+/// this long and the group has still not chosen, a new consumer tries.
+const JOIN_PATIENCE: Duration = Duration::from_secs(25);
+
 /// From the consumer's thread.
 struct Opened(Result<Consumer, String>);
 
@@ -45,6 +49,8 @@ pub(crate) struct Lease {
     /// Whether the last assignment gave us the lease. `None` during a rebalance.
     is_held: Option<bool>,
     is_topic_missing: bool,
+    /// Since when Kafka has answered, and the group has not chosen.
+    undecided_since: Option<Instant>,
     /// Set once the lease is to stop.
     exit: Option<Exit>,
     guard: ExitGuard<()>,
@@ -67,6 +73,7 @@ impl Lease {
             consumer: None,
             is_held: None,
             is_topic_missing: false,
+            undecided_since: None,
             exit: None,
             guard,
         }
@@ -108,6 +115,7 @@ impl Lease {
             let handled = match event {
                 ConsumerEvent::Assigned(partitions) => consumer.assign(&Offsets::new()).map(|()| {
                     self.is_held = Some(partitions.iter().any(|partition| partition.index == 0));
+                    self.undecided_since = None;
                     self.announce();
                 }),
                 ConsumerEvent::Revoked { .. } => {
@@ -162,6 +170,13 @@ impl Handler<ProducerEvent> for Lease {
     fn handle(&mut self, event: ProducerEvent, ctx: &mut Context<Self>) {
         let (ProducerEvent::LookedUp(_, found), None) = (event, &self.exit) else { return };
         let was_missing = std::mem::replace(&mut self.is_topic_missing, found.is_err());
+        let is_undecided = self.is_held.is_none() && found.is_ok();
+        self.undecided_since =
+            is_undecided.then(|| self.undecided_since.unwrap_or_else(Instant::now));
+        if self.undecided_since.is_some_and(|since| since.elapsed() > JOIN_PATIENCE) {
+            let why = format!("the group has chosen no copy in {JOIN_PATIENCE:?}");
+            return self.close(Exit::Failed(KAFKA_SUBSCRIBE.because(why)), ctx);
+        }
         match found {
             Ok(_) if !self.has_worker => self.open_consumer(ctx),
             Ok(_) if was_missing => self.announce(),

@@ -67,6 +67,12 @@ const OWN_GROUP_PROPERTIES: [(&str, &str); 4] = [
 /// Kafka's transaction lasts only for a commit. If the router dies in one, readers wait this long.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// librdkafka's default.
+const SESSION_TIMEOUT_MS: u32 = 45_000;
+
+/// Twice what a member may take to hand its partitions over.
+const MIN_REBALANCE_TIMEOUT_MS: u32 = 15_000;
+
 /// librdkafka's default for `message.max.bytes`.
 const MAX_RECORD_SIZE: usize = 1_000_000;
 
@@ -246,6 +252,11 @@ impl KafkaSettings {
             properties.retain(|name, _| !is_replaced.iter().any(|it| name.starts_with(it)));
             properties.extend(OWN_GROUP_PROPERTIES.map(|(name, it)| (name.into(), it.into())));
         }
+        // The router polls whatever its clients do. So all that this decides is how long a rebalance
+        // waits for a member, and a member for the answer to a join that Kafka has lost.
+        let session = properties.get("session.timeout.ms").and_then(|it| it.trim().parse().ok());
+        let patience = session.unwrap_or(SESSION_TIMEOUT_MS).max(MIN_REBALANCE_TIMEOUT_MS);
+        properties.entry("max.poll.interval.ms".to_owned()).or_insert(patience.to_string());
         properties.insert("group.id".to_owned(), group.to_owned());
         // The router itself places a group that has no commit. This is left to apply when
         // retention has overtaken a commit, and then nothing more may be skipped.
@@ -340,4 +351,23 @@ pub(super) fn objection(name: &str, value: &str) -> Option<&'static str> {
         ) => "the router needs to decide this itself",
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_join_is_given_up_about_as_soon_as_a_session_unless_the_user_says_otherwise() {
+        let patience = |settings: &KafkaSettings, group| {
+            settings.consumer(group)["max.poll.interval.ms"].clone()
+        };
+        let mut settings = KafkaSettings::default();
+        assert_eq!(patience(&settings, "billing"), "45000");
+        for (name, value) in [("session.timeout.ms", "90000"), ("max.poll.interval.ms", "99000")] {
+            settings.set(KafkaClient::Both, name, value).unwrap();
+            assert_eq!(patience(&settings, "billing"), value);
+            assert_eq!(patience(&settings, "amqp-kafka-router.lease.in"), "15000");
+        }
+    }
 }

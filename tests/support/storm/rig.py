@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import shutil
 import subprocess
 import sys
 import threading
@@ -201,8 +202,14 @@ class Rig(contextlib.ExitStack):
     def suffer(self, name, fault, dice):
         """The fault explains repeats until everything has recovered from it."""
         began = now()
-        fault(self, dice)
-        self.settle()
+        try:
+            fault(self, dice)
+            self.settle()
+        except TimeoutError:
+            print(f"stuck after {name}:", *(it.api() for it in self.routers), sep="\n")
+            for node, broker in self.cluster.brokers.items():
+                shutil.copy(broker.folder / "kafka.log", self.folder / f"kafka-{node}.txt")
+            raise
         self.note("fault", now(), at=began)
         print(f"{name}: {(now() - began) / 1000:.1f} s", flush=True)
 

@@ -113,9 +113,7 @@ impl Transactor {
         offsets: &[(Membership, Offsets)],
         deadline: Instant,
     ) -> Result<(), CloseReason> {
-        // SAFETY: the client is alive.
-        self.call(deadline, |it, _| unsafe { rd::rd_kafka_begin_transaction(it) })
-            .map_err(refused)?;
+        self.begin(deadline).map_err(refused)?;
         let (deliver, reports) = mpsc::channel();
         let mut batches = 0;
         posted.sort_by(|a, b| a.partition.cmp(&b.partition));
@@ -152,7 +150,17 @@ impl Transactor {
                 }
             }
         }
-        is_whole.then_some(()).ok_or_else(|| refused("some of its records were not acknowledged"))
+        if is_whole {
+            return Ok(());
+        }
+        // A transaction that has failed answers any call with its cause, and this one does no harm.
+        let cause = self.begin(deadline).err().unwrap_or_default();
+        Err(refused(format!("some of its records were not acknowledged. {cause}")))
+    }
+
+    fn begin(&self, deadline: Instant) -> Result<(), String> {
+        // SAFETY: the client is alive.
+        self.call(deadline, |it, _| unsafe { rd::rd_kafka_begin_transaction(it) })
     }
 
     /// Makes a call with the milliseconds that are left, and gives the text of its error.
