@@ -49,6 +49,12 @@ impl Budget {
         self.0.limit.saturating_sub(used).min(in_whole.max(GUARANTEED_BYTES.saturating_sub(used)))
     }
 
+    /// Whether half of the whole is free, so that memory may be spent on speed.
+    pub(crate) fn is_ample(&self) -> bool {
+        let Account { limit, used, whole, .. } = &*self.0;
+        whole.as_ref().map_or_else(|| used.load(Relaxed) < limit / 2, Self::is_ample)
+    }
+
     /// The limit that leaves no room, if one does: this share's `own`, or the whole's.
     pub(crate) fn used_up(&self, own: Limit) -> Option<Limit> {
         let is_own = self.0.used.load(Relaxed) >= self.0.limit;
@@ -111,8 +117,10 @@ mod tests {
         let (first, second) = (whole.share(800_000), whole.share(800_000));
         let permit = first.permit(700_000);
         assert_eq!((first.room(), second.room()), (100_000, 300_000));
+        assert!(!second.is_ample());
         drop(permit);
         assert_eq!((first.room(), second.room()), (800_000, 800_000));
+        assert!(second.is_ample());
     }
 
     #[test]

@@ -4,8 +4,10 @@ use std::{io::BufRead, sync::Mutex};
 
 use crate::lock;
 
-/// No client's bytes reach these actors, so a marker on any connection arms them.
-const REMOTE_SITES: [&str; 3] = ["bridge-supervisor", "lease", "dialer"];
+/// A marker on any connection arms these. No client's bytes reach the first three. The last two
+/// strike once amid other traffic, where a marker in a record would strike at every delivery.
+const REMOTE_SITES: [&str; 5] =
+    ["bridge-supervisor", "lease", "dialer", "busy-link", "busy-member"];
 
 static ARMED: Mutex<Vec<&str>> = Mutex::new(Vec::new());
 

@@ -7,6 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from support import PATIENCE, TARGET, wire
 from support.scene import CONFIG, Scene
+from support.transactions import Controller
 
 expect.set_options(timeout=PATIENCE * 1000)
 
@@ -83,6 +84,18 @@ def test_names_that_look_like_markup_stay_text(kafka, router, clients, page):
     for part in ("tr.parent", "tr.link", "#groups", "#detaches"):
         expect(page.locator(part)).to_contain_text(markup)
     assert page.locator("img, b").count() == 0
+
+
+def test_transactions_show_once_there_is_one(kafka, router, clients, page):
+    amqp = clients.connect(router)
+    expect(page.locator("tr.parent").first).to_be_visible()
+    expect(page.locator("#transactions")).to_be_hidden()
+    controller, sender = Controller(amqp), amqp.sender(kafka.topic())
+    transactions = [controller.declare() for _ in range(6)]
+    transactions[0].send(sender, "x")
+    assert [transactions[0].commit(), *(it.roll_back() for it in transactions[1:3])] == [None] * 3
+    expect(page.locator("#transactions td.number")).to_have_text(["3", "1", "2", "0", "0"])
+    page.screenshot(path=TARGET / "screenshots/transactions.png")
 
 
 def test_one_stalled_link_among_10_000_is_on_top(kafka, router, clients, page, group):

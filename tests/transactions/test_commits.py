@@ -92,6 +92,29 @@ def test_a_delivery_that_is_left_unsettled_stays_with_the_client_after_a_rollbac
     assert kept.delivery.remote_state == ACCEPTED and receiver.drain(10) == []
 
 
+def test_an_outcome_right_behind_a_rollback_counts(kafka, amqp, controller, group):
+    receiver = amqp.receiver(f"{kafka.topic(values=range(2))}/group.id/{group}")
+    accepted, _ = taken = receiver.take(2)
+    (transaction := controller.declare()).accept(*taken, settle=False)
+    amqp.idle(0.2)
+    rollback = transaction.discharge(fail=True)
+    accepted.settle(ACCEPTED)
+    assert controller.outcome(rollback) is None
+    amqp.until(lambda: kafka.committed(group) == {0: 1})
+
+
+def test_a_range_that_reaches_into_another_transaction_cannot_commit(
+    kafka, amqp, controller, group
+):
+    taken = amqp.receiver(f"{kafka.topic(values=range(2))}/group.id/{group}").take(2)
+    ours, theirs = controller.declare(), controller.declare()
+    ours.accept(taken[0], settle=False)
+    theirs.accept(taken[1], settle=False)
+    amqp.idle(0.2)
+    ours.accept(*taken, settle=False)
+    assert ours.commit().name == ROLLBACK
+
+
 def test_a_commit_waits_for_the_dead_letter_of_a_record_before_it(kafka, amqp, controller, group):
     topic, sender = kafka.topic(values=["bad", "good"]), amqp.sender(kafka.topic())
     bad, good = amqp.receiver(f"{topic}/group.id/{group}").take(2)

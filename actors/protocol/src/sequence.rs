@@ -75,6 +75,13 @@ impl<T> Sequence<T> {
         slots.filter_map(|(key, slot)| Some((*key, slot.as_ref()?)))
     }
 
+    /// Gives back the room that a burst has left. It is for a timer, not for every removal.
+    pub fn shrink(&mut self) {
+        if self.slots.len() < self.slots.capacity() / 8 {
+            self.slots.shrink_to(2 * self.slots.len());
+        }
+    }
+
     #[inline]
     fn find(&self, key: u64) -> Result<usize, usize> {
         let first = self.slots.front().map_or(0, |&(first, _)| first);

@@ -12,7 +12,11 @@ use router_protocol::{
 };
 use router_routing::Offer;
 
-use super::{Handshake, Port, Started, enlisted::Enlisted, unsettled::Unsettled};
+use super::{
+    Handshake, Port, Started,
+    enlisted::{AtPeer, Enlisted},
+    unsettled::Unsettled,
+};
 use crate::{
     fault,
     messages::{
@@ -22,8 +26,7 @@ use crate::{
     telemetry::Counted,
 };
 
-/// How much of one link's messages may wait for the socket. It keeps a fast peer busy, and is all
-/// that a peer which has stopped reading costs.
+/// How much of one link's messages may wait for the socket. It keeps a fast peer busy.
 const UNWRITTEN_BYTES: u64 = 256 * 1024;
 
 /// How long a shutdown waits for settlements. A client may never get to what it has prefetched.
@@ -204,7 +207,7 @@ impl EgressLink {
                     self.close(Exit::Failed(Condition::NOT_IMPLEMENTED.because(why)));
                 }
             }
-            LinkInput::Settled { tag, .. } if self.enlisted.let_go(tag) => {}
+            LinkInput::Settled { tag, outcome } if self.enlisted.let_go(tag, outcome.as_ref()) => {}
             LinkInput::Settled { tag, outcome } => self.settle(tag, self.sender.outcome(outcome)),
             LinkInput::Enlisted { transaction, tag, outcome, unsettled_id } => {
                 match shares.get(transaction).filter(|_| self.resolves.is_some()) {
@@ -215,7 +218,7 @@ impl EgressLink {
                     None if let Some(id) = unsettled_id => {
                         self.port.outputs.push(LinkOutput::Restore { id })
                     }
-                    None if self.enlisted.let_go(tag) => {}
+                    None if self.enlisted.let_go(tag, None) => {}
                     None => self.settle(tag, Outcome::Released),
                 }
             }
@@ -228,19 +231,23 @@ impl EgressLink {
     }
 
     fn settle(&mut self, tag: u64, outcome: Outcome) {
-        self.unsettled.settle(tag, &outcome, &self.port.site.services.telemetry);
-        self.settlements.push((tag, outcome));
+        // The peer's word may have crossed that of a commit, which stands.
+        if self.unsettled.settle(tag, &outcome, &self.port.site.services.telemetry) {
+            self.settlements.push((tag, outcome));
+        }
     }
 
     fn conclude(&mut self, tag: u64, outcome: Outcome, is_committed: bool) {
         match (self.enlisted.remove(tag), is_committed) {
-            (id, true) => {
+            (at_peer, true) => {
                 self.unsettled.settle(tag, &outcome, &self.port.site.services.telemetry);
-                self.port.outputs.extend(id.map(|id| LinkOutput::Retire { id, outcome }));
+                if let AtPeer::Unsettled { id } = at_peer {
+                    self.port.outputs.push(LinkOutput::Retire { id, outcome });
+                }
             }
-            (None, false) => self.settle(tag, outcome),
+            (AtPeer::Settled(own), false) => self.settle(tag, own.unwrap_or(outcome)),
             // The peer still has it, and may give it another outcome (4.4.4.2).
-            (Some(id), false) => self.port.outputs.push(LinkOutput::Restore { id }),
+            (AtPeer::Unsettled { id }, false) => self.port.outputs.push(LinkOutput::Restore { id }),
         }
     }
 
@@ -319,6 +326,7 @@ impl Handler<SourceEvent> for EgressLink {
                 }
             }
             SourceEvent::Offered { offers, drained } => {
+                fault::panic_if_armed("busy-link");
                 self.offers.extend(offers);
                 self.drained = drained;
             }

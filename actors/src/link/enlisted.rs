@@ -7,10 +7,19 @@ use router_protocol::{Condition, Outcome, TransactionId};
 
 use crate::messages::{Claim, Ending, Resolve, Share, Shares, Work};
 
+/// Where a delivery stands with the peer, which matters once its transaction is rolled back.
+pub(super) enum AtPeer {
+    Unsettled {
+        id: u32,
+    },
+    /// With the outcome that it has been given outside the transaction, if any.
+    Settled(Option<Outcome>),
+}
+
 #[derive(Default)]
 pub(super) struct Enlisted {
-    /// Those that the peer left unsettled, by tag. Each has its id until the peer does settle it.
-    acquired: BTreeMap<u64, (TransactionId, Option<u32>)>,
+    /// Those that the peer left unsettled at first, by tag.
+    acquired: BTreeMap<u64, (TransactionId, AtPeer)>,
     /// From one batch of input.
     new: BTreeMap<TransactionId, Vec<(u64, Outcome)>>,
 }
@@ -24,26 +33,27 @@ impl Enlisted {
         outcome: Outcome,
         unsettled_id: Option<u32>,
     ) {
-        if let Some((earlier, id)) = self.acquired.get_mut(&tag) {
-            *id = unsettled_id;
+        if let Some((earlier, at_peer)) = self.acquired.get_mut(&tag) {
+            *at_peer = unsettled_id.map_or(AtPeer::Settled(None), |id| AtPeer::Unsettled { id });
             if *earlier != share.id() {
                 let why = "it settles a delivery that is part of another transaction";
                 share.hand_in(Work::Failed(Condition::ROLLED_BACK.because(why)));
             }
             return;
         }
-        self.acquired.extend(unsettled_id.map(|id| (tag, (share.id(), Some(id)))));
+        self.acquired.extend(unsettled_id.map(|id| (tag, (share.id(), AtPeer::Unsettled { id }))));
         self.new.entry(share.id()).or_default().push((tag, outcome));
     }
 
     /// The peer has settled a delivery. True if its outcome is a transaction's to decide.
-    pub(super) fn let_go(&mut self, tag: u64) -> bool {
-        self.acquired.get_mut(&tag).map(|(_, id)| *id = None).is_some()
+    pub(super) fn let_go(&mut self, tag: u64, outcome: Option<&Outcome>) -> bool {
+        let at_peer = self.acquired.get_mut(&tag).map(|(_, at_peer)| at_peer);
+        at_peer.map(|it| *it = AtPeer::Settled(outcome.cloned())).is_some()
     }
 
-    /// Its transaction has ended. Returns the delivery's id if the peer still has it unsettled.
-    pub(super) fn remove(&mut self, tag: u64) -> Option<u32> {
-        self.acquired.remove(&tag)?.1
+    /// Its transaction has ended.
+    pub(super) fn remove(&mut self, tag: u64) -> AtPeer {
+        self.acquired.remove(&tag).map_or(AtPeer::Settled(None), |(_, at_peer)| at_peer)
     }
 
     pub(super) fn hand_in(&mut self, shares: &Shares, link_id: u64, member: &Recipient<Resolve>) {

@@ -26,14 +26,15 @@ impl Unsettled {
         self.deliveries.insert(tag, (now, size));
     }
 
-    /// [`Self::count`] must follow the last of a batch.
-    pub(super) fn settle(&mut self, tag: u64, outcome: &Outcome, telemetry: &Telemetry) {
-        let Some((sent, size)) = self.deliveries.remove(tag) else { return };
+    /// False if it has ended already. [`Self::count`] must follow the last of a batch.
+    pub(super) fn settle(&mut self, tag: u64, outcome: &Outcome, telemetry: &Telemetry) -> bool {
+        let Some((sent, size)) = self.deliveries.remove(tag) else { return false };
         let kind = (sent, Counted::egress(outcome));
         if self.run.as_ref().is_some_and(|(of_run, _)| *of_run != kind) {
             self.count(telemetry);
         }
         self.run.get_or_insert((kind, Totals::default())).1.add(size);
+        true
     }
 
     pub(super) fn count(&mut self, telemetry: &Telemetry) {

@@ -17,7 +17,7 @@ pub(super) struct Unsettled {
     deliveries: Sequence<(LinkId, u64)>,
     /// Those that have an outcome in an open transaction. They are apart, so that no peer can have
     /// the same ones reported over and over.
-    enlisted: BTreeMap<u64, ((LinkId, u64), TransactionId)>,
+    enlisted: BTreeMap<TransactionId, BTreeMap<u64, (LinkId, u64)>>,
     /// Those whose transaction has been rolled back.
     restored: BTreeMap<u64, (LinkId, u64)>,
     /// The lowest and the highest of those whose links have ended.
@@ -65,21 +65,20 @@ impl Unsettled {
                 found += 1;
                 each(number as u32, link, tag);
             };
-            match enlist {
-                Some(ours) => {
-                    is_doubtful |= self
-                        .enlisted
-                        .range(numbers.clone())
-                        .next()
-                        .is_some_and(|(_, it)| it.1 != ours)
+            for (&transaction, its) in &mut self.enlisted {
+                match enlist {
+                    Some(ours) if ours == transaction => {}
+                    Some(_) => is_doubtful |= its.range(numbers.clone()).next().is_some(),
+                    None => its
+                        .extract_if(numbers.clone(), |_, _| true)
+                        .for_each(|(number, it)| report(number, it)),
                 }
-                None => self
-                    .enlisted
-                    .extract_if(numbers.clone(), |_, _| true)
-                    .for_each(|(number, it)| report(number, it.0)),
             }
+            self.enlisted.retain(|_, its| !its.is_empty());
             let mut take = |number, delivery| {
-                self.enlisted.extend(enlist.map(|transaction| (number, (delivery, transaction))));
+                if let Some(ours) = enlist {
+                    self.enlisted.entry(ours).or_default().insert(number, delivery);
+                }
                 report(number, delivery);
             };
             self.restored
@@ -96,7 +95,7 @@ impl Unsettled {
     /// Makes an enlisted delivery an ordinary one again.
     pub(super) fn restore(&mut self, id: u32) {
         let number = self.number(id);
-        self.restored.extend(self.enlisted.remove(&number).map(|(it, _)| (number, it)));
+        self.restored.extend(self.enlisted.values_mut().find_map(|it| it.remove_entry(&number)));
     }
 
     pub(super) fn forget(&mut self, link: LinkId) {
@@ -108,8 +107,9 @@ impl Unsettled {
             owner != link
         };
         self.deliveries.retain(0..=u64::MAX, |number, it| keep(number, it.0));
-        self.enlisted.retain(|&number, (it, _)| keep(number, it.0));
-        self.restored.retain(|&number, it| keep(number, it.0));
+        for apart in self.enlisted.values_mut().chain([&mut self.restored]) {
+            apart.retain(|&number, it| keep(number, it.0));
+        }
     }
 
     /// The number that an id stands for, among the last 2^32.

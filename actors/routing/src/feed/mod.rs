@@ -358,6 +358,12 @@ impl Feed {
         (self.waiting.len(), self.waiting_weight)
     }
 
+    /// Gives back the memory that a burst has left.
+    pub fn shrink(&mut self) {
+        self.held.shrink();
+        self.offers = BytesMut::new();
+    }
+
     fn commits_first(&self) -> bool {
         self.guarantee == Guarantee::AtMostOnce && self.subscription.commits
     }

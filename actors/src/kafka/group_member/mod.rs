@@ -175,6 +175,7 @@ impl GroupMember {
         self.inquire_about_commits(ctx);
         self.commit(ctx);
         self.publish_status();
+        self.feed.shrink();
     }
 
     /// Commits what is finished, leaves the group, and stops. The first failure is the one told.

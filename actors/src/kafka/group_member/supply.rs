@@ -22,6 +22,7 @@ const MAX_POLLS_AT_ONCE: usize = 2048;
 
 /// How much is taken beyond what the link can write now, if its credit covers that. A consumer whose
 /// queue has filled up rests for `fetch.queue.backoff.ms`, and this keeps the link busy meanwhile.
+/// Peers that stop reading hold it too, so it is taken only while memory is ample.
 const READ_AHEAD_BYTES: u64 = 3 * 1024 * 1024;
 
 pub(super) struct Supply {
@@ -164,6 +165,7 @@ impl GroupMember {
         let drained = self.poll_drain(now, ctx);
         if !offers.is_empty() || drained.is_some() {
             self.send_link(SourceEvent::Offered { offers, drained });
+            fault::panic_if_armed("busy-member");
         }
         let is_exhausted = self.feed.has_nothing_to_read()
             || (self.assignment.is_final(now) && self.feed.is_exhausted());
@@ -197,11 +199,12 @@ impl GroupMember {
         }
         let max_weight = self.feed.held().1 + budget.room();
         let max_held = self.services.settings.limits.link_unsettled;
+        let wanted_weight = wanted.bytes + READ_AHEAD_BYTES * u64::from(budget.is_ample());
         for polls in 0.. {
             let ((held, held_weight), (waiting, waiting_weight)) =
                 (self.feed.held(), self.feed.waiting());
-            let is_wanted = (waiting as u64) < wanted.messages
-                && (waiting_weight as u64) < wanted.bytes + READ_AHEAD_BYTES;
+            let is_wanted =
+                (waiting as u64) < wanted.messages && (waiting_weight as u64) < wanted_weight;
             // The link asks again as what it is offered gets written or settled.
             if !is_wanted || held >= max_held || held_weight >= max_weight {
                 break;

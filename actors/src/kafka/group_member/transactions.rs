@@ -6,7 +6,10 @@ use router_routing::{Offsets, names::KAFKA_COMMIT};
 
 use super::GroupMember;
 use crate::{
-    kafka::{Membership, client::Queries},
+    kafka::{
+        Membership,
+        client::{CommitError, Queries},
+    },
     messages::{Ending, Exit, Prepare, Prepared, Resolve, SourceEvent},
 };
 
@@ -22,6 +25,9 @@ impl GroupMember {
         // The reply says by itself that the link has ended.
         if self.exit.is_some() {
             return;
+        }
+        if let Err(lost) = self.feed.confirm(&request.settlements) {
+            return request.reply.send(Prepared(Err(lost)));
         }
         let offsets =
             match self.feed.prepare(request.transaction, &request.settlements, request.sends) {
@@ -79,10 +85,15 @@ impl GroupMember {
 /// Blocks. In a transaction Kafka takes the offsets of a link that is in no group unchecked, even
 /// if the group has members. So such a link first commits where it is `standing`, which is checked.
 fn membership(kafka: &Queries, standing: Option<Offsets>) -> Result<Membership, CloseReason> {
-    if standing.as_ref().is_some_and(|offsets| kafka.commit(offsets).is_err()) {
-        let why = "Kafka refuses a commit from a link with a partition filter, as it does while \
-                   the group has members";
-        return Err(Condition::ROLLED_BACK.because(why));
+    if let Some(Err(error)) = standing.as_ref().map(|offsets| kafka.commit(offsets)) {
+        return Err(Condition::ROLLED_BACK.because(match error {
+            CommitError::NotAMember(_) => "Kafka refuses a commit from a link with a partition \
+                                           filter, as it does while the group has members"
+                .to_owned(),
+            CommitError::Permanent(why) | CommitError::Passing(why) => {
+                format!("Kafka has not taken a commit for a link that it received from: {why}")
+            }
+        }));
     }
     kafka.membership(standing.is_none()).ok_or_else(|| {
         Condition::ROLLED_BACK
