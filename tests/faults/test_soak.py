@@ -70,8 +70,11 @@ def test_memory_threads_descriptors_and_actors_stay_flat(kafka, start_router, gr
         {name: statistics.median(it[name] for it in part) for name in samples[0]}
         for part in (samples[sixth : 2 * sixth], samples[-sixth:])
     )
-    accepted = router.metric("router_messages_total", direction="ingress", outcome="accepted")
+    accepted, received = (
+        router.metric("router_messages_total", direction=it, outcome="accepted")
+        for it in ("ingress", "egress")
+    )
     print(f"{len(samples) * 10} visits, {accepted:.0f} messages", early, late, sep="\n")
-    assert accepted > MINUTES * 60 * 500
+    assert min(accepted, received) > MINUTES * 60 * 500
     slack = {"MiB": early["MiB"] / 10, "threads": 2, "files": 2}
     assert all(late[name] <= early[name] + slack.get(name, 0) for name in early), (early, late)

@@ -44,7 +44,7 @@ def test_nothing_is_lost_in_a_squall(tmp_path, protocol, names):
         restart_in_turn(rig)
         dice = random.Random(SEED)
         for name in names:
-            rig.suffer(name, faults.ALL[name], dice)
+            faults.inflict(name, rig, dice)
         print(rig.verdict())
 
 
@@ -59,7 +59,9 @@ def test_nothing_is_lost_in_a_storm(tmp_path, quick_program, protocol):
         rounds = (dice.sample(list(faults.ALL), len(faults.ALL)) for _ in itertools.count())
         for suffered, name in enumerate(itertools.chain.from_iterable(rounds)):
             stored = sum(sum(rig.kafka.ends(topic)) for topic in ("main", "bulk"))
-            if suffered >= MIN_FAULTS and stored >= MIN_MESSAGES:
+            # Some of those are stored without their senders having heard of it.
+            if suffered >= MIN_FAULTS and stored >= MIN_MESSAGES * 1.05:
                 break
-            rig.suffer(name, faults.ALL[name], dice)
-        print(rig.verdict())
+            faults.inflict(name, rig, dice)
+        print(f"{suffered} faults", verdict := rig.verdict(), sep="\n")
+    assert int(verdict.split()[0]) >= MIN_MESSAGES

@@ -146,17 +146,23 @@ impl Judge<'_> {
     }
 }
 
-/// By when a message sent after `from` had been accepted, and every group had got one.
+/// By when messages sent after `from` had been accepted, had reached every group, and were copied.
 pub(crate) fn resumption(history: &History, name: &str, from: Time) -> Option<Time> {
     let topic = history.topics.get(name)?;
+    let is_new = |id: &Id| topic.sent.get(id).is_some_and(|&(sent, _)| sent >= from);
     let accepted = topic.sent.values().filter_map(|&(sent, fate)| match fate {
         Fate::Accepted(at) if sent >= from => Some(at),
         _ => None,
     });
-    topic.groups.values().try_fold(accepted.min()?, |latest, group| {
-        let new = group.handlings.iter().filter(|it| it.2 == Handling::Delivered && it.1 >= from);
-        Some(new.map(|it| it.1).min()?.max(latest))
-    })
+    let delivered = topic.groups.values().map(|group| {
+        let late = group.handlings.iter().filter(|it| it.2 == Handling::Delivered && it.1 >= from);
+        late.filter(|it| is_new(&it.0)).map(|it| it.1).min()
+    });
+    let copied = topic.copy.iter().map(|copy| {
+        let records = history.topics.get(copy)?.logs.values().flatten();
+        records.filter(|it| is_new(&it.1)).map(|it| it.2).min()
+    });
+    delivered.chain(copied).try_fold(accepted.min()?, |latest, at| Some(at?.max(latest)))
 }
 
 fn is_erased(topic: &Topic, id: &Id) -> bool {

@@ -19,13 +19,14 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
     }
     let fates = history.topics.values().flat_map(|topic| topic.sent.values());
     let accepted = fates.filter(|(_, fate)| matches!(fate, history::Fate::Accepted(_))).count();
-    println!("{accepted} accepted messages, {} faults", history.faults.len());
-    let delays = history
-        .calms
-        .iter()
-        .filter_map(|(topic, from, _)| Some(checker::resumption(&history, topic, *from)? - from));
-    if let Some(longest) = delays.max() {
-        println!("after Kafka's return, traffic resumed within {longest} ms");
+    println!("{accepted} accepted messages");
+    for name in history.topics.keys() {
+        let calms = history.calms.iter().filter(|(topic, ..)| topic == name);
+        let delays = calms
+            .filter_map(|&(_, from, _)| Some(checker::resumption(&history, name, from)? - from));
+        if let Some(longest) = delays.max() {
+            println!("after Kafka's return, {name} resumed within {longest} ms");
+        }
     }
     let findings = checker::judge(history);
     findings.iter().for_each(|(rule, (count, first))| println!("{rule:?}: {count}, as {first}"));

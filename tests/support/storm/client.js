@@ -17,6 +17,7 @@ let lines = [];
 let attempts = 0;
 let isPaused = false;
 let isStopping = false;
+let marker = "";
 let current;
 
 const note = (event, words) => lines.push(`${Date.now()} ${event} ${topic} ${words}\n`);
@@ -37,7 +38,11 @@ function send(connection) {
     for (; allowance >= 1 && !isStopping && sender.sendable() && unsettled < WINDOW; allowance--) {
       const id = `${link}.${number++}`;
       note("sent", id);
-      sender.send({ body: id + PADDING }).numbered = id;
+      // One in a thousand is to be rejected.
+      const isBad = number % 1000 === 0 && !marker;
+      const message_annotations = isBad ? { "x-opt-bridge.partition": "none" } : undefined;
+      sender.send({ body: id + PADDING + marker, message_annotations }).numbered = id;
+      marker = "";
       unsettled++;
     }
     return unsettled;
@@ -106,10 +111,14 @@ const commands = {
   pause: () => (isPaused = true),
   resume: () => (isPaused = false),
   leave: () => current?.end(),
+  mark: (text) => (marker = text),
 };
 readline
   .createInterface({ input: process.stdin })
-  .on("line", (line) => commands[line]())
+  .on("line", (line) => {
+    const [name, argument] = line.split(" ");
+    commands[name](argument);
+  })
   .on("close", () => (isStopping = true));
 connect();
 setInterval(tick, TICK_MS);

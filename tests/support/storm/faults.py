@@ -56,7 +56,8 @@ def kafka_away(rig, dice):
     time.sleep(DELIVERY_TIMEOUT + dice.uniform(0, 2))
     rig.cluster.start()
     rig.kafka.produce("markers", ["back"])
-    rig.note("calm", "main", now() + 10_000)
+    for topic in ("main", "bulk", "out"):
+        rig.note("calm", topic, now() + 10_000)
     rig.cluster.wait_until_in_sync()
 
 
@@ -87,6 +88,7 @@ def members_come_and_go(rig, dice):
 
 def withhold_credit(rig, dice):
     (receiver := dice.choice(rig.receivers)).tell("pause")
+    rig.wait(receiver.is_silent)
     time.sleep(MAX_POLL_INTERVAL + 2)
     receiver.tell("resume")
 
@@ -137,10 +139,8 @@ def in_a_message(site, amqp, rig):
     amqp.sender("markers", wait=False).post(message(f"fault-in-{site}."))
 
 
-def in_a_record(site, amqp, rig):
-    offset = rig.kafka.ends("markers")[0]
-    rig.kafka.produce("markers", [f"fault-in-{site}."])
-    amqp.receiver(f"markers/group.id/x?partition=0&offset={offset}&commit=false", 9, wait=False)
+def in_the_load(site, amqp, rig):
+    rig.senders[1].tell(f"mark fault-in-{site}.")
 
 
 def in_a_name(site, amqp, rig):
@@ -164,9 +164,9 @@ def in_a_message_before_a_cut(site, amqp, rig):
 
 
 SITES = {
-    **dict.fromkeys(["connection", "session", "ingress-link", "producer"], in_a_message),
+    **dict.fromkeys(["connection", "session", "ingress-link", "producer"], in_the_load),
     **dict.fromkeys(["kafka-client", "bridge-supervisor", "lease"], in_a_message),
-    **dict.fromkeys(["egress-link", "group-member"], in_a_record),
+    **dict.fromkeys(["busy-link", "busy-member"], in_a_message),
     **dict.fromkeys(["link-supervisor", "producer-supervisor", "group-supervisor"], in_a_name),
     "transaction": in_a_transaction,
     "registry": in_a_name,
@@ -175,14 +175,21 @@ SITES = {
 }
 
 
-def panic(site, rig, dice):
-    router, clients = dice.choice(rig.routers), Clients()
+def has_site(site, router):
     if site == "dialer":
-        router = rig.wait(lambda: next((it for it in rig.routers if state(it) == "running"), None))
+        return state(router) == "running"
+    return not site.startswith("busy") or router.actors("group_member") > 0
+
+
+def panic(site, rig, dice):
+    def panics():
+        return sum(it.log().count("a test asked") for it in rig.routers)
+
+    router = dice.choice(rig.wait(lambda: [it for it in rig.routers if has_site(site, it)]))
     until(router.is_ready)
-    before = router.log().count("a test asked")
+    before, clients = panics(), Clients()
     SITES[site](site, clients.connect(router), rig)
-    clients.until(lambda: router.log().count("a test asked") > before)
+    clients.until(lambda: panics() > before)
     clients.drop_all()
 
 
@@ -203,3 +210,7 @@ OUTSIDE = [
 ]
 ALL = {fault.__name__: fault for fault in OUTSIDE}
 ALL |= {f"panic in {site}": functools.partial(panic, site) for site in SITES}
+
+
+def inflict(name, rig, dice):
+    rig.suffer(name, ALL[name], dice, explains_repeats=ALL[name] is not withhold_credit)

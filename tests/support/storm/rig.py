@@ -28,6 +28,8 @@ CLIENTS = {"rhea": ["node", HERE / "client.js"], "proton": [sys.executable, HERE
 # Time-outs are short, so that a fault which outlasts them is short too.
 DELIVERY_TIMEOUT, MAX_POLL_INTERVAL, SESSION_TIMEOUT = 8, 7, 6
 PREFETCH = 1000
+# Seconds between faults, in which nothing explains a repeat.
+CALM = 1
 CONFIG = f"""
 limits.idle_timeout = "{SESSION_TIMEOUT}s"
 [kafka]
@@ -53,9 +55,16 @@ class Client:
         command = [*CLIENTS[kind], json.dumps(options)]
         env = ENV | {"PYTHONPATH": str(PROJECT / "tests")}
         self.process = subprocess.Popen(command, env=env, stdin=subprocess.PIPE, text=True)
+        self.history = Path(options["file"])
 
     def tell(self, command):
         print(command, file=self.process.stdin, flush=True)
+
+    def is_silent(self):
+        """Whether a second passes in which it has nothing to note."""
+        before = self.history.stat().st_size
+        time.sleep(1)
+        return self.history.stat().st_size == before
 
     def stop(self):
         """A sender first waits for its outcomes."""
@@ -175,13 +184,14 @@ class Rig(contextlib.ExitStack):
                 self.note("committed", topic, group, it.partition, it.offset)
 
     def wait(self, condition):
-        """A router that has used up its restarts is started again, as its operator would."""
+        """A router whose restarts the tests' panics have used up is started again."""
 
         def pause():
             time.sleep(0.2)
             for index, router in enumerate(self.routers):
                 if router.exit_code() is not None:
                     assert "failed after 5 restarts" in router.log()
+                    assert router.log().count("a test asked") > 5
                     self.start_router(index)
 
         return until(condition, timeout=4 * PATIENCE, pause=pause)
@@ -199,8 +209,8 @@ class Rig(contextlib.ExitStack):
         self.catch_up("readers")
         self.catch_up("haulers")
 
-    def suffer(self, name, fault, dice):
-        """The fault explains repeats until everything has recovered from it."""
+    def suffer(self, name, fault, dice, explains_repeats):
+        """If it explains repeats, it does so until everything has recovered from it."""
         began = now()
         try:
             fault(self, dice)
@@ -210,8 +220,10 @@ class Rig(contextlib.ExitStack):
             for node, broker in self.cluster.brokers.items():
                 shutil.copy(broker.folder / "kafka.log", self.folder / f"kafka-{node}.txt")
             raise
-        self.note("fault", now(), at=began)
+        if explains_repeats:
+            self.note("fault", now(), at=began)
         print(f"{name}: {(now() - began) / 1000:.1f} s", flush=True)
+        time.sleep(CALM)
 
     def last_value(self, topic):
         self.judge.assign([TopicPartition(topic, 0, self.kafka.ends(topic)[0] - 1)])
