@@ -14,15 +14,16 @@ from support.router import Router
 
 ROUTER, NATIVE, TUNED, CAMEL = "router", "native", "native, tuned", "Camel"
 
-# The router's own defaults, as far as they bear on speed.
+# The router's own defaults, as far as they bear on speed. The consumer's queue also has the room
+# that the router has for reading ahead.
 SETTINGS = {
     "send": {"acks": "all", "enable.idempotence": "true", "linger.ms": 0},
     "receive": {
         "auto.offset.reset": "earliest",
         "auto.commit.interval.ms": 200,
         "check.crcs": "true",
-        "queued.max.messages.kbytes": 1024,
-        "queued.min.messages": 10_000,
+        "queued.max.messages.kbytes": 4096,
+        "queued.min.messages": 20_000,
         "fetch.queue.backoff.ms": 10,
         "fetch.wait.max.ms": 250,
     },
@@ -158,7 +159,7 @@ class Bench(contextlib.ExitStack):
         settings = SETTINGS[load.role] | (TUNING[load.role] if contestant == TUNED else {})
         settings["bootstrap.servers"] = self.kafka.servers
         if load.transaction:
-            settings["transactional.id"] = self.kafka.unused_name()
+            settings |= {"transactional.id": self.kafka.unused_name(), "retry.backoff.ms": 10}
         headers = self.headers if load.typical else []
         return [*headers, *(f"--set={name}={value}" for name, value in settings.items())]
 

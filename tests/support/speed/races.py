@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import resource
+import subprocess
 import time
 
 from support import PROJECT, TARGET, until, wire
@@ -16,6 +17,7 @@ from support.speed.bench import CAMEL, NATIVE, ROUTER, TUNED, Load, cpu_seconds,
 SIZES = {100: "100 B", 1024: "1 KiB", 102_400: "100 KiB"}
 RATES = {100: 2000, 1024: 2000, 102_400: 200}
 ROLES = ["send", "receive"]
+RECEIVERS = {"200 without credit": False, "200 that stop reading": True}
 
 
 @contextlib.contextmanager
@@ -66,7 +68,11 @@ def through_a_queue(bench, broker, queue, topic, pid, count):
     broker.ask("resume", queue)
 
     def passes(goal):
-        moved = until(lambda: (it := bench.stored([topic]) - before) >= goal and it, timeout=300)
+        moved = until(
+            lambda: (it := bench.stored([topic]) - before) >= goal and it,
+            timeout=300,
+            pause=lambda: time.sleep(0.02),
+        )
         return moved, time.monotonic(), cpu_seconds(pid)
 
     warm, end = passes(count // 5), passes(count)
@@ -85,7 +91,10 @@ def bridges(bench):
         broker.start()
         places = [(broker.queue(), bench.kafka.topic(6)) for _ in range(2)]
         router = stack.enter_context(bench.router(bridge_config(broker, *places[0])))
-        java = ["java", "-cp", f"{TARGET}/stack/camel/*", PROJECT / "tests/bench/camel/Bridge.java"]
+        # Run from its source, it would have the compiler in its memory.
+        path, source = f"{TARGET}/stack/camel/*", PROJECT / "tests/bench/camel/Bridge.java"
+        subprocess.run(["javac", "-proc:none", "-cp", path, "-d", bench.folder, source], check=True)
+        java = ["java", "-cp", f"{path}:{bench.folder}", "Bridge"]
         arguments = [broker.url, places[1][0], bench.kafka.servers, places[1][1]]
         camel = stack.enter_context(running(*java, *arguments))
         entries = {
@@ -125,8 +134,9 @@ def idle_connections(bench, count=10_000, seconds=10):
 
 
 @contextlib.contextmanager
-def backlogged_receivers(bench, count=200):
-    """Each is a group of its own, takes 1,000 records, and then grants no more credit."""
+def backlogged_receivers(stall, bench, count=200):
+    """Each is a group of its own, and takes 1,000 records. Then it grants no more credit, or with
+    `stall` grants plenty and stops reading its socket."""
 
     def run():
         with bench.router() as router:
@@ -136,7 +146,10 @@ def backlogged_receivers(bench, count=200):
             receivers = [amqp.receiver(address, wait=False) for address in addresses]
             for receiver in receivers:
                 receiver.accept(1000)
-            amqp.idle(2)
+            for receiver in receivers * stall:
+                receiver.link.flow(10_000)
+            amqp.write()
+            time.sleep(3)
             memory = router.peak_memory_mib()
             clients.drop_all()
             return {"memory": memory, "each": (memory - before) / count}
@@ -163,7 +176,7 @@ def all_races():
         shape = {"size": size, "typical": typical, "links": links, "partitions": partitions}
         is_plainest = not typical and links == 1
         flat_out[name] = race(Load(role, **shape), [ROUTER, NATIVE, *[TUNED] * is_plainest])
-        if is_plainest or (size == 1024 and typical and links == 1):
+        if is_plainest or (size == 1024 and typical == (links == 1)):
             paced[name] = race(Load(role, **shape, rate=RATES[size], seconds=3))
     for role in ROLES:
         growth[f"{role}, 10 links"] = race(
@@ -177,5 +190,9 @@ def all_races():
     flat_out["queue to Kafka, 1 KiB, typical"] = bridges
     paced["send, 1 KiB, one at a time"] = race(Load("send", window=1))
     paced["send, 1 KiB, beside a flood"] = beside_a_flood
-    at_rest = {"10,000 connections": idle_connections, "200 receivers": backlogged_receivers}
+    at_rest = {
+        "10,000 connections": idle_connections,
+    }
+    for name, stall in RECEIVERS.items():
+        at_rest[name] = functools.partial(backlogged_receivers, stall)
     return {"throughput": flat_out, "latency": paced, "growth": growth, "memory": at_rest}

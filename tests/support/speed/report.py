@@ -4,7 +4,7 @@ import itertools
 import statistics
 
 from support.speed.bench import CAMEL, NATIVE, ROUTER, TUNED
-from support.speed.races import ROLES, SIZES, name_of
+from support.speed.races import RECEIVERS, ROLES, SIZES, name_of
 
 COLUMNS = {
     "throughput": {"rate": "Messages/s", "cpu": "CPU µs/message", "memory": "Peak MiB"},
@@ -90,7 +90,7 @@ class Results:
         idle = {
             it: self.median("memory", "10,000 connections", ROUTER, it) for it in ("each", "load")
         }
-        receiver = self.median("memory", "200 receivers", ROUTER, "each")
+        receivers = {it: self.median("memory", it, ROUTER, "each") for it in RECEIVERS}
         return [
             ("Throughput at 1 KiB, of native's", 0.6, True, ratios("rate", [1024])),
             ("Throughput at 100 B, of native's", 0.4, True, ratios("rate", [100])),
@@ -108,7 +108,7 @@ class Results:
             ),
             ("An idle connection with a link, in KiB", 20, False, {"": idle["each"]}),
             ("10,000 of those, in % of a core", 1, False, {"": idle["load"]}),
-            ("A receiver with a backlog, in MiB", 4, False, {"": receiver}),
+            ("A receiver with a backlog, in MiB", 4, False, receivers),
         ]
 
     def verdicts(self):
