@@ -33,7 +33,8 @@ class Transform(MessagingHandler, TransactionHandler):
         self.receiver.flow(1)
 
     def on_message(self, event):
-        text = bytes(event.message.body).decode()
+        body = event.message.body
+        text = body if isinstance(body, str) else bytes(body).decode()
         self.transaction.send(self.sender, Message(body=text.upper()))
         self.transaction.accept(event.delivery)
         if text:

@@ -8,6 +8,7 @@ from support.bystander import Bystander
 from support.certificates import Authority, Identity, Tls
 from support.sasl import Login, logs_in
 from support.security import DENIED, EVERYTHING, SECRET, listener, table, user
+from support.transactions import ROLLBACK, Controller
 from support.wire import Wire
 
 ALICE = user("alice", password=SECRET, **EVERYTHING)
@@ -63,6 +64,15 @@ def test_sighup_brings_new_users_passwords_and_tls_and_drops_nobody(
     assert logs_in(router, "alice", f"new-{SECRET}", tls=meter)
     assert not logs_in(router, "alice", SECRET, tls=meter)
     assert reloads(router) == [1, 0]
+
+
+def test_a_permission_that_is_lost_before_a_commit_rolls_it_back(kafka, start, clients):
+    router, topic = start(ALICE), kafka.topic()
+    amqp = clients.connect(router, login=("alice", SECRET))
+    (transaction := Controller(amqp).declare()).send(amqp.sender(topic), "x")
+    router.reload(user("bob", password=SECRET))
+    name, description = transaction.commit()
+    assert name == ROLLBACK and topic in description and kafka.values(topic) == []
 
 
 def test_a_bad_reload_changes_nothing_and_says_why(kafka, start, clients, ca, group):

@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from proton import Message
 
 from support import PROJECT, until
 from support.drivers import STACK, Driver, Refused, running
@@ -33,8 +34,9 @@ def test_a_java_client_commits_rolls_back_and_hears_of_a_failed_commit(kafka, ro
 
 
 @pytest.mark.xdist_group("billing")
-def test_the_proton_example_commits_and_rolls_back(kafka, router):
-    source, target = kafka.topic(values=["a", "", "b"]), kafka.topic()
+def test_the_proton_example_commits_and_rolls_back(kafka, router, amqp):
+    source, target = kafka.topic(values=["a", ""]), kafka.topic()
+    amqp.sender(source).store(Message(body="b"))
     with running(
         sys.executable, PROJECT / "examples/clients/transform.py", router.url, source, target
     ):

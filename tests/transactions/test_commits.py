@@ -115,6 +115,34 @@ def test_a_range_that_reaches_into_another_transaction_cannot_commit(
     assert ours.commit().name == ROLLBACK
 
 
+def test_commits_that_do_not_wait_for_each_other_keep_their_order(kafka, amqp, controller):
+    sender = amqp.sender(topic := kafka.topic())
+    transactions = {str(number): controller.declare() for number in range(12)}
+    for text, transaction in transactions.items():
+        transaction.send(sender, text)
+    commits = [it.discharge() for it in transactions.values()]
+    assert [controller.outcome(it) for it in commits] == [None] * 12
+    assert kafka.values(topic) == list(transactions)
+
+
+def test_a_shutdown_leaves_time_to_finish_what_was_received(kafka, start_router, clients, group):
+    amqp = clients.connect(router := start_router())
+    sender, transaction = amqp.sender(output := kafka.topic()), Controller(amqp).declare()
+    taken = amqp.receiver(f"{kafka.topic(values=['in'])}/group.id/{group}").take(1)
+    router.terminate()
+    amqp.until(lambda: "shutting down" in router.log())
+    amqp.idle(0.3)
+    transaction.accept(*taken)
+    transaction.send(sender, "out")
+    assert transaction.commit() is None
+    amqp.until(lambda: router.exit_code() is not None)
+    assert (router.exit_code(), kafka.values(output), kafka.committed(group)) == (
+        0,
+        ["out"],
+        {0: 1},
+    )
+
+
 def test_a_commit_waits_for_the_dead_letter_of_a_record_before_it(kafka, amqp, controller, group):
     topic, sender = kafka.topic(values=["bad", "good"]), amqp.sender(kafka.topic())
     bad, good = amqp.receiver(f"{topic}/group.id/{group}").take(2)

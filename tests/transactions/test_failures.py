@@ -196,12 +196,11 @@ def test_a_commit_behind_a_dead_letter_that_cannot_be_written_gives_up(
 def test_producers_are_pooled_capped_and_closed_when_idle(kafka, start_router, clients):
     router = start_router('[limits]\ntransaction_producers = 2\nproducer_idle = "3s"')
     amqp, topic = clients.connect(router), kafka.topic()
-    controller, sender = Controller(amqp), amqp.sender(topic)
-    transactions = [controller.declare() for _ in range(20)]
+    sender, transactions = amqp.sender(topic), [Controller(amqp).declare() for _ in range(20)]
     for transaction in transactions:
         transaction.send(sender, "x")
-    commits = [transaction.discharge() for transaction in transactions]
-    assert not any(map(controller.outcome, commits))
+    commits = [(it.controller, it.discharge()) for it in transactions]
+    assert not any(controller.outcome(commit) for controller, commit in commits)
     assert router.metric("router_transaction_producers") == 2 and len(kafka.records(topic)) == 20
     amqp.until(lambda: router.metric("router_transaction_producers") == 0)
 

@@ -10,15 +10,29 @@ use actix::{AsyncContext, Context, Handler, Recipient};
 use router_protocol::{Answer, CloseReason, Condition, Control, Outcome, TransactionId};
 
 use super::{Arrival, IngressLink, Sink, SinkEvent, Site};
-use crate::messages::{Discharged, Failure, Reply, Ticket, Work};
+use crate::messages::{Discharged, Failure, Reply, Share, Ticket, Work};
+
+/// A declare or a discharge that has not been answered.
+struct Request {
+    ticket: Ticket,
+    answer: Option<SinkEvent>,
+    /// Holds a discharge back until those before it are done, so that messages keep their order.
+    turn: Option<Share>,
+}
+
+impl Request {
+    fn answered(ticket: Ticket, answer: Answer) -> Self {
+        Self { ticket, answer: Some(SinkEvent::Answered(ticket, answer)), turn: None }
+    }
+}
 
 pub(super) struct Coordinator {
     site: Arc<Site>,
     link: Recipient<Discharged>,
     /// Those that this link has declared. They are rolled back if it ends.
     open: BTreeSet<TransactionId>,
-    /// In the order of the requests: JMS declares its next transaction right behind a commit.
-    answers: VecDeque<(Ticket, Option<SinkEvent>)>,
+    /// They are answered in order: JMS declares its next transaction right behind a commit.
+    requests: VecDeque<Request>,
     is_announced: bool,
 }
 
@@ -28,13 +42,12 @@ impl Coordinator {
             site: Arc::clone(site),
             link: ctx.address().recipient(),
             open: BTreeSet::new(),
-            answers: VecDeque::new(),
+            requests: VecDeque::new(),
             is_announced: false,
         }
     }
 
-    /// `None` if the answer comes later.
-    fn obey(&mut self, ticket: Ticket, message: Arrival) -> Result<Option<Answer>, CloseReason> {
+    fn obey(&mut self, ticket: Ticket, message: Arrival) -> Result<Request, CloseReason> {
         let Site { services, transactions, .. } = &*self.site;
         let message = message.map_err(|lost| lost.reason)?;
         let (id, is_commit) = match Control::read(&message, services.settings.limits.bounds())? {
@@ -43,34 +56,43 @@ impl Coordinator {
                     .declare(services)
                     .inspect_err(|full| services.telemetry.limit_met(full.limit))?;
                 self.open.insert(id);
-                return Ok(Some(Answer::Declared(id)));
+                return Ok(Request::answered(ticket, Answer::Declared(id)));
             }
             Control::Commit(id) => (id, true),
             Control::RollBack(id) => (id, false),
         };
         let enlistment = self.open.take(&id).and_then(|id| transactions.remove(id));
+        let turn = Share::of(&enlistment.ok_or_else(TransactionId::unknown)?);
         let lost = Condition::INTERNAL_ERROR
             .because("the router's transaction failed, and its result is not known");
         let reply = Reply::new(self.link.clone(), Discharged(ticket, Err(Failure::Unknown(lost))));
-        enlistment
-            .ok_or_else(TransactionId::unknown)?
-            .work
-            .do_send(Work::Discharge { is_commit, reply });
-        Ok(None)
+        turn.hand_in(Work::Discharge { is_commit, principal: self.site.principal(), reply });
+        Ok(Request { ticket, answer: None, turn: Some(turn) })
     }
 }
 
 impl Sink for Coordinator {
     fn put(&mut self, ticket: Ticket, message: Arrival, _: Instant) {
-        let answer =
-            self.obey(ticket, message).unwrap_or_else(|why| Some(Outcome::rejected(why).into()));
-        self.answers.push_back((ticket, answer.map(|answer| SinkEvent::Answered(ticket, answer))));
+        let request = self
+            .obey(ticket, message)
+            .unwrap_or_else(|why| Request::answered(ticket, Outcome::rejected(why).into()));
+        self.requests.push_back(request);
     }
 
     fn flush(&mut self) -> Vec<SinkEvent> {
         let ready = (!std::mem::replace(&mut self.is_announced, true)).then_some(SinkEvent::Ready);
-        let answers = std::iter::from_fn(|| self.answers.pop_front_if(|it| it.1.is_some())?.1);
-        ready.into_iter().chain(answers).collect()
+        let answers =
+            std::iter::from_fn(|| self.requests.pop_front_if(|it| it.answer.is_some())?.answer);
+        let events: Vec<_> = ready.into_iter().chain(answers).collect();
+        // Behind a commit whose result is unknown, the others end with the link, and roll back.
+        if !events.iter().any(|it| matches!(it, SinkEvent::Failed(_))) {
+            self.requests
+                .front_mut()
+                .and_then(|it| it.turn.take())
+                .into_iter()
+                .for_each(Share::finish);
+        }
+        events
     }
 }
 
@@ -92,8 +114,8 @@ impl Handler<Discharged> for IngressLink<Coordinator> {
             // Either outcome could be a lie, so the link ends with the discharge unsettled.
             Err(Failure::Unknown(reason)) => SinkEvent::Failed(reason),
         };
-        if let Some((_, answer)) = self.sink.answers.iter_mut().find(|it| it.0 == ticket) {
-            *answer = Some(event);
+        if let Some(request) = self.sink.requests.iter_mut().find(|it| it.ticket == ticket) {
+            request.answer = Some(event);
         }
         self.advance(ctx);
     }

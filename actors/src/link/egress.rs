@@ -1,10 +1,6 @@
 //! The egress link actor: sends what its source offers, and reports how each delivery ended.
 
-use std::{
-    collections::VecDeque,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, sync::Arc, time::Instant};
 
 use actix::{Actor, AsyncContext, Context, Handler, Recipient};
 use router_protocol::{
@@ -15,6 +11,7 @@ use router_routing::Offer;
 use super::{
     Handshake, Port, Started,
     enlisted::{AtPeer, Enlisted},
+    settling_time,
     unsettled::Unsettled,
 };
 use crate::{
@@ -28,9 +25,6 @@ use crate::{
 
 /// How much of one link's messages may wait for the socket. It keeps a fast peer busy.
 const UNWRITTEN_BYTES: u64 = 256 * 1024;
-
-/// How long a shutdown waits for settlements. A client may never get to what it has prefetched.
-const SETTLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -349,8 +343,7 @@ impl Handler<Stop> for EgressLink {
             Stop::Now => self.close(Exit::Clean),
             Stop::DrainBy(deadline) => {
                 self.drain();
-                let left = deadline.saturating_duration_since(Instant::now());
-                ctx.run_later(SETTLE_TIMEOUT.min(left / 2), |link, _| {
+                ctx.run_later(settling_time(deadline), |link, _| {
                     link.close(Exit::Clean);
                     link.advance();
                 });

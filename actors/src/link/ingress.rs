@@ -11,7 +11,7 @@ use router_protocol::{
 use router_routing::names::ERROR_TO_KAFKA;
 
 use super::{
-    Handshake, Port, Sink, SinkEvent, Started,
+    Handshake, Port, Sink, SinkEvent, Started, settling_time,
     window::{InFlight, Window},
 };
 use crate::{
@@ -384,7 +384,16 @@ impl<S: Sink> Handler<Stop> for IngressLink<S> {
     type Result = ();
 
     fn handle(&mut self, how: Stop, ctx: &mut Context<Self>) {
-        self.end(how, Exit::Clean, ctx);
-        self.advance(ctx);
+        let stop = move |link: &mut Self, ctx: &mut Context<Self>| {
+            link.end(how, Exit::Clean, ctx);
+            link.advance(ctx);
+        };
+        match how {
+            // A transacted client cannot settle what it holds without sending and committing.
+            Stop::DrainBy(deadline) if self.port.site.transactions.has_been_used() => {
+                ctx.run_later(settling_time(deadline), stop);
+            }
+            _ => stop(self, ctx),
+        }
     }
 }

@@ -13,7 +13,7 @@ mod window;
 
 use std::{
     sync::{Arc, OnceLock},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use actix::{ActorContext, Recipient};
@@ -126,4 +126,9 @@ impl Port {
         self.guard.set_exit(exit);
         ctx.stop();
     }
+}
+
+/// How long a shutdown waits for settlements. A client may never get to what it has prefetched.
+fn settling_time(deadline: Instant) -> Duration {
+    Duration::from_secs(5).min(deadline.saturating_duration_since(Instant::now()) / 2)
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use actix::Recipient;
 use router_protocol::{CloseReason, Condition, Outcome, TransactionId};
-use router_routing::{Offsets, Record, TopicPartition};
+use router_routing::{Offsets, Principal, Record, TopicPartition};
 
 use super::{Reply, Ticket, messages};
 use crate::kafka::Membership;
@@ -18,6 +18,8 @@ pub(crate) enum Work {
     /// From its coordinator, with the ticket to answer.
     Discharge {
         is_commit: bool,
+        /// As of now: a reload may have taken away what it could do when it sent.
+        principal: Arc<Principal>,
         reply: Reply<Discharged>,
     },
     /// No more work can come.

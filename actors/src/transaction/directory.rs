@@ -46,6 +46,10 @@ impl Directory {
         Ok(id)
     }
 
+    pub(crate) fn has_been_used(&self) -> bool {
+        self.declared.load(Relaxed) > 0
+    }
+
     pub(crate) fn share(&self, id: TransactionId) -> Option<Share> {
         lock(&self.open).get(&id).map(Share::of)
     }

@@ -5,13 +5,16 @@
 
 mod directory;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use actix::{
     Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, SpawnHandle, WrapFuture,
 };
 use router_protocol::{CloseReason, Condition, Limit};
-use router_routing::Offsets;
+use router_routing::{Offsets, Principal};
 
 pub(crate) use self::directory::Directory;
 use crate::{
@@ -49,8 +52,8 @@ struct Transaction {
     offsets: Vec<(Membership, Offsets)>,
     /// Why it can only be rolled back.
     doom: Option<CloseReason>,
-    /// Whether the client asks for a commit, and where the answer goes.
-    discharge: Option<(bool, Reply<Discharged>)>,
+    /// Who asks for a commit, unless it is a rollback, and where the answer goes.
+    discharge: Option<(Option<Arc<Principal>>, Reply<Discharged>)>,
     /// It runs from the first work, since a JMS session always has a transaction open.
     timer: Option<SpawnHandle>,
     status: OpenTransaction,
@@ -133,12 +136,16 @@ impl Transaction {
         if let Some(timer) = self.timer.take() {
             ctx.cancel_future(timer);
         }
-        match self.discharge {
+        match &self.discharge {
             None => self.fail(Condition::ROLLED_BACK.because("its client left")),
-            Some((false, _)) => {
+            Some((None, _)) => {
                 return self.conclude(Ending::RolledBack { by_client: true }, Ok(()), ctx);
             }
-            Some((true, _)) => {}
+            Some((Some(principal), _)) => {
+                let topics = BTreeSet::from_iter(self.posted.iter().map(|it| &it.partition.topic));
+                let denied = topics.iter().find_map(|it| principal.may_send(it).err());
+                denied.into_iter().for_each(|reason| self.fail(reason));
+            }
         }
         let claims = self.claims.values().filter(|_| self.doom.is_none());
         self.phase = Phase::Preparing(claims.clone().count());
@@ -228,7 +235,9 @@ impl Handler<Work> for Transaction {
                 None => _ = self.claims.insert(claim.link_id, claim),
             },
             Work::Failed(reason) => self.fail(reason),
-            Work::Discharge { is_commit, reply } => self.discharge = Some((is_commit, reply)),
+            Work::Discharge { is_commit, principal, reply } => {
+                self.discharge = Some((is_commit.then_some(principal), reply));
+            }
             Work::Ended => return self.decide(ctx),
         }
         self.start_timer(ctx);
