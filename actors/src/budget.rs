@@ -42,9 +42,13 @@ impl Budget {
         Self(Arc::new(Account { limit, used: 0.into(), whole, waiter: None.into() }))
     }
 
+    pub(crate) fn used(&self) -> usize {
+        self.0.used.load(Relaxed)
+    }
+
     /// How many more bytes may be taken.
     pub(crate) fn room(&self) -> usize {
-        let used = self.0.used.load(Relaxed);
+        let used = self.used();
         let in_whole = self.0.whole.as_ref().map_or(usize::MAX, Self::room);
         self.0.limit.saturating_sub(used).min(in_whole.max(GUARANTEED_BYTES.saturating_sub(used)))
     }
@@ -57,7 +61,7 @@ impl Budget {
 
     /// The limit that leaves no room, if one does: this share's `own`, or the whole's.
     pub(crate) fn used_up(&self, own: Limit) -> Option<Limit> {
-        let is_own = self.0.used.load(Relaxed) >= self.0.limit;
+        let is_own = self.used() >= self.0.limit;
         (self.room() == 0).then_some(if is_own { own } else { Limit::Memory })
     }
 

@@ -24,6 +24,13 @@ use crate::{
 /// good, because a link that knows its topic can wait out an outage.
 const ROUTES_KEPT: usize = 1000;
 
+/// A connection with this much in flight waits for Kafka anyway. Spread over many links and
+/// partitions, its records would travel one to a batch, and a batch costs as much as several do.
+const BUSY_BYTES: usize = 1024 * 1024;
+
+/// On such a connection, fewer records than this wait for the answer to their lane's last batch.
+const SMALL_BATCH: usize = 32;
+
 /// Whose outbox it is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Writer {
@@ -44,7 +51,7 @@ struct Lane {
     is_acquiring: bool,
     tickets: Vec<Ticket>,
     records: Vec<Record>,
-    /// How many of the records have been compacted, to wait for a producer.
+    /// How many of the records have been compacted, because they wait.
     compacted: usize,
     batches_in_flight: usize,
     /// The size of a bridge's batch in flight.
@@ -60,6 +67,11 @@ impl Lane {
         let weight = records.iter().map(Record::weight).sum();
         self.compacted = self.compacted.saturating_sub(count);
         (std::mem::replace(&mut self.tickets, tickets), records, weight)
+    }
+
+    fn keep_waiting(&mut self) {
+        self.records[self.compacted..].iter_mut().for_each(Record::compact);
+        self.compacted = self.records.len();
     }
 
     /// How many records make a batch of at most `max_size`, or else one.
@@ -279,12 +291,18 @@ impl Outbox {
         let Some(lane) = self.lanes.get_mut(&partition).filter(|it| !it.records.is_empty()) else {
             return;
         };
-        if matches!(self.writer, Writer::Bridge { .. }) && lane.batches_in_flight > 0 {
-            return;
+        match self.writer {
+            _ if lane.batches_in_flight == 0 => {}
+            Writer::Bridge { .. } => return,
+            Writer::Sender
+                if lane.records.len() < SMALL_BATCH && self.budget.used() > BUSY_BYTES =>
+            {
+                return lane.keep_waiting();
+            }
+            Writer::Sender | Writer::DeadLetters => {}
         }
         let Some(producer) = lane.producer.clone().filter(|it| it.produce.connected()) else {
-            lane.records[lane.compacted..].iter_mut().for_each(Record::compact);
-            lane.compacted = lane.records.len();
+            lane.keep_waiting();
             if !std::mem::replace(&mut lane.is_acquiring, true) {
                 let lost = ProducerEvent::Acquired(partition.clone(), None);
                 let (arbiter, reply) = (Arbiter::current(), Reply::new(self.owner.clone(), lost));

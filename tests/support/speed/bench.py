@@ -126,7 +126,7 @@ class Bench(contextlib.ExitStack):
         self.folder, self.kafka = broker.folder, Native(broker.servers)
         self.kafka.wait_for_groups()
         # Native records get the very headers that the router makes of typical properties.
-        sample = Load("send", typical=True, rate=600, seconds=0.1)
+        sample = Load("send", typical=True, window=1)
         with self.topics(sample) as topics:
             self.run(ROUTER, sample, topics)
             headers = self.kafka.records(topics[0])[0].headers()

@@ -5,6 +5,7 @@ mod commits;
 mod dead_letters;
 mod jumps;
 mod preflight;
+mod read_ahead;
 mod status;
 mod supply;
 mod transactions;

@@ -6,7 +6,7 @@ use actix::{AsyncContext, Context};
 use router_protocol::{CloseReason, Limit, Outcome};
 use router_routing::{Disposal, Offsets, Start, Verdict, dead_letter::Cause};
 
-use super::{GroupMember, Woken};
+use super::{GroupMember, Woken, read_ahead::ReadAhead};
 use crate::{
     budget::{Budget, Permit},
     fault,
@@ -20,14 +20,10 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(4500);
 /// How many records are taken before other actors get their turn.
 const MAX_POLLS_AT_ONCE: usize = 2048;
 
-/// How much is taken beyond what the link can write now, if its credit covers that. A consumer whose
-/// queue has filled up rests for `fetch.queue.backoff.ms`, and this keeps the link busy meanwhile.
-/// Peers that stop reading hold it too, so it is taken only while memory is ample.
-const READ_AHEAD_BYTES: u64 = 3 * 1024 * 1024;
-
 pub(super) struct Supply {
     allowance: Allowance,
     offered: Totals,
+    read_ahead: ReadAhead,
     drain: Option<Drain>,
     is_asking_for_ends: bool,
     back_off_timer: Option<Instant>,
@@ -49,6 +45,7 @@ impl Supply {
         Self {
             allowance: Allowance::default(),
             offered: Totals::default(),
+            read_ahead: ReadAhead::new(Instant::now()),
             drain: None,
             is_asking_for_ends: false,
             back_off_timer: None,
@@ -185,7 +182,7 @@ impl GroupMember {
 
     /// Takes as many records as the link will soon send, and no more than the limits allow.
     fn take_records(&mut self, now: Instant, ctx: &mut Context<Self>) -> Result<(), CloseReason> {
-        let Supply { allowance, offered, budget, permit, .. } = &mut self.supply;
+        let Supply { allowance, offered, read_ahead, budget, permit, .. } = &mut self.supply;
         permit.resize(self.feed.held().1);
         let Some(consumer) = self.consumer.as_mut().filter(|_| !self.assignment.is_handing_over())
         else {
@@ -199,7 +196,9 @@ impl GroupMember {
         }
         let max_weight = self.feed.held().1 + budget.room();
         let max_held = self.services.settings.limits.link_unsettled;
-        let wanted_weight = wanted.bytes + READ_AHEAD_BYTES * u64::from(budget.is_ample());
+        // A peer that stops reading holds on to what was read ahead, so that needs ample memory.
+        let wanted_weight =
+            wanted.bytes + read_ahead.bytes(offered.bytes, now) * u64::from(budget.is_ample());
         for polls in 0.. {
             let ((held, held_weight), (waiting, waiting_weight)) =
                 (self.feed.held(), self.feed.waiting());
