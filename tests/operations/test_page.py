@@ -92,7 +92,8 @@ def test_transactions_show_once_there_is_one(kafka, router, clients, page):
     expect(page.locator("#transactions")).to_be_hidden()
     controller, sender = Controller(amqp), amqp.sender(kafka.topic())
     transactions = [controller.declare() for _ in range(6)]
-    transactions[0].send(sender, "x")
+    for transaction in transactions:
+        transaction.send(sender, "x")
     assert [transactions[0].commit(), *(it.roll_back() for it in transactions[1:3])] == [None] * 3
     expect(page.locator("#transactions td.number")).to_have_text(["3", "1", "2", "0", "0"])
     page.screenshot(path=TARGET / "screenshots/transactions.png")

@@ -1,6 +1,7 @@
 """Transactions on Qpid Proton's engine, step by step."""
 
-from proton import Described, Message, Terminus, symbol, ulong
+from cproton import pn_disposition_data
+from proton import Data, Described, Message, Terminus, symbol, ulong
 
 from support.amqp import ACCEPTED, NUMBERS, Sender
 
@@ -45,6 +46,8 @@ class Transaction:
 
     def accept(self, *received, outcome=ACCEPTED, settle=True):
         for it in received:
+            # Proton would put a second state behind the first, and so send a malformed frame.
+            Data(pn_disposition_data(it.delivery.local._impl)).clear()
             it.delivery.local.data = [self.id, Described(ulong(outcome), [])]
             it.delivery.update(TRANSACTIONAL)
             if settle:

@@ -112,7 +112,7 @@ def test_a_range_that_reaches_into_another_transaction_cannot_commit(
     theirs.accept(taken[1], settle=False)
     amqp.idle(0.2)
     ours.accept(*taken, settle=False)
-    assert ours.commit().name == ROLLBACK
+    assert ours.commit()[0] == ROLLBACK
 
 
 def test_commits_that_do_not_wait_for_each_other_keep_their_order(kafka, amqp, controller):

@@ -89,7 +89,8 @@ impl Share {
 impl Drop for Share {
     fn drop(&mut self) {
         if !self.is_finished {
-            let why = "a link or session that it used has ended";
+            let why = "a link or session that it used has ended, or a delivery that it names \
+                is in another transaction";
             self.hand_in(Work::Failed(Condition::ROLLED_BACK.because(why)));
         }
     }

@@ -82,7 +82,7 @@ pub enum SessionEvent {
     Input(LinkId, LinkInput),
     /// Deliveries with this many bytes of payload have gone into the output.
     Framed(LinkId, usize),
-    /// Work in this transaction came for a link that has ended, so it must not commit.
+    /// Work in this transaction came for a link or delivery that is gone, so it must not commit.
     Forfeited(TransactionId),
     /// The session cannot go on, and must be ended with this reason.
     Failed(CloseReason),
