@@ -112,3 +112,32 @@ def test_an_idle_sender_waits_out_a_stall_and_one_that_leaves_meanwhile_is_told(
     own_broker.thaw()
     assert idle.outcome(delivery) is None
     amqp.until(lambda: Native(own_broker.servers).values("u") == ["parting"])
+
+
+def test_what_waits_for_a_fuller_batch_is_sent_when_its_link_ends_unless_it_would_overtake(
+    own_broker, start_router, clients
+):
+    own_broker.start()
+    kafka = Native(own_broker.servers)
+    patient, impatient = (
+        clients.connect(start_router(config, servers=own_broker.servers))
+        for config in ("", "kafka.producer.message.timeout.ms = 5000")
+    )
+    leaver, refused = (patient.sender(it, snd_settle_mode=Link.SND_SETTLED) for it in "ab")
+    senders = {"a": leaver, "b": refused, "c": impatient.sender("c")}
+    for topic, sender in senders.items():
+        sender.post(message("first", partition=0))
+        clients.until(lambda topic=topic: kafka.values(topic) == ["first"])
+
+    own_broker.freeze()
+    for body in [*["x" * 600_000] * 2, "held"]:
+        for sender in senders.values():
+            sender.post(message(body, partition=0))
+        clients.idle(0.3)
+    refused.post(message("x", partition="none"))
+    assert refused.detached() and "not known" in leaver.close()[1]
+    assert "not known" in senders["c"].detached()[1]
+    own_broker.thaw()
+    clients.until(lambda: kafka.values("a")[-1] == kafka.values("b")[-1] == "held")
+    impatient.sender("c?partition=0").store("again")
+    assert "held" not in kafka.values("c")

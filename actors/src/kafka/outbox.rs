@@ -28,8 +28,9 @@ const ROUTES_KEPT: usize = 1000;
 /// partitions, its records would travel one to a batch, and a batch costs as much as several do.
 const BUSY_BYTES: usize = 1024 * 1024;
 
-/// On such a connection, fewer records than this wait for the answer to their lane's last batch.
-const SMALL_BATCH: usize = 32;
+/// On such a connection, a batch below both of these waits for the answer to its lane's last one.
+const SMALL_BATCH_RECORDS: usize = 32;
+const SMALL_BATCH_BYTES: usize = 64 * 1024;
 
 /// Whose outbox it is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,6 +70,11 @@ impl Lane {
         (std::mem::replace(&mut self.tickets, tickets), records, weight)
     }
 
+    fn is_small(&self) -> bool {
+        self.records.len() < SMALL_BATCH_RECORDS
+            && self.records.iter().map(Record::weight).sum::<usize>() < SMALL_BATCH_BYTES
+    }
+
     fn keep_waiting(&mut self) {
         self.records[self.compacted..].iter_mut().for_each(Record::compact);
         self.compacted = self.records.len();
@@ -92,6 +98,8 @@ pub(crate) struct Outbox {
     services: Arc<Services>,
     owner: Recipient<ProducerEvent>,
     writer: Writer,
+    /// Whether small batches may wait to grow.
+    gathers: bool,
     /// A bridge's batch must stay one batch in Kafka, or the end of it could get in without the
     /// start. `None` until the topic has refused one for its size.
     max_batch_size: Option<usize>,
@@ -120,6 +128,7 @@ impl Outbox {
             services: Arc::clone(services),
             owner,
             writer,
+            gathers: writer == Writer::Sender,
             max_batch_size: None,
             routes: BTreeMap::new(),
             lanes: BTreeMap::new(),
@@ -201,8 +210,13 @@ impl Outbox {
 
     /// Sends one batch to each partition that has records, and returns the results so far.
     pub(crate) fn flush(&mut self) -> Vec<(Ticket, WriteResult)> {
-        if matches!(self.writer, Writer::Bridge { .. })
-            && self.results.iter().any(|(_, result)| result.is_err())
+        let must_not_be_overtaken = |error: &WriteError| match self.writer {
+            Writer::Bridge { .. } => true,
+            // Its link ends, and its sender will send all of them again.
+            Writer::Sender => error.fate == Fate::Unknown,
+            Writer::DeadLetters => false,
+        };
+        if self.results.iter().any(|(_, it)| it.as_ref().is_err_and(|it| must_not_be_overtaken(it)))
         {
             self.drop_waiting();
         }
@@ -211,6 +225,13 @@ impl Outbox {
         }
         self.permit.resize(self.held_weight);
         std::mem::take(&mut self.results)
+    }
+
+    /// Sends the small batches that wait, and any later ones at once.
+    pub(crate) fn stop_gathering(&mut self) {
+        if std::mem::take(&mut self.gathers) {
+            self.partitions().into_iter().for_each(|partition| self.send_batch(partition));
+        }
     }
 
     /// Whether no record waits here, or for its result.
@@ -291,15 +312,13 @@ impl Outbox {
         let Some(lane) = self.lanes.get_mut(&partition).filter(|it| !it.records.is_empty()) else {
             return;
         };
-        match self.writer {
-            _ if lane.batches_in_flight == 0 => {}
-            Writer::Bridge { .. } => return,
-            Writer::Sender
-                if lane.records.len() < SMALL_BATCH && self.budget.used() > BUSY_BYTES =>
-            {
+        if lane.batches_in_flight > 0 {
+            if matches!(self.writer, Writer::Bridge { .. }) {
+                return;
+            }
+            if self.gathers && self.budget.used() > BUSY_BYTES && lane.is_small() {
                 return lane.keep_waiting();
             }
-            Writer::Sender | Writer::DeadLetters => {}
         }
         let Some(producer) = lane.producer.clone().filter(|it| it.produce.connected()) else {
             lane.keep_waiting();

@@ -102,6 +102,7 @@ impl<S: Sink> IngressLink<S> {
         }
         self.report_accepted(failure.is_some());
         if let Some(reason) = failure {
+            self.sink.wind_up();
             return self.port.exit(Exit::Failed(reason), ctx);
         }
         let is_mid_delivery = self.partial_id().is_some();
@@ -319,6 +320,7 @@ impl<S: Sink> IngressLink<S> {
 
     fn end(&mut self, how: Stop, exit: Exit, ctx: &mut Context<Self>) {
         self.ending.get_or_insert(exit);
+        self.sink.wind_up();
         self.is_draining = how != Stop::Now;
         let patience = match how {
             Stop::DrainBy(deadline) => deadline.saturating_duration_since(Instant::now()),

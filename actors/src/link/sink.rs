@@ -23,6 +23,9 @@ pub(crate) trait Sink: Unpin + 'static {
     /// Ends a batch of [`Self::put`]s, and says what has happened since the last call.
     fn flush(&mut self) -> Vec<SinkEvent>;
 
+    /// The link is to end, so the sink must keep nothing back for the sake of larger batches.
+    fn wind_up(&mut self) {}
+
     /// Takes what the sender says of the link in a flow frame.
     fn notice(&mut self, _properties: &Fields) {}
 

@@ -127,6 +127,10 @@ impl Sink for TopicSink {
         }
     }
 
+    fn wind_up(&mut self) {
+        self.outbox.stop_gathering();
+    }
+
     fn flush(&mut self) -> Vec<SinkEvent> {
         self.post();
         for (ticket, result) in self.outbox.flush() {
