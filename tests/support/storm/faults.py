@@ -129,7 +129,7 @@ def overtake_consumer(rig, dice):
         receiver.tell("pause")
         # Well past what its consumer has fetched ahead.
         rig.wait(lambda: rig.kafka.ends(topic)[0] > rig.commits[topic, 0] + 4 * PREFETCH)
-        rig.kafka.delete_before(topic, rig.kafka.ends(topic)[0])
+        rig.delete_records(topic)
         receiver.tell("resume")
         words = f"of {topic}[0] were deleted before they were read"
         rig.wait(lambda: any(words in router.log() for router in rig.routers))

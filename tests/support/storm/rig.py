@@ -87,7 +87,7 @@ class Rig(contextlib.ExitStack):
         super().__init__()
         self.folder, self.protocol, self.program = folder, protocol, program
         self.senders, self.receivers, self.groups, self.commits = [], [], {}, {}
-        self.retired = set()
+        self.retired, self.log_starts = set(), {}
         self.first_links = itertools.count(0, 100_000)
 
     def start(self, rate):
@@ -158,6 +158,11 @@ class Rig(contextlib.ExitStack):
     def retire(self, group):
         """Its commits are no longer watched."""
         self.retired.add(group)
+
+    def delete_records(self, topic):
+        """They stay out of the history, even if killed brokers forget that they were deleted."""
+        [self.log_starts[topic]] = self.kafka.ends(topic)
+        self.kafka.delete_before(topic, self.log_starts[topic])
 
     def note(self, *words, at=None):
         self.history.write(" ".join(map(str, [at or now(), *words])) + "\n")
@@ -242,8 +247,9 @@ class Rig(contextlib.ExitStack):
             receiver.stop()
         for topic in {"out", "back", *self.groups.values()}:
             for it in self.kafka.each_record(topic):
-                id = it.value().decode().strip()
-                self.note("stored", topic, it.partition(), it.offset(), id, at=it.timestamp()[1])
+                if it.offset() >= self.log_starts.get(topic, 0):
+                    place, id = (topic, it.partition(), it.offset()), it.value().decode().strip()
+                    self.note("stored", *place, id, at=it.timestamp()[1])
         command = [self.program.parent / "examples/judge", *self.folder.glob("*.history")]
         judged = subprocess.run(command, capture_output=True, text=True)
         assert judged.returncode == 0, judged.stdout + judged.stderr
