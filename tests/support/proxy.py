@@ -7,8 +7,9 @@ import time
 
 
 class Proxy:
-    def __init__(self, port):
-        self.target = ("127.0.0.1", port)
+    def __init__(self, port, alter=bytes):
+        """`alter` is given the bytes of each read, in both directions."""
+        self.target, self.alter = ("127.0.0.1", port), alter
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.port = self.listener.getsockname()[1]
         self.sockets, self.silenced, self.doomed = set(), set(), set()
@@ -43,7 +44,7 @@ class Proxy:
 
     def forward(self, source, sink):
         with contextlib.suppress(OSError):
-            while data := source.recv(1 << 16):
+            while data := self.alter(source.recv(1 << 16)):
                 if source not in self.silenced:
                     sink.sendall(data[: len(data) // 2] if source in self.doomed else data)
                 if source in self.doomed:

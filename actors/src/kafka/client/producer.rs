@@ -9,7 +9,7 @@ use rdkafka::{
     ClientContext, bindings,
     config::RDKafkaLogLevel,
     error::{KafkaError, RDKafkaErrorCode as Code},
-    message::{BorrowedMessage, Header, OwnedHeaders},
+    message::{BorrowedMessage, Header, Message as _, OwnedHeaders},
     producer::{BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer},
 };
 use router_routing::{Record, Topic, TopicPartition, names::ERROR_TO_KAFKA};
@@ -123,7 +123,13 @@ impl ProducerContext for Callbacks {
     fn delivery(&self, result: &DeliveryResult<'_>, opaque: Self::DeliveryOpaque) {
         let (report, index) = *opaque;
         match result {
-            Ok(_) => report.set(index, Ok(())),
+            Ok(message) if message.offset() >= 0 => report.set(index, Ok(())),
+            // librdkafka takes the success of a later request as proof for one that failed. It is
+            // none: Kafka lets a producer that is new to a partition begin at any sequence number.
+            Ok(_) => {
+                let cause = "its write failed, and Kafka took a later one";
+                report.set(index, Err(WriteError::unknown(&report.partition, cause)));
+            }
             Err((error, message)) => report.fail(index, error, was_never_stored(message)),
         }
     }
