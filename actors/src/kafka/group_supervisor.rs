@@ -3,12 +3,12 @@
 //! A member that fails is not rebuilt, because its link shares state with a peer. The link is
 //! detached, and the group gives its partitions to others.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler};
 use router_protocol::{CloseReason, Limit};
 
-use super::group_member::GroupMember;
+use super::{client::return_free_memory, group_member::GroupMember};
 use crate::{
     fault,
     messages::{Child, Exit, ExitGuard, Exited, OpenMember, Part, SourceEvent, Stop},
@@ -19,17 +19,28 @@ use crate::{
 /// cannot get them waits without a word, so some are left over for everything else.
 const FILES_PER_MEMBER: u64 = 20;
 
+/// How long after a member's end its memory is given back. Its client takes a while to close.
+const TRIM_DELAY: Duration = Duration::from_secs(5);
+
 pub(crate) struct GroupSupervisor {
     services: Arc<Services>,
     members: HashMap<u64, Child>,
     started: u64,
     stopping: bool,
+    is_trim_due: bool,
     guard: ExitGuard<Part>,
 }
 
 impl GroupSupervisor {
     pub(crate) fn new(services: Arc<Services>, guard: ExitGuard<Part>) -> Self {
-        Self { services, members: HashMap::new(), started: 0, stopping: false, guard }
+        Self {
+            services,
+            members: HashMap::new(),
+            started: 0,
+            stopping: false,
+            is_trim_due: false,
+            guard,
+        }
     }
 
     /// Why there can be no further member, if that is so.
@@ -86,6 +97,12 @@ impl Handler<Exited<u64>> for GroupSupervisor {
 
     fn handle(&mut self, Exited { id, .. }: Exited<u64>, ctx: &mut Context<Self>) {
         self.members.remove(&id);
+        if !std::mem::replace(&mut self.is_trim_due, true) {
+            ctx.run_later(TRIM_DELAY, |supervisor, _| {
+                supervisor.is_trim_due = false;
+                drop(tokio::task::spawn_blocking(return_free_memory));
+            });
+        }
         self.stop_if_drained(ctx);
     }
 }

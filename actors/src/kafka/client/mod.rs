@@ -5,6 +5,7 @@
 #![expect(unsafe_code, reason = "some librdkafka calls have no safe wrapper")]
 
 mod admin;
+mod allocator;
 mod consumer;
 pub mod direct;
 mod embedded;
@@ -32,6 +33,7 @@ use rdkafka::{
 pub use self::embedded::EmbeddedKafka;
 pub(super) use self::{
     admin::Admin,
+    allocator::return_free_memory,
     consumer::{Consumer, ConsumerEvent},
     producer::{Producer, Report},
     queries::{CommitError, Queries, QueryError},
