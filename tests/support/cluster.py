@@ -26,7 +26,7 @@ class Cluster:
     """Whoever starts from `proxied_servers` reaches each broker through its `proxies` entry."""
 
     def __init__(self, overrides=None):
-        self.brokers, self.proxies = {}, {}
+        self.brokers, self.proxies, self.failed_coordinators = {}, {}, 0
         ports = {node: (free_port(), free_port(), free_port()) for node in (1, 2, 3)}
         voters = ",".join(f"{node}@127.0.0.1:{port}" for node, (*_, port) in ports.items())
         for node, (data, hidden, control) in ports.items():
@@ -59,6 +59,17 @@ class Cluster:
         # None has started until two have formed a quorum.
         with concurrent.futures.ThreadPoolExecutor() as threads:
             list(threads.map(Broker.start, self.brokers.values()))
+
+    def restart_failed_coordinators(self):
+        """After a crash, Kafka 4.1.2 at times fails to load its groups, and never tries again."""
+        for broker in self.brokers.values():
+            log = (broker.folder / "kafka.log").read_bytes()
+            if b"Failed to load metadata from __consumer_offsets" in log:
+                print("a group coordinator has failed, and is restarted", flush=True)
+                self.failed_coordinators += 1
+                broker.kill()
+                broker.start()
+                self.wait_until_in_sync()
 
     def wait_until_in_sync(self):
         """Every partition has all three replicas again, so another broker may fail."""

@@ -50,15 +50,18 @@ def kill_coordinator(rig, dice):
 
 
 def kafka_away(rig, dice):
-    """Returns when a native producer is served again."""
+    """Kafka is back when it serves a native producer, unless its coordinator then fails."""
     for broker in rig.cluster.brokers.values():
         broker.kill()
     time.sleep(DELIVERY_TIMEOUT + dice.uniform(0, 2))
     rig.cluster.start()
     rig.kafka.produce("markers", ["back"])
-    for topic in ("main", "bulk", "out"):
-        rig.note("calm", topic, now() + 10_000)
+    back, failures = now(), rig.cluster.failed_coordinators
     rig.cluster.wait_until_in_sync()
+    rig.settle()
+    if rig.cluster.failed_coordinators == failures:
+        for topic in ("main", "bulk", "out"):
+            rig.note("calm", topic, back + 10_000, at=back)
 
 
 def any_network(rig, dice):

@@ -189,10 +189,11 @@ class Rig(contextlib.ExitStack):
                 self.note("committed", topic, group, it.partition, it.offset)
 
     def wait(self, condition):
-        """A router whose restarts the tests' panics have used up is started again."""
+        """It restarts a failed coordinator, and a router that panics have worn out."""
 
         def pause():
             time.sleep(0.2)
+            self.cluster.restart_failed_coordinators()
             for index, router in enumerate(self.routers):
                 if router.exit_code() is not None:
                     assert "failed after 5 restarts" in router.log()
