@@ -66,15 +66,16 @@ def test_memory_threads_descriptors_and_actors_stay_flat(kafka, start_router, gr
             samples.append(census(router))
     # The first sixth warms up the allocator. The second is compared with the last.
     sixth = len(samples) // 6
-    early, late = (
+    medians = [
         {name: statistics.median(it[name] for it in part) for name in samples[0]}
-        for part in (samples[sixth : 2 * sixth], samples[-sixth:])
-    )
+        for part in (samples[number * sixth :][:sixth] for number in range(6))
+    ]
+    early, late = medians[1], medians[-1]
     accepted, received = (
         router.metric("router_messages_total", direction=it, outcome="accepted")
         for it in ("ingress", "egress")
     )
-    print(f"{len(samples) * 10} visits, {accepted:.0f} messages", early, late, sep="\n")
+    print(f"{len(samples) * 10} visits, {accepted:.0f} messages", *medians, sep="\n")
     assert min(accepted, received) > MINUTES * 60 * 500
     slack = {"MiB": early["MiB"] / 10, "threads": 2, "files": 2}
     assert all(late[name] <= early[name] + slack.get(name, 0) for name in early), (early, late)
