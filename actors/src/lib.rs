@@ -30,6 +30,7 @@ pub use access::{Entrance, Password, PasswordHash, Security, Token, User};
 pub use bridge::{Bridge, Direction};
 pub use kafka::{
     DirectSettings, EmbeddedKafka, KafkaClient, KafkaSettings, PropertyProblem, direct,
+    limit_allocator_arenas,
 };
 pub use peer::Peer;
 pub use settings::{Limits, Monitoring, Settings};

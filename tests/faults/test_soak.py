@@ -39,7 +39,8 @@ def census(router):
     counts = {kind: router.actors(kind) for kind in KINDS}
     counts["transactions"] = router.metric("router_transactions_open")
     return counts | {
-        "MiB": router.memory_mib(),
+        # The kernel can evict the program's own pages meanwhile, which would hide a leak.
+        "MiB": router.memory_mib("RssAnon"),
         "threads": router.threads(),
         "files": router.descriptors(),
     }
@@ -77,5 +78,5 @@ def test_memory_threads_descriptors_and_actors_stay_flat(kafka, start_router, gr
     )
     print(f"{len(samples) * 10} visits, {accepted:.0f} messages", *medians, sep="\n")
     assert min(accepted, received) > MINUTES * 60 * 500
-    slack = {"MiB": early["MiB"] / 10, "threads": 2, "files": 2}
+    slack = {"MiB": 3, "threads": 2, "files": 2}
     assert all(late[name] <= early[name] + slack.get(name, 0) for name in early), (early, late)

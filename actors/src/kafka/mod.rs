@@ -15,7 +15,7 @@ mod topics_in_use;
 mod transactors;
 
 pub use self::{
-    client::{EmbeddedKafka, direct},
+    client::{EmbeddedKafka, direct, limit_allocator_arenas},
     direct_settings::DirectSettings,
     properties::{KafkaClient, KafkaSettings, PropertyProblem},
 };

@@ -2,7 +2,7 @@
 //!
 //! A call that waits on the network says that it blocks, and must not run on an arbiter.
 
-#![expect(unsafe_code, reason = "some librdkafka calls have no safe wrapper")]
+#![expect(unsafe_code, reason = "some calls of librdkafka and its allocator have no safe wrapper")]
 
 mod admin;
 mod allocator;
@@ -30,7 +30,6 @@ use rdkafka::{
     types::RDKafkaConfRes,
 };
 
-pub use self::embedded::EmbeddedKafka;
 pub(super) use self::{
     admin::Admin,
     allocator::return_free_memory,
@@ -40,6 +39,7 @@ pub(super) use self::{
     record_queue::Polled,
     transaction::Transactor,
 };
+pub use self::{allocator::limit_allocator_arenas, embedded::EmbeddedKafka};
 pub(crate) use self::{surveyor::Surveyor, transaction::Membership};
 use super::properties::{Properties, PropertyProblem};
 
