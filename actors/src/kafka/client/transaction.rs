@@ -137,7 +137,7 @@ impl Transactor {
                 rd::rd_kafka_send_offsets_to_transaction(it, list.ptr(), member.0.as_ptr(), ms)
             })
         });
-        sent.map_err(refused)?;
+        sent.map_err(|why| self.explain(&why, deadline))?;
         let mut is_whole = true;
         for _ in 0..batches {
             let results = reports.recv_timeout(deadline.saturating_duration_since(Instant::now()));
@@ -153,9 +153,16 @@ impl Transactor {
         if is_whole {
             return Ok(());
         }
+        Err(self.explain("some of its records were not acknowledged", deadline))
+    }
+
+    /// Adds the transaction's first error, of which `why` may be only a consequence.
+    fn explain(&self, why: &str, deadline: Instant) -> CloseReason {
         // A transaction that has failed answers any call with its cause, and this one does no harm.
-        let cause = self.begin(deadline).err().unwrap_or_default();
-        Err(refused(format!("some of its records were not acknowledged. {cause}")))
+        match self.begin(deadline) {
+            Err(cause) if cause != why => refused(format!("{why}. {cause}")),
+            _ => refused(why),
+        }
     }
 
     fn begin(&self, deadline: Instant) -> Result<(), String> {
