@@ -58,4 +58,4 @@ def test_a_transaction_does_not_commit_without_it(fickle_kafka, start_router, cl
     transaction.send(amqp.sender(TOPIC), FIRST, SECOND)
     error = transaction.commit()
     assert fickle_kafka.values(TOPIC) == []
-    assert error[0] == ROLLBACK
+    assert error[0] == ROLLBACK and error[1].endswith("were not acknowledged")

@@ -159,8 +159,11 @@ impl Transactor {
     /// Adds the transaction's first error, of which `why` may be only a consequence.
     fn explain(&self, why: &str, deadline: Instant) -> CloseReason {
         // A transaction that has failed answers any call with its cause, and this one does no harm.
+        // One that librdkafka still holds open only objects to the call.
         match self.begin(deadline) {
-            Err(cause) if cause != why => refused(format!("{why}. {cause}")),
+            Err(cause) if cause != why && !cause.starts_with("Operation not valid in state") => {
+                refused(format!("{why}. {cause}"))
+            }
             _ => refused(why),
         }
     }
