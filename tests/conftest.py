@@ -12,6 +12,7 @@ from support.native import Native
 from support.router import Router
 
 SERVERS = "ROUTER_TEST_KAFKA"
+CREATES_TOPICS = {"auto.create.topics.enable": "true", "num.partitions": "3"}
 
 
 def pytest_configure(config):
@@ -32,9 +33,20 @@ def kafka():
 @pytest.fixture
 def own_broker():
     """A broker that the test may stop. It creates topics when asked about them."""
-    broker = Broker({"auto.create.topics.enable": "true", "num.partitions": "3"})
+    broker = Broker(CREATES_TOPICS)
     yield broker
     broker.remove()
+
+
+@pytest.fixture
+def steady_broker():
+    """As `own_broker`, but running. A freeze does not make it fence itself, a second outage."""
+    broker = Broker(CREATES_TOPICS | {"broker.session.timeout.ms": "120000"})
+    try:
+        broker.start()
+        yield broker
+    finally:
+        broker.remove()
 
 
 @pytest.fixture

@@ -26,6 +26,28 @@ def test_a_router_without_kafka_says_what_it_waits_for_and_refuses_links(start_r
     amqp.until(lambda: router.actors("group_member") == 0)
 
 
+def test_the_probe_asks_about_one_topic_and_does_not_bring_it_back(steady_broker, start_router):
+    kafka = Native(steady_broker.servers)
+    smallest, other = kafka.topic(1), kafka.topic(2)
+    router = start_router('kafka.producer.debug = "metadata"', servers=kafka.servers)
+
+    def probes(about):
+        return router.log().count(f"Request metadata for {about}: application requested")
+
+    def full_probes_during_two_others():
+        full, others = probes("all topics"), probes("1 topic(s)")
+        until(lambda: probes("1 topic(s)") >= others + 2)
+        return probes("all topics") - full
+
+    assert full_probes_during_two_others() == 0
+    before = probes("all topics")
+    kafka.delete(smallest)
+    until(lambda: probes("all topics") > before)
+    assert full_probes_during_two_others() == 0
+    assert list(kafka.admin.list_topics().topics) == [other]
+    assert router.is_ready() and "waiting for Kafka" not in router.log()
+
+
 @pytest.mark.timeout(400)
 def test_traffic_waits_out_a_late_start_a_stall_and_a_restart(
     own_broker, start_router, clients, group
@@ -94,33 +116,31 @@ def test_a_write_that_times_out_is_unknown_and_a_flood_meanwhile_is_bounded(
 
 
 def test_an_idle_sender_waits_out_a_stall_and_one_that_leaves_meanwhile_is_told(
-    own_broker, start_router, clients
+    steady_broker, start_router, clients
 ):
-    own_broker.start()
-    router = start_router('limits.producer_idle = "1s"', servers=own_broker.servers)
+    router = start_router('limits.producer_idle = "1s"', servers=steady_broker.servers)
     amqp = clients.connect(router)
     idle, leaver = amqp.sender("t"), amqp.sender("u", snd_settle_mode=Link.SND_SETTLED)
     idle.store("before")
     amqp.until(lambda: router.actors("partition_producer") == 0)
 
-    own_broker.freeze()
+    steady_broker.freeze()
     delivery = idle.post("during")
     leaver.post("parting")
     name, description = leaver.close()
     assert name == "enmasse:error-to-kafka" and "not known" in description
     amqp.idle(9)
-    own_broker.thaw()
+    steady_broker.thaw()
     assert idle.outcome(delivery) is None
-    amqp.until(lambda: Native(own_broker.servers).values("u") == ["parting"])
+    amqp.until(lambda: Native(steady_broker.servers).values("u") == ["parting"])
 
 
 def test_what_waits_for_a_fuller_batch_is_sent_when_its_link_ends_unless_it_would_overtake(
-    own_broker, start_router, clients
+    steady_broker, start_router, clients
 ):
-    own_broker.start()
-    kafka = Native(own_broker.servers)
+    kafka = Native(steady_broker.servers)
     patient, impatient = (
-        clients.connect(start_router(config, servers=own_broker.servers))
+        clients.connect(start_router(config, servers=steady_broker.servers))
         for config in ("", "kafka.producer.message.timeout.ms = 5000")
     )
     leaver, refused = (patient.sender(it, snd_settle_mode=Link.SND_SETTLED) for it in "ab")
@@ -129,7 +149,7 @@ def test_what_waits_for_a_fuller_batch_is_sent_when_its_link_ends_unless_it_woul
         sender.post(message("first", partition=0))
         clients.until(lambda topic=topic: kafka.values(topic) == ["first"])
 
-    own_broker.freeze()
+    steady_broker.freeze()
     for body in [*["x" * 600_000] * 2, "held"]:
         for sender in senders.values():
             sender.post(message(body, partition=0))
@@ -137,7 +157,7 @@ def test_what_waits_for_a_fuller_batch_is_sent_when_its_link_ends_unless_it_woul
     refused.post(message("x", partition="none"))
     assert refused.detached() and "not known" in leaver.close()[1]
     assert "not known" in senders["c"].detached()[1]
-    own_broker.thaw()
+    steady_broker.thaw()
     clients.until(lambda: kafka.values("a")[-1] == kafka.values("b")[-1] == "held")
     impatient.sender("c?partition=0").store("again")
     assert "held" not in kafka.values("c")

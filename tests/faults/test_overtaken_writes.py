@@ -7,9 +7,8 @@ import time
 
 import pytest
 
-from support.broker import Broker, free_port
+from support.broker import proxied_broker
 from support.native import Native
-from support.proxy import Proxy
 from support.transactions import ROLLBACK, Controller
 
 CONFIG = "kafka.producer.batch.num.messages = 1"
@@ -28,20 +27,9 @@ def fickle_kafka():
         time.sleep(0.5)
         return refusals.pop().join(before.rsplit(TOPIC.encode(), 1)) + record + after
 
-    data, control = free_port(), free_port()
-    with Proxy(data, misdirect) as proxy:
-        settings = {
-            "listeners": f"PLAINTEXT://127.0.0.1:{data},CONTROLLER://127.0.0.1:{control}",
-            "advertised.listeners": f"PLAINTEXT://127.0.0.1:{proxy.port}",
-            "controller.quorum.voters": f"1@127.0.0.1:{control}",
-        }
-        broker = Broker(settings)
-        try:
-            broker.start()
-            (kafka := Native(f"127.0.0.1:{proxy.port}")).topic(name=TOPIC)
-            yield kafka
-        finally:
-            broker.remove()
+    with proxied_broker(misdirect) as servers:
+        (kafka := Native(servers)).topic(name=TOPIC)
+        yield kafka
 
 
 def test_a_message_that_was_overtaken_is_not_accepted(fickle_kafka, start_router, clients):

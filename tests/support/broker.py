@@ -1,5 +1,6 @@
 """A real Apache Kafka broker on loopback."""
 
+import contextlib
 import shutil
 import signal
 import socket
@@ -10,6 +11,7 @@ from pathlib import Path
 from confluent_kafka import admin
 
 from support import PATIENCE, TARGET, until
+from support.proxy import Proxy
 
 SETTINGS = {
     "process.roles": "broker,controller",
@@ -98,6 +100,24 @@ class Broker:
     def remove(self):
         self.kill()
         shutil.rmtree(self.folder)
+
+
+@contextlib.contextmanager
+def proxied_broker(alter):
+    """The address of a running broker, all of whose clients' bytes pass through `alter`."""
+    data, control = free_port(), free_port()
+    with Proxy(data, alter) as proxy:
+        settings = {
+            "listeners": f"PLAINTEXT://127.0.0.1:{data},CONTROLLER://127.0.0.1:{control}",
+            "advertised.listeners": f"PLAINTEXT://127.0.0.1:{proxy.port}",
+            "controller.quorum.voters": f"1@127.0.0.1:{control}",
+        }
+        broker = Broker(settings)
+        try:
+            broker.start()
+            yield f"127.0.0.1:{proxy.port}"
+        finally:
+            broker.remove()
 
 
 class SecuredBroker(Broker):

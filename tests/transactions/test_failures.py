@@ -234,16 +234,15 @@ def test_distributed_transactions_are_refused(amqp, controller):
 
 
 @pytest.fixture
-def own_kafka(own_broker):
-    own_broker.start()
-    (kafka := Native(own_broker.servers)).wait_for_groups()
+def own_kafka(steady_broker):
+    (kafka := Native(steady_broker.servers)).wait_for_groups()
     return kafka
 
 
 def test_with_kafka_away_a_commit_is_rolled_back_or_else_unknown(
-    own_broker, own_kafka, start_router, clients, group
+    steady_broker, own_kafka, start_router, clients, group
 ):
-    router = start_router("kafka.transaction.timeout.ms = 5000", servers=own_broker.servers)
+    router = start_router("kafka.transaction.timeout.ms = 5000", servers=steady_broker.servers)
     amqp, output = clients.connect(router), own_kafka.topic()
     address = f"{own_kafka.topic(values=range(3))}/group.id/{group}"
     controller, sender, receiver = Controller(amqp), amqp.sender(output), amqp.receiver(address)
@@ -255,9 +254,9 @@ def test_with_kafka_away_a_commit_is_rolled_back_or_else_unknown(
 
     assert transform("first").commit() is None
     transaction = transform("never")
-    own_broker.freeze()
+    steady_broker.freeze()
     assert rolled_back(transaction, "Kafka did not take it")
-    own_broker.thaw()
+    steady_broker.thaw()
 
     # Kafka commits this one, and its answer is lost.
     delivery = transform("fault-in-commit.").discharge()

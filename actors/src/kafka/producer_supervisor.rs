@@ -121,6 +121,7 @@ impl ProducerSupervisor {
             ctx.run_later(PROBE_INTERVAL / 100, Self::probe);
             return;
         };
+        clients.producer.stay_in_touch();
         let answer = spawn_blocking(move || clients.admin.count_brokers(PROBE_TIMEOUT));
         ctx.spawn(answer.into_actor(self).map(|answer, supervisor, ctx| {
             let Services { settings, telemetry, .. } = &*supervisor.services;

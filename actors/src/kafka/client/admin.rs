@@ -1,23 +1,26 @@
 //! Asks whether Kafka is there, and creates topics.
 
-use std::{ptr, time::Duration};
+use std::{sync::Mutex, time::Duration};
 
 use rdkafka::{
     admin::{AdminClient, AdminOptions, NewTopic, TopicReplication},
-    bindings,
     error::RDKafkaErrorCode,
     producer::{DeliveryResult, Producer, ProducerContext, ThreadedProducer},
 };
 use router_routing::Topic;
 
-use super::{DropsAside, Log, Properties, config, describe};
+use super::{DropsAside, Log, Properties, config, describe, lifeline::Lifeline};
+use crate::lock;
 
 /// Leaves the number of partitions or replicas to the broker's settings.
 const BROKER_DEFAULT: i32 = -1;
 
 pub(in crate::kafka) struct Admin {
-    /// It never produces, so it knows no topic, and asking for metadata fetches only brokers.
     probe: DropsAside<ThreadedProducer<Log>>,
+    lifeline: Lifeline,
+    /// librdkafka cannot ask for the brokers alone, and all topics can be megabytes. So it asks
+    /// about one topic, which an answer about all of them has shown to exist and be permitted.
+    sample: Mutex<Option<String>>,
     properties: Properties,
 }
 
@@ -32,32 +35,27 @@ impl Admin {
     pub(in crate::kafka) fn new(mut properties: Properties) -> Result<Self, String> {
         properties.remove("enable.idempotence");
         properties.remove("enable.gapless.guarantee");
-        let probe = config(properties.clone()).create_with_context(Log::default());
-        Ok(Self { probe: DropsAside::new(probe.map_err(describe)?), properties })
+        let mut probe = config(properties.clone());
+        probe.set("allow.auto.create.topics", "false");
+        let probe = DropsAside::new(probe.create_with_context(Log::default()).map_err(describe)?);
+        Ok(Self { probe, lifeline: Lifeline::default(), sample: Mutex::default(), properties })
     }
 
     /// Blocks.
     pub(in crate::kafka) fn count_brokers(&self, timeout: Duration) -> Result<usize, String> {
-        let mut metadata = ptr::null();
-        let (client, timeout) = (self.probe.client().native_ptr(), timeout.as_millis() as i32);
-        // SAFETY: the client outlives the call. On success librdkafka hands over `metadata`, which
-        // is read and then destroyed once. The safe wrapper can only ask for one topic or for all.
-        let answer = unsafe {
-            let code =
-                bindings::rd_kafka_metadata(client, 0, ptr::null_mut(), &mut metadata, timeout);
-            match RDKafkaErrorCode::from(code) {
-                RDKafkaErrorCode::NoError => {
-                    let count = (*metadata).broker_cnt as usize;
-                    bindings::rd_kafka_metadata_destroy(metadata);
-                    Ok(count)
-                }
-                code => Err(code),
-            }
-        };
+        let client = self.probe.client();
+        self.lifeline.check(client);
+        let sample = lock(&self.sample).clone();
+        let answer = client.fetch_metadata(sample.as_deref(), timeout).map(|metadata| {
+            let topics = metadata.topics().iter().filter(|topic| topic.error().is_none());
+            let smallest = topics.min_by_key(|topic| topic.partitions().len());
+            *lock(&self.sample) = smallest.map(|topic| topic.name().to_owned());
+            metadata.brokers().len()
+        });
         // librdkafka does not repeat itself, so the cause is kept for as long as the outage lasts.
         let mut cause = self.probe.context().last_failure();
         cause.take_if(|_| answer.is_ok());
-        match answer.map_err(|code| cause.clone().unwrap_or_else(|| code.to_string()))? {
+        match answer.map_err(|error| cause.clone().unwrap_or_else(|| describe(error)))? {
             // One that is starting, or that its controller has fenced.
             0 => Err("a broker answers, and knows of none that is live".to_owned()),
             count => Ok(count),

@@ -20,6 +20,7 @@ use router_routing::{Offsets, Topic, TopicPartition, names::KAFKA_SUBSCRIBE};
 
 use super::{
     Log, Polled, Properties, Queries, config, describe,
+    lifeline::Lifeline,
     queries::list,
     record_queue::{self, RecordQueue},
 };
@@ -44,6 +45,7 @@ pub(in crate::kafka) enum ConsumerEvent {
 #[derive(Default)]
 pub(super) struct Callbacks {
     pub(super) log: Log,
+    pub(super) lifeline: Lifeline,
     state: Mutex<State>,
 }
 
@@ -203,6 +205,7 @@ impl Consumer {
 
     /// Must be called often even when no records are wanted, or the group drops this member.
     pub(in crate::kafka) fn poll_event(&mut self) -> Option<ConsumerEvent> {
+        self.client.context().lifeline.check(self.client.client());
         loop {
             let error = match self.client.poll(Duration::ZERO) {
                 Some(Ok(message)) => {

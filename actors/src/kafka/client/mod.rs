@@ -9,6 +9,7 @@ mod allocator;
 mod consumer;
 pub mod direct;
 mod embedded;
+mod lifeline;
 mod producer;
 mod queries;
 mod record_queue;

@@ -14,7 +14,7 @@ use rdkafka::{
 };
 use router_routing::{Record, Topic, TopicPartition, names::ERROR_TO_KAFKA};
 
-use super::{DropsAside, Log, Properties, QueryError, config, describe};
+use super::{DropsAside, Log, Properties, QueryError, config, describe, lifeline::Lifeline};
 use crate::{
     fault,
     messages::{Fate, WriteError, WriteResult},
@@ -103,6 +103,7 @@ fn was_never_stored(message: &BorrowedMessage<'_>) -> bool {
 
 struct Callbacks {
     log: Log,
+    lifeline: Lifeline,
     on_error: Box<dyn Fn() + Send + Sync>,
 }
 
@@ -143,7 +144,11 @@ impl Producer {
         properties: Properties,
         on_error: impl Fn() + Send + Sync + 'static,
     ) -> Result<Self, String> {
-        let callbacks = Callbacks { log: Log::default(), on_error: Box::new(on_error) };
+        let callbacks = Callbacks {
+            log: Log::default(),
+            lifeline: Lifeline::default(),
+            on_error: Box::new(on_error),
+        };
         Ok(Self(DropsAside::new(
             config(properties).create_with_context(callbacks).map_err(describe)?,
         )))
@@ -191,6 +196,11 @@ impl Producer {
         timeout: Duration,
     ) -> Result<i32, QueryError> {
         Ok(super::leaders(self.0.client(), topic, timeout)?.len() as i32)
+    }
+
+    /// To be called every second or so, or the client may lose Kafka for good.
+    pub(in crate::kafka) fn stay_in_touch(&self) {
+        self.0.context().lifeline.check(self.0.client());
     }
 
     /// After such an error the client sends nothing more.

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rdkafka::consumer::Consumer as _;
 use router_routing::{Offsets, Start, Topic, TopicPartition};
 
 use super::{DropsAside, Properties, Queries, config, consumer::Callbacks};
@@ -34,6 +35,7 @@ impl Surveyor {
         let kafka = self.client.as_deref()?;
         // Its queue holds only log lines and errors, which must not pile up.
         while kafka.0.poll(Duration::from_millis(1)).is_some() {}
+        kafka.0.context().lifeline.check(kafka.0.client());
         let deadline = Instant::now() + TIMEOUT;
         let leaders = kafka.leaders(topic, deadline).ok()?;
         let all = || (0..).map(|index| topic.at(index)).zip(&leaders);
