@@ -13,6 +13,8 @@ from confluent_kafka import admin
 from support import PATIENCE, TARGET, until
 from support.proxy import Proxy
 
+# Under the `consumer` protocol this is also how long librdkafka waits for a heartbeat's answer.
+HEARTBEAT_MS = 1000
 SETTINGS = {
     "process.roles": "broker,controller",
     "node.id": "1",
@@ -30,8 +32,8 @@ SETTINGS = {
     "group.consumer.min.session.timeout.ms": "6000",
     "group.initial.rebalance.delay.ms": "0",
     "group.min.session.timeout.ms": "1000",
-    "group.consumer.heartbeat.interval.ms": "200",
-    "group.consumer.min.heartbeat.interval.ms": "200",
+    "group.consumer.heartbeat.interval.ms": HEARTBEAT_MS,
+    "group.consumer.min.heartbeat.interval.ms": HEARTBEAT_MS,
     "broker.heartbeat.interval.ms": "500",
     "broker.session.timeout.ms": "3000",
     "log.cleaner.dedupe.buffer.size": "2097152",

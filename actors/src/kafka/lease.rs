@@ -125,6 +125,8 @@ impl Lease {
                     Ok(())
                 }
                 ConsumerEvent::Failed(reason) => Err(reason),
+                // Its group has the classic protocol.
+                ConsumerEvent::Unheard => Ok(()),
             };
             self.close_on_error(handled, ctx);
         }

@@ -91,6 +91,12 @@ impl MemberLabel {
         }
     }
 
+    pub(crate) fn rejoins(&mut self, partitions: &[TopicPartition]) {
+        let group = &*self.group;
+        tracing::warn!(group, "joining the group again, since Kafka answered a heartbeat too late");
+        self.revoked(partitions, false);
+    }
+
     pub(crate) fn overtaken(&self, Jump { partition, from, to }: &Jump) {
         self.telemetry.series.count_event(JUMPS, "overtaken");
         let (group, last) = (&*self.group, to - 1);

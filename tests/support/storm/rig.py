@@ -43,7 +43,8 @@ PROTOCOLS = {
     "consumer.heartbeat.interval.ms = 1000\n",
     "consumer": 'consumer.group.protocol = "consumer"\n',
 }
-KAFKA = {"group.initial.rebalance.delay.ms": 0}
+# A heartbeat that a busy broker answers later than its interval is a fault, and none is wanted.
+KAFKA = {"group.initial.rebalance.delay.ms": 0, "group.consumer.heartbeat.interval.ms": 2000}
 
 
 def now():

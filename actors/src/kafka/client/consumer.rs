@@ -37,6 +37,8 @@ pub(in crate::kafka) enum ConsumerEvent {
         partitions: Vec<TopicPartition>,
         lost: bool,
     },
+    /// Under the `consumer` protocol, the answer to a heartbeat may have been missed.
+    Unheard,
     Failed(CloseReason),
 }
 
@@ -55,6 +57,7 @@ struct State {
     is_news: bool,
     /// `poll` returns nothing both when its queue is empty and when it has run a callback.
     callback_ran: bool,
+    coordinator_timed_out: bool,
     is_closing: bool,
 }
 
@@ -66,7 +69,11 @@ impl Callbacks {
 
 impl ClientContext for Callbacks {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, text: &str) {
-        self.state().callback_ran = true;
+        let mut state = self.state();
+        state.callback_ran = true;
+        // Only its log tells of this.
+        state.coordinator_timed_out |= facility == "REQTMOUT" && text.contains("GroupCoordinator");
+        drop(state);
         self.log.log(level, facility, text);
     }
 
@@ -126,6 +133,7 @@ pub(in crate::kafka) struct Consumer {
     /// and none may be lost.
     strays: VecDeque<Polled>,
     topics: Vec<Topic>,
+    has_consumer_protocol: bool,
     client: Arc<BaseConsumer<Callbacks>>,
     pub(in crate::kafka) worker: Worker,
 }
@@ -162,6 +170,9 @@ impl Consumer {
         wake: Wake,
         worker: Worker,
     ) -> Result<Self, String> {
+        let has_consumer_protocol = properties
+            .get("group.protocol")
+            .is_some_and(|it| it.trim().eq_ignore_ascii_case("consumer"));
         let mut client: BaseConsumer<_> =
             config(properties).create_with_context(Callbacks::default()).map_err(describe)?;
         let wake_for_events = Arc::clone(&wake);
@@ -169,7 +180,8 @@ impl Consumer {
         // SAFETY: `records` is declared before `client`, so it is dropped first.
         let records = unsafe { RecordQueue::new(client.client().native_ptr(), wake) };
         let records = records.ok_or("librdkafka gave no queue")?;
-        Ok(Self { records, strays: VecDeque::new(), topics, client: Arc::new(client), worker })
+        let (strays, client) = (VecDeque::new(), Arc::new(client));
+        Ok(Self { records, strays, topics, has_consumer_protocol, client, worker })
     }
 
     pub(in crate::kafka) fn subscribe(&self) -> Result<(), CloseReason> {
@@ -222,6 +234,11 @@ impl Consumer {
                             .unanswered
                             .as_ref()
                             .map(|(is, list)| self.rebalance(*is, list));
+                    }
+                    if std::mem::take(&mut state.coordinator_timed_out)
+                        && self.has_consumer_protocol
+                    {
+                        return Some(ConsumerEvent::Unheard);
                     }
                     std::mem::take(&mut state.callback_ran).then_some(None)?
                 }

@@ -9,6 +9,7 @@ use router_routing::{Basis, Offsets, TopicPartition, names::KAFKA_SUBSCRIBE};
 use super::{
     GroupMember,
     preflight::{self, Place, Plan},
+    rejoin::Rejoin,
 };
 use crate::{
     kafka::client::{ConsumerEvent, QueryError},
@@ -86,8 +87,7 @@ impl GroupMember {
     }
 
     pub(super) fn poll_events(&mut self, ctx: &mut Context<Self>) {
-        // A member that is closing leaves any further rebalance to its worker.
-        while self.exit.is_none()
+        while !self.is_leaving()
             && let Some(event) = self.consumer.as_mut().and_then(|it| it.poll_event())
         {
             match event {
@@ -96,10 +96,12 @@ impl GroupMember {
                     self.label.revoked(&partitions, lost);
                     if lost {
                         self.feed.release(&partitions);
+                        self.rejoin = Rejoin::Needless;
                     }
                     self.hand_over(partitions);
                     self.send_link(SourceEvent::Recalled);
                 }
+                ConsumerEvent::Unheard => self.doubt_assignment(),
                 ConsumerEvent::Failed(reason) => self.close(Exit::Failed(reason), ctx),
             }
         }
@@ -201,9 +203,8 @@ impl GroupMember {
         ctx: &mut Context<Self>,
     ) -> Result<(), CloseReason> {
         let Some(handover) = &mut self.assignment.handover else { return Ok(()) };
-        let is_closing = self.exit.is_some();
         // A link that has gone settles nothing more, but its dead letters may still land.
-        let may_move = if is_closing {
+        let may_move = if self.exit.is_some() {
             self.dead_letters.is_writing()
         } else {
             self.feed.awaits_settlements()
@@ -226,7 +227,9 @@ impl GroupMember {
         let partitions = std::mem::take(&mut handover.partitions);
         self.assignment.handover = None;
         self.feed.release(&partitions);
-        self.consumer.take_if(|_| is_closing);
+        if self.is_leaving() {
+            (self.consumer, self.assignment.is_settled) = (None, false);
+        }
         let Some(consumer) = &mut self.consumer else { return Ok(()) };
         self.assignment.is_settled &= !consumer.is_eager();
         consumer.unassign(&partitions)

@@ -6,6 +6,7 @@ mod dead_letters;
 mod jumps;
 mod preflight;
 mod read_ahead;
+mod rejoin;
 mod status;
 mod supply;
 mod transactions;
@@ -21,7 +22,7 @@ use router_routing::{Feed, Start, Subscription, names::KAFKA_SUBSCRIBE};
 
 use self::{
     assignment::Assignment, commits::Commits, dead_letters::DeadLetters, jumps::Jumps,
-    preflight::Plan, supply::Supply,
+    preflight::Plan, rejoin::Rejoin, supply::Supply,
 };
 use super::{
     ATTACH_TIMEOUT, Outbox, Writer,
@@ -45,8 +46,8 @@ const PARTING_TIMEOUT: Duration = Duration::from_secs(4);
 /// From librdkafka's threads: there is something to poll.
 struct Woken;
 
-/// From the worker: how its first questions went.
-struct Opened(Result<(Consumer, Plan), CloseReason>);
+/// From the worker: how its first questions went. One that rejoins needs no new plan.
+struct Opened(Result<(Consumer, Option<Plan>), CloseReason>);
 
 messages!(Woken, Opened);
 
@@ -67,6 +68,7 @@ pub(super) struct GroupMember {
     consumer: Option<Consumer>,
     feed: Feed,
     assignment: Assignment,
+    rejoin: Rejoin,
     commits: Commits,
     jumps: Jumps,
     supply: Supply,
@@ -99,6 +101,7 @@ impl GroupMember {
             consumer: None,
             feed: Feed::new(Arc::clone(&subscription), Arc::clone(&settings.policies), guarantee),
             assignment: Assignment::default(),
+            rejoin: Rejoin::default(),
             commits: Commits::default(),
             jumps: Jumps::default(),
             supply: Supply::new(services.egress_budget.share(settings.limits.link_memory)),
@@ -118,6 +121,7 @@ impl GroupMember {
         let start = subscription.start.unwrap_or(kafka.start());
         let deadline = Instant::now() + ATTACH_TIMEOUT;
         let is_unanswerable = kafka.is_embedded() && matches!(start, Start::Time(_));
+        let rejoins = std::mem::take(&mut self.rejoin) == Rejoin::Leaving;
         let (me, waker) = (ctx.address(), ctx.address());
         let mut worker_guard = ExitGuard::of((), ctx.address().recipient());
         let spawned = Consumer::spawn(
@@ -132,7 +136,8 @@ impl GroupMember {
                         let why = "the embedded Kafka cannot find an offset by time";
                         return Err(Condition::NOT_IMPLEMENTED.because(why));
                     }
-                    Ok((consumer, preflight::plan(queries, &subscription, start, deadline)?))
+                    let plan = || preflight::plan(queries, &subscription, start, deadline);
+                    Ok((consumer, (!rejoins).then(plan).transpose()?))
                 })));
             },
             move || worker_guard.set_exit(Exit::Clean),
@@ -172,6 +177,7 @@ impl GroupMember {
         self.commits.allow_retry();
         self.poll_events(ctx);
         self.tick_assignment(ctx);
+        self.tick_rejoin(ctx);
         self.advance(ctx);
         self.inquire_about_commits(ctx);
         self.commit(ctx);
@@ -227,19 +233,17 @@ impl Handler<Opened> for GroupMember {
             return;
         }
         let begun = opened.and_then(|(consumer, plan)| {
-            self.consumer = Some(consumer);
-            self.begin(plan, ctx)
+            let consumer = self.consumer.insert(consumer);
+            let Some(plan) = plan else { return consumer.subscribe() };
+            self.begin(plan, ctx)?;
+            self.label.began(&self.subscription);
+            self.publish_status();
+            self.send_link(SourceEvent::Ready);
+            Ok(())
         });
-        match begun {
-            Ok(()) => {
-                self.label.began(&self.subscription);
-                self.publish_status();
-                self.send_link(SourceEvent::Ready);
-            }
-            Err(reason) => {
-                self.close(Exit::Failed(reason), ctx);
-                self.tell_link();
-            }
+        if let Err(reason) = begun {
+            self.close(Exit::Failed(reason), ctx);
+            self.tell_link();
         }
     }
 }
@@ -293,6 +297,9 @@ impl Handler<Exited<()>> for GroupMember {
     type Result = ();
 
     fn handle(&mut self, Exited { exit, .. }: Exited<()>, ctx: &mut Context<Self>) {
+        if self.rejoin == Rejoin::Leaving && self.exit.is_none() && exit == Exit::Clean {
+            return self.open_consumer(ctx);
+        }
         self.close(exit, ctx);
         self.tell_link();
         self.guard.set_exit(Exit::Clean);

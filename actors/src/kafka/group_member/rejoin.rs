@@ -1,0 +1,70 @@
+//! Leaves the group and joins it again, when a member may have missed a change to its share.
+//!
+//! Under the `consumer` protocol Kafka tells of a change once, in the answer to a heartbeat, and
+//! expects a client that got no answer to ask for everything. After a time-out librdkafka does not.
+//! The member would keep a partition that another waits for, or never read one that it was given.
+//!
+//! The consumer is replaced, since librdkafka cannot safely unsubscribe in mid-rebalance.
+
+use std::time::{Duration, Instant};
+
+use actix::Context;
+
+use super::GroupMember;
+use crate::{kafka::client::Queries, messages::SourceEvent};
+
+/// A commit may have to wait behind the question, and must follow settlement within a second.
+const TIMEOUT: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) enum Rejoin {
+    #[default]
+    Needless,
+    /// It waits until the coordinator answers again, so that the handover can commit.
+    Due,
+    Asking,
+    /// Until the old consumer has closed.
+    Leaving,
+}
+
+impl GroupMember {
+    pub(super) fn doubt_assignment(&mut self) {
+        if self.rejoin == Rejoin::Needless && self.subscription.joins_group() {
+            self.rejoin = Rejoin::Due;
+        }
+    }
+
+    pub(super) fn tick_rejoin(&mut self, ctx: &mut Context<Self>) {
+        if self.rejoin == Rejoin::Due && self.may_leave() {
+            self.rejoin = Rejoin::Asking;
+            let any = [self.subscription.topics[0].at(0)];
+            let answers =
+                move |kafka: &Queries| kafka.committed(&any, Instant::now() + TIMEOUT).is_ok();
+            self.ask(ctx, answers, Self::asked_coordinator);
+        }
+    }
+
+    fn asked_coordinator(&mut self, has_answered: bool, _: &mut Context<Self>) {
+        if self.rejoin != Rejoin::Asking {
+            return;
+        }
+        if !has_answered || !self.may_leave() {
+            self.rejoin = Rejoin::Due;
+            return;
+        }
+        self.rejoin = Rejoin::Leaving;
+        self.label.rejoins(&self.feed.partitions());
+        self.hand_over_everything();
+        self.send_link(SourceEvent::Recalled);
+        self.publish_status();
+    }
+
+    fn may_leave(&self) -> bool {
+        self.exit.is_none() && self.assignment.is_settled()
+    }
+
+    /// Whether the consumer is to be closed. Any further rebalance is left to its worker.
+    pub(super) fn is_leaving(&self) -> bool {
+        self.exit.is_some() || self.rejoin == Rejoin::Leaving
+    }
+}

@@ -1,0 +1,57 @@
+"""Under the `consumer` protocol Kafka tells a member its share once, in a heartbeat's answer.
+
+librdkafka drops an answer that comes later than the heartbeat interval, and does not ask again.
+"""
+
+import re
+import struct
+import time
+
+import pytest
+
+from support.broker import HEARTBEAT_MS, proxied_broker
+from support.native import Native
+
+CONFIG = 'kafka.consumer.group.protocol = "consumer"'
+# The end of an answer that gives one partition: the interval, the topic's id, and the index.
+ONE_PARTITION = re.compile(
+    re.escape(struct.pack(">i", HEARTBEAT_MS)) + rb"\x01\x02.{16}\x02\0\0\0.\0\0\0$", re.DOTALL
+)
+
+
+@pytest.fixture
+def tardy_kafka():
+    """The first answer that gives a member one partition is late."""
+    delays = [4 * HEARTBEAT_MS / 1000]
+
+    def delay(data):
+        if delays and ONE_PARTITION.search(data):
+            time.sleep(delays.pop())
+        return data
+
+    with proxied_broker(delay) as servers:
+        (kafka := Native(servers)).wait_for_groups()
+        yield kafka
+
+
+def test_a_member_that_missed_the_order_to_share_joins_again_and_repeats_nothing(
+    tardy_kafka, start_router, clients, group
+):
+    kafka = tardy_kafka
+    router, topic = start_router(CONFIG, servers=kafka.servers), kafka.topic(2, values=["old"])
+    amqp, address = clients.connect(router), f"{topic}/group.id/{group}"
+    (first := amqp.receiver(address, credit=100)).accept(2)
+    second = amqp.receiver(address, credit=100)
+
+    def shares():
+        return [len(link["member"]["partitions"]) for link in router.links()]
+
+    amqp.until(lambda: shares() == [1, 1] and kafka.shares(group) == [1, 1])
+    assert router.metric("router_rebalances_total", event="lost") == 0
+    assert "answered a heartbeat too late" in router.log()
+    for partition in (0, 1):
+        kafka.produce(topic, ["new"], partition=partition)
+    assert [it.accept(1)[0].text for it in (first, second)] == ["new", "new"]
+    amqp.until(lambda: kafka.committed(group) == {0: 2, 1: 2})
+    assert first.arrived == second.arrived == []
+    assert router.actors("group_member") == 2
