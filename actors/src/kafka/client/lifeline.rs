@@ -14,31 +14,28 @@ use rdkafka::{ClientContext, bindings as rd, client::Client};
 
 use crate::lock;
 
-/// It doubles, because librdkafka keeps a copy of the list each time.
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
+/// The next answer without brokers can make it drop them again.
+const PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Lifeline {
-    /// While the client has no brokers: when to give them again, and the pause that follows.
-    next: Mutex<Option<(Instant, Duration)>>,
+    last_given: Mutex<Option<Instant>>,
 }
 
 impl Lifeline {
-    /// To be called every second or so, for any client that lives long. It does not block.
+    /// To be called every second or so, for any client that lives long.
     pub(super) fn check(&self, client: &Client<impl ClientContext>) {
-        let mut next = lock(&self.next);
+        let mut last_given = lock(&self.last_given);
         // An answer without brokers names no controller, which is the only sign of it.
         // SAFETY: the client is alive.
-        if unsafe { rd::rd_kafka_controllerid(client.native_ptr(), 0) } >= 0 {
-            *next = None;
+        let has_controller = unsafe { rd::rd_kafka_controllerid(client.native_ptr(), 0) } >= 0;
+        if has_controller || last_given.is_some_and(|it| it.elapsed() < PAUSE) {
             return;
         }
-        let now = Instant::now();
-        let (due, pause) = next.unwrap_or((now, FIRST_PAUSE));
         // Without a cluster id it has had no answer yet, or from brokers too old to name either.
-        if due <= now && client.fetch_cluster_id(Duration::ZERO).is_some() {
+        if client.fetch_cluster_id(Duration::ZERO).is_some() {
             add_first_brokers(client);
-            *next = Some((now + pause, pause * 2));
+            *last_given = Some(Instant::now());
         }
     }
 }
