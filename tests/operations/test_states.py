@@ -77,8 +77,12 @@ def test_a_slow_receiver_with_a_deep_prefetch_is_not_stalled(kafka, start_router
     assert not link["stalled"] and link["oldest_unsettled_seconds"] > 3
 
 
-def test_a_standby_is_not_stalled_and_a_missing_topic_is(kafka, router, amqp, group):
-    address = f"{kafka.topic()}/group.id/{group}"
+@pytest.mark.parametrize("protocol", ["classic", "consumer"])
+def test_a_standby_is_not_stalled_and_a_missing_topic_is(
+    kafka, start_router, clients, group, protocol
+):
+    router = start_router(f'kafka.consumer.group.protocol = "{protocol}"\n{CONFIG}')
+    amqp, address = clients.connect(router), f"{kafka.topic()}/group.id/{group}"
     for name in ("a", "b"):
         amqp.receiver(address, credit=1, name=name)
     [standby] = amqp.until(lambda: router.links(q="standby"))

@@ -215,6 +215,10 @@ impl Consumer {
         matches!(self.client.rebalance_protocol(), RebalanceProtocol::Eager)
     }
 
+    pub(in crate::kafka) fn has_consumer_protocol(&self) -> bool {
+        self.has_consumer_protocol
+    }
+
     /// Must be called often even when no records are wanted, or the group drops this member.
     pub(in crate::kafka) fn poll_event(&mut self) -> Option<ConsumerEvent> {
         self.client.context().lifeline.check(self.client.client());

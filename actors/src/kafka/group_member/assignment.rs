@@ -12,7 +12,7 @@ use super::{
     rejoin::Rejoin,
 };
 use crate::{
-    kafka::client::{ConsumerEvent, QueryError},
+    kafka::client::{Consumer, ConsumerEvent, QueryError},
     messages::{Exit, SourceEvent},
 };
 
@@ -116,7 +116,28 @@ impl GroupMember {
             let list =
                 move |kafka: &_| preflight::partitions(kafka, &topics, now + DISCOVERY_INTERVAL);
             self.ask(ctx, list, Self::discovered);
+        } else if self.may_have_joined_unseen() && !self.assignment.is_asking {
+            self.assignment.is_asking = true;
+            self.ask(ctx, |kafka| kafka.membership(true).is_some(), Self::asked_if_joined);
         }
+    }
+
+    /// Under the `consumer` protocol, librdkafka does not tell of a first share that is empty.
+    fn may_have_joined_unseen(&self) -> bool {
+        let Assignment { is_settled, unplaced, handover, .. } = &self.assignment;
+        let has_heard = *is_settled || unplaced.is_some() || handover.is_some();
+        !has_heard
+            && self.subscription.joins_group()
+            && self.consumer.as_ref().is_some_and(Consumer::has_consumer_protocol)
+    }
+
+    fn asked_if_joined(&mut self, has_joined: bool, ctx: &mut Context<Self>) {
+        self.assignment.is_asking = false;
+        self.poll_events(ctx);
+        if has_joined && self.may_have_joined_unseen() {
+            self.settle_assignment();
+        }
+        self.ask_for_places(ctx);
     }
 
     fn discovered(
@@ -175,14 +196,18 @@ impl GroupMember {
         for Place { partition, offset, basis } in places {
             self.feed.assign(partition, offset, basis);
         }
+        self.settle_assignment();
+        Ok(())
+    }
+
+    fn settle_assignment(&mut self) {
         let all = self.feed.partitions();
-        let may_get_more =
-            all.is_empty() && self.subscription.joins_group() && !consumer.is_eager();
+        let is_eager = self.consumer.as_ref().is_some_and(Consumer::is_eager);
+        let may_get_more = all.is_empty() && self.subscription.joins_group() && !is_eager;
         self.assignment.second_round_by =
             may_get_more.then(|| Instant::now() + SECOND_ROUND_PATIENCE);
         self.assignment.is_settled = true;
         self.label.assigned(&all);
-        Ok(())
     }
 
     pub(super) fn hand_over_everything(&mut self) {
