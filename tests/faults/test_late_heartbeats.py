@@ -20,9 +20,9 @@ ONE_PARTITION = re.compile(
 
 
 @pytest.fixture
-def tardy_kafka():
-    """The first answer that gives a member one partition is late."""
-    delays = [4 * HEARTBEAT_MS / 1000]
+def tardy_kafka(punctual):
+    """Of the answers that give a member one partition, that after the `punctual` ones is late."""
+    delays = [4 * HEARTBEAT_MS / 1000, *[0] * punctual]
 
     def delay(data):
         if delays and ONE_PARTITION.search(data):
@@ -34,7 +34,8 @@ def tardy_kafka():
         yield kafka
 
 
-def test_a_member_that_missed_the_order_to_share_joins_again_and_repeats_nothing(
+@pytest.mark.parametrize("punctual", [0, 1], ids=["to give one up", "to take one"])
+def test_a_member_that_missed_an_order_joins_again_and_repeats_nothing(
     tardy_kafka, start_router, clients, group
 ):
     kafka = tardy_kafka
@@ -43,15 +44,17 @@ def test_a_member_that_missed_the_order_to_share_joins_again_and_repeats_nothing
     (first := amqp.receiver(address, credit=100)).accept(2)
     second = amqp.receiver(address, credit=100)
 
+    def rebalances(event):
+        return router.metric("router_rebalances_total", event=event)
+
     def shares():
         return [len(link["member"]["partitions"]) for link in router.links()]
 
+    amqp.until(lambda: "joining the group again" in router.log() or rebalances("lost"))
     amqp.until(lambda: shares() == [1, 1] and kafka.shares(group) == [1, 1])
-    assert router.metric("router_rebalances_total", event="lost") == 0
-    assert "answered a heartbeat too late" in router.log()
     for partition in (0, 1):
         kafka.produce(topic, ["new"], partition=partition)
     assert [it.accept(1)[0].text for it in (first, second)] == ["new", "new"]
     amqp.until(lambda: kafka.committed(group) == {0: 2, 1: 2})
-    assert first.arrived == second.arrived == []
+    assert first.arrived == second.arrived == [] and rebalances("lost") == 0
     assert router.actors("group_member") == 2

@@ -93,7 +93,7 @@ impl MemberLabel {
 
     pub(crate) fn rejoins(&mut self, partitions: &[TopicPartition]) {
         let group = &*self.group;
-        tracing::warn!(group, "joining the group again, since Kafka answered a heartbeat too late");
+        tracing::warn!(group, "joining the group again, since its coordinator answered too late");
         self.revoked(partitions, false);
     }
 

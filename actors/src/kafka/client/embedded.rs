@@ -30,7 +30,8 @@ impl EmbeddedKafka {
         unsafe {
             let cluster = bindings::rd_kafka_handle_mock_cluster(owner.client().native_ptr());
             bindings::rd_kafka_mock_group_initial_rebalance_delay_ms(cluster, 0);
-            bindings::rd_kafka_mock_set_group_consumer_heartbeat_interval_ms(cluster, 100);
+            // This is also how long a member waits for an answer before it joins again.
+            bindings::rd_kafka_mock_set_group_consumer_heartbeat_interval_ms(cluster, 500);
         }
         Ok(Self { _owner: owner, address })
     }

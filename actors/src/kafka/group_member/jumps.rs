@@ -33,7 +33,7 @@ impl GroupMember {
         }
         jumps.extract_if(.., |jump| jump.to < jump.from).for_each(|it| self.label.rewound(&it));
         let partitions: Vec<_> = jumps.iter().map(|jump| jump.partition.clone()).collect();
-        if !partitions.is_empty() {
+        if !partitions.is_empty() && self.consumer.is_some() {
             self.jumps.is_asking = true;
             let starts = move |kafka: &Queries| {
                 kafka.offsets_at(&partitions, Start::Earliest, Instant::now() + TIMEOUT).ok()
