@@ -1,6 +1,6 @@
 //! The rules by which a history is judged, whether it is simulated or from real Kafka.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::history::{Fate, Group, Handling, History, Id, Time, Topic};
 
@@ -93,13 +93,15 @@ impl Judge<'_> {
     fn received(&mut self, who: &str, topic: &Topic, group: &Group) {
         let firsts = self.deliveries(who, group);
         for (&partition, log) in &topic.logs {
-            let mut last_delivered = 0;
+            let (mut last_delivered, mut seen) = (0, HashSet::new());
             // For each record, when all up to it were finished.
             let (mut finished_by, mut all_finished) = (Vec::with_capacity(log.len()), 0);
             for &(offset, id, _) in log {
                 let case = || format!("{id} at partition {partition} offset {offset}, for {who}");
                 let Firsts { delivered, finished } = firsts.get(&id).copied().unwrap_or_default();
                 match delivered {
+                    // Deliveries are known by message, so a second record of one has no time.
+                    _ if !seen.insert(id) => {}
                     None => self.find(Rule::NeverDelivered, case),
                     Some(at) if at < last_delivered => self.find(Rule::OutOfOrder, case),
                     Some(at) => last_delivered = at,

@@ -46,6 +46,7 @@ fn each_kind_of_bad_history_is_found() {
         ("4 stored copy 0 0", "4 stored copy 0 2", Rule::OutOfOrder),
         ("11 delivered", "9 delivered", Rule::OutOfOrder),
         ("", "5 stored copy 0 2 1.1;", Rule::UnexplainedDuplicate),
+        ("", "5 stored t 0 6 1.1;", Rule::UnexplainedDuplicate),
         ("", "15 delivered t g 1.1;", Rule::UnexplainedDuplicate),
         ("", "15 delivered t g 1.1; 5 fault 9; 16 fault 17;", Rule::UnexplainedDuplicate),
         ("13 committed t g 0 0", "13 committed t g 0 1", Rule::UnsafeCommit),
@@ -65,6 +66,7 @@ fn what_the_guarantees_allow_is_not_found() {
         ("", "15 delivered t g 1.1; 14 returned t g 1.1;"),
         ("", "15 delivered t g 1.1; 12 fault 13;"),
         ("", "5 stored copy 0 2 1.1; 4 fault 4;"),
+        ("", "5 stored t 0 6 1.1; 15 delivered t g 1.1; 4 fault 14;"),
         ("", "5 stored t 1 0 1.4; 6 delivered t g 1.4;"),
         ("3 rejected t 1.3", "3 accepted t 1.3; 2 erased t"),
     ] {
