@@ -145,3 +145,33 @@ def test_two_routers_share_a_group(kafka, start_router, clients, group):
     for partition in range(2):
         kafka.produce(topic, ["x"], partition=partition)
     assert {link.one().partition for link in links} == {0, 1}
+
+
+@every_protocol
+def test_a_partition_that_is_added_during_a_handover_leaves_none_unread(
+    kafka, start_router, clients, group, settings
+):
+    """librdkafka then joins again at once, and the next rebalance overtakes the handover."""
+    router = start_router(consumer_config(settings | {"topic.metadata.refresh.interval.ms": 100}))
+    topic, amqp = kafka.topic(2, values=["held"]), clients.connect(router)
+    links = [amqp.receiver(f"{topic}/group.id/{group}")]
+    held = links[0].take(2)
+    links.append(amqp.receiver(f"{topic}/group.id/{group}"))
+    amqp.until(lambda: "handing over" in router.log())
+    kafka.grow(topic, 4)
+    # Longer than the handover waits.
+    amqp.idle(3)
+    for received in held:
+        received.settle()
+
+    def shares():
+        return [len(link["member"]["partitions"]) for link in router.links()]
+
+    amqp.until(lambda: shares() == [2, 2] == kafka.shares(group))
+    for partition in range(4):
+        kafka.produce(topic, ["new"], partition=partition)
+    for link in links:
+        new = set()
+        while len(new) < 2:
+            new |= {it.partition for it in link.accept(1) if it.text == "new"}
+    amqp.until(lambda: kafka.committed(group) == {0: 2, 1: 2, 2: 1, 3: 1})

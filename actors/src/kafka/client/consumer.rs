@@ -191,7 +191,7 @@ impl Consumer {
 
     /// Starts reading these partitions, each at its offset.
     pub(in crate::kafka) fn assign(&self, starts: &Offsets) -> Result<(), CloseReason> {
-        self.client.context().state().unanswered = None;
+        self.client.context().state().unanswered.take_if(|(is_assignment, _)| *is_assignment);
         let list =
             list(starts.iter().map(|(partition, &start)| (partition, Offset::Offset(start))));
         self.records.gather(starts.keys(), || answer(&self.client, true, &list)).map_err(failure)
@@ -201,7 +201,7 @@ impl Consumer {
         &mut self,
         partitions: &[TopicPartition],
     ) -> Result<(), CloseReason> {
-        self.client.context().state().unanswered = None;
+        self.client.context().state().unanswered.take_if(|(is_assignment, _)| !*is_assignment);
         self.strays.retain(|stray| match stray {
             Polled::Record(fetched) => !partitions.contains(&fetched.partition),
             Polled::End(partition, _) => !partitions.contains(partition),

@@ -91,7 +91,10 @@ impl GroupMember {
             && let Some(event) = self.consumer.as_mut().and_then(|it| it.poll_event())
         {
             match event {
-                ConsumerEvent::Assigned(partitions) => self.gain(partitions, ctx),
+                ConsumerEvent::Assigned(partitions) => match self.drop_overtaken() {
+                    Ok(()) => self.gain(partitions, ctx),
+                    Err(reason) => self.close(Exit::Failed(reason), ctx),
+                },
                 ConsumerEvent::Revoked { partitions, lost } => {
                     self.label.revoked(&partitions, lost);
                     if lost {
@@ -105,6 +108,23 @@ impl GroupMember {
                 ConsumerEvent::Failed(reason) => self.close(Exit::Failed(reason), ctx),
             }
         }
+    }
+
+    /// When a topic changes, librdkafka joins again without waiting for the answer to the last
+    /// rebalance. What that one left half done is ended here, too late for a commit.
+    fn drop_overtaken(&mut self) -> Result<(), CloseReason> {
+        let Some(consumer) = &mut self.consumer else { return Ok(()) };
+        let mut gone = self.assignment.handover.take().map(|it| it.partitions).unwrap_or_default();
+        if consumer.is_eager() {
+            gone.extend(self.feed.partitions());
+            self.assignment.unplaced = None;
+        }
+        if !gone.is_empty() {
+            self.feed.release(&gone);
+            consumer.unassign(&gone)?;
+            self.send_link(SourceEvent::Recalled);
+        }
+        Ok(())
     }
 
     pub(super) fn tick_assignment(&mut self, ctx: &mut Context<Self>) {
@@ -155,7 +175,7 @@ impl GroupMember {
     }
 
     fn gain(&mut self, partitions: Vec<TopicPartition>, ctx: &mut Context<Self>) {
-        self.assignment.unplaced = Some(partitions);
+        self.assignment.unplaced.get_or_insert_default().extend(partitions);
         self.ask_for_places(ctx);
     }
 
@@ -211,12 +231,22 @@ impl GroupMember {
     }
 
     pub(super) fn hand_over_everything(&mut self) {
+        self.assignment.unplaced = None;
         self.hand_over(self.feed.partitions());
     }
 
-    fn hand_over(&mut self, partitions: Vec<TopicPartition>) {
+    /// An earlier rebalance may still be unanswered, and this one then answers for both.
+    fn hand_over(&mut self, mut partitions: Vec<TopicPartition>) {
+        if let Some(unplaced) = self.assignment.unplaced.take() {
+            let (never_read, kept): (Vec<_>, Vec<_>) =
+                unplaced.into_iter().partition(|it| partitions.contains(it));
+            partitions.retain(|it| !never_read.contains(it));
+            self.assignment.unplaced = (!kept.is_empty()).then_some(kept);
+        }
+        partitions.extend(self.assignment.handover.take().into_iter().flat_map(|it| it.partitions));
+        partitions.sort();
+        partitions.dedup();
         self.feed.revoke(&partitions);
-        self.assignment.unplaced = None;
         self.assignment.handover =
             Some(Handover { partitions, began: Instant::now(), commit_attempts: 0 });
     }
