@@ -154,9 +154,9 @@ def test_a_partition_that_is_added_during_a_handover_leaves_none_unread(
     """librdkafka then joins again at once, and the next rebalance overtakes the handover."""
     router = start_router(consumer_config(settings | {"topic.metadata.refresh.interval.ms": 100}))
     topic, amqp = kafka.topic(2, values=["held"]), clients.connect(router)
-    links = [amqp.receiver(f"{topic}/group.id/{group}")]
+    links = [amqp.receiver(f"{topic}/group.id/{group}", credit=100)]
     held = links[0].take(2)
-    links.append(amqp.receiver(f"{topic}/group.id/{group}"))
+    links.append(amqp.receiver(f"{topic}/group.id/{group}", credit=100))
     amqp.until(lambda: "handing over" in router.log())
     kafka.grow(topic, 4)
     # Longer than the handover waits.
@@ -170,8 +170,14 @@ def test_a_partition_that_is_added_during_a_handover_leaves_none_unread(
     amqp.until(lambda: shares() == [2, 2] == kafka.shares(group))
     for partition in range(4):
         kafka.produce(topic, ["new"], partition=partition)
-    for link in links:
-        new = set()
-        while len(new) < 2:
-            new |= {it.partition for it in link.accept(1) if it.text == "new"}
-    amqp.until(lambda: kafka.committed(group) == {0: 2, 1: 2, 2: 1, 3: 1})
+
+    def is_all_read():
+        for link in links:
+            if link.arrived:
+                link.accept(len(link.arrived))
+        return kafka.committed(group) == {0: 2, 1: 2, 2: 1, 3: 1}
+
+    amqp.until(is_all_read)
+
+    amqp.receiver(f"{topic}/group.id/{group}")
+    amqp.until(lambda: sorted(shares()) == [1, 1, 2] == kafka.shares(group))

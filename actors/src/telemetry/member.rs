@@ -91,9 +91,8 @@ impl MemberLabel {
         }
     }
 
-    pub(crate) fn rejoins(&mut self, partitions: &[TopicPartition]) {
-        let group = &*self.group;
-        tracing::warn!(group, "joining the group again, since its coordinator answered too late");
+    pub(crate) fn rejoins(&mut self, partitions: &[TopicPartition], why: &str) {
+        tracing::warn!(group = &*self.group, "joining the group again, since {why}");
         self.revoked(partitions, false);
     }
 

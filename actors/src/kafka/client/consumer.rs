@@ -19,7 +19,7 @@ use router_protocol::{CloseReason, Condition};
 use router_routing::{Offsets, Topic, TopicPartition, names::KAFKA_SUBSCRIBE};
 
 use super::{
-    Log, Polled, Properties, Queries, config, describe,
+    Log, Membership, Polled, Properties, Queries, config, describe,
     lifeline::Lifeline,
     queries::list,
     record_queue::{self, RecordQueue},
@@ -93,8 +93,7 @@ impl ConsumerContext for Callbacks {
         let mut state = self.state();
         if state.is_closing {
             drop(state);
-            // The consumer is closed next, whatever comes of this.
-            return drop(answer(client, is_assignment, list));
+            return answer_to_close(client, is_assignment, list);
         }
         state.unanswered = Some((is_assignment, list.clone()));
         (state.is_news, state.callback_ran) = (true, true);
@@ -215,6 +214,14 @@ impl Consumer {
         matches!(self.client.rebalance_protocol(), RebalanceProtocol::Eager)
     }
 
+    /// `None` unless the group is a classic one with a cooperative strategy.
+    pub(in crate::kafka) fn cooperative_generation(&self) -> Option<i32> {
+        let is_cooperative =
+            matches!(self.client.rebalance_protocol(), RebalanceProtocol::Cooperative);
+        (is_cooperative && !self.has_consumer_protocol)
+            .then(|| Some(Membership::of(&self.client)?.generation()))?
+    }
+
     pub(in crate::kafka) fn has_consumer_protocol(&self) -> bool {
         self.has_consumer_protocol
     }
@@ -328,8 +335,18 @@ fn prepare_to_close(client: &BaseConsumer<Callbacks>) {
     let unanswered = state.unanswered.take();
     drop(state);
     if let Some((is_assignment, list)) = unanswered {
-        // The consumer is closed next, whatever comes of this.
-        drop(answer(client, is_assignment, &list));
+        answer_to_close(client, is_assignment, &list);
+    }
+}
+
+/// A list can name partitions that were never placed. Any answer will do, as long as it is taken.
+fn answer_to_close(
+    client: &BaseConsumer<Callbacks>,
+    is_assignment: bool,
+    list: &TopicPartitionList,
+) {
+    if answer(client, is_assignment, list).is_err() {
+        drop(answer(client, is_assignment, &TopicPartitionList::new()));
     }
 }
 

@@ -7,11 +7,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rdkafka::{Offset, bindings as rd, consumer::Consumer as _};
+use rdkafka::{
+    Offset, bindings as rd,
+    consumer::{BaseConsumer, Consumer as _},
+};
 use router_protocol::CloseReason;
 use router_routing::{Offsets, names::ERROR_TO_KAFKA};
 
-use super::{Producer, Properties, Queries, Report, queries::list};
+use super::{Producer, Properties, Queries, Report, consumer::Callbacks, queries::list};
 use crate::{
     fault,
     messages::{Failure, Fate, Posted},
@@ -33,18 +36,33 @@ impl Drop for Membership {
     }
 }
 
+impl Membership {
+    pub(super) fn of(client: &BaseConsumer<Callbacks>) -> Option<Self> {
+        // SAFETY: the client is alive.
+        let copy = unsafe { rd::rd_kafka_consumer_group_metadata(client.client().native_ptr()) };
+        NonNull::new(copy).map(Self)
+    }
+
+    pub(super) fn generation(&self) -> i32 {
+        // SAFETY: the copy is alive.
+        unsafe { rd::rd_kafka_consumer_group_metadata_generation_id(self.0.as_ptr()) }
+    }
+
+    fn has_member_id(&self) -> bool {
+        // SAFETY: the id is read while the copy that holds it is alive.
+        unsafe {
+            let id = rd::rd_kafka_consumer_group_metadata_member_id(self.0.as_ptr());
+            !id.is_null() && *id != 0
+        }
+    }
+}
+
 impl Queries {
     /// `None` for a consumer that should be a member and has lost its place. Kafka would take it
     /// for one that is in no group, and accept its offsets unchecked.
     pub(in crate::kafka) fn membership(&self, joins_group: bool) -> Option<Membership> {
-        // SAFETY: the client is alive, and the id is read while the copy that holds it is too.
-        let (membership, has_place) = unsafe {
-            let copy =
-                NonNull::new(rd::rd_kafka_consumer_group_metadata(self.0.client().native_ptr()))?;
-            let id = rd::rd_kafka_consumer_group_metadata_member_id(copy.as_ptr());
-            let generation = rd::rd_kafka_consumer_group_metadata_generation_id(copy.as_ptr());
-            (Membership(copy), generation >= 0 && !id.is_null() && *id != 0)
-        };
+        let membership = Membership::of(&self.0)?;
+        let has_place = membership.generation() >= 0 && membership.has_member_id();
         (!joins_group || (has_place && !self.0.assignment_lost())).then_some(membership)
     }
 }

@@ -27,6 +27,10 @@ const HANDOVER_COMMIT_ATTEMPTS: u8 = 3;
 /// other members' next heartbeat and handover.
 const SECOND_ROUND_PATIENCE: Duration = Duration::from_secs(10);
 
+/// Under the `consumer` protocol its share can also be with a member that has died, until that one's
+/// session ends. By default that takes 45 s.
+const FIRST_SHARE_PATIENCE: Duration = Duration::from_secs(60);
+
 /// How often a link that is in no group looks for new topics and partitions.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -42,6 +46,8 @@ pub(super) struct Assignment {
     is_asking: bool,
     next_discovery: Option<Instant>,
     handover: Option<Handover>,
+    /// The generation of a cooperative revocation, until the assignment that should end it.
+    revoked_in: Option<i32>,
 }
 
 struct Handover {
@@ -97,6 +103,9 @@ impl GroupMember {
                 },
                 ConsumerEvent::Revoked { partitions, lost } => {
                     self.label.revoked(&partitions, lost);
+                    let consumer = self.consumer.as_ref().filter(|_| !lost);
+                    self.assignment.revoked_in =
+                        consumer.and_then(Consumer::cooperative_generation);
                     if lost {
                         self.feed.release(&partitions);
                         self.rejoin = Rejoin::Needless;
@@ -104,7 +113,9 @@ impl GroupMember {
                     self.hand_over(partitions);
                     self.send_link(SourceEvent::Recalled);
                 }
-                ConsumerEvent::Unheard => self.doubt_assignment(),
+                ConsumerEvent::Unheard => {
+                    self.doubt_assignment("its coordinator answered too late")
+                }
                 ConsumerEvent::Failed(reason) => self.close(Exit::Failed(reason), ctx),
             }
         }
@@ -119,10 +130,16 @@ impl GroupMember {
             gone.extend(self.feed.partitions());
             self.assignment.unplaced = None;
         }
+        let revoked_in = self.assignment.revoked_in.take();
+        let was_overtaken = revoked_in
+            .is_some_and(|it| !gone.is_empty() || consumer.cooperative_generation() != Some(it));
         if !gone.is_empty() {
             self.feed.release(&gone);
             consumer.unassign(&gone)?;
             self.send_link(SourceEvent::Recalled);
+        }
+        if was_overtaken {
+            self.doubt_assignment("a topic changed during a rebalance");
         }
         Ok(())
     }
@@ -155,7 +172,7 @@ impl GroupMember {
         self.assignment.is_asking = false;
         self.poll_events(ctx);
         if has_joined && self.may_have_joined_unseen() {
-            self.settle_assignment();
+            self.settle_assignment(FIRST_SHARE_PATIENCE);
         }
         self.ask_for_places(ctx);
     }
@@ -216,16 +233,15 @@ impl GroupMember {
         for Place { partition, offset, basis } in places {
             self.feed.assign(partition, offset, basis);
         }
-        self.settle_assignment();
+        self.settle_assignment(SECOND_ROUND_PATIENCE);
         Ok(())
     }
 
-    fn settle_assignment(&mut self) {
+    fn settle_assignment(&mut self, patience: Duration) {
         let all = self.feed.partitions();
         let is_eager = self.consumer.as_ref().is_some_and(Consumer::is_eager);
         let may_get_more = all.is_empty() && self.subscription.joins_group() && !is_eager;
-        self.assignment.second_round_by =
-            may_get_more.then(|| Instant::now() + SECOND_ROUND_PATIENCE);
+        self.assignment.second_round_by = may_get_more.then(|| Instant::now() + patience);
         self.assignment.is_settled = true;
         self.label.assigned(&all);
     }
@@ -284,6 +300,7 @@ impl GroupMember {
         self.feed.release(&partitions);
         if self.is_leaving() {
             (self.consumer, self.assignment.is_settled) = (None, false);
+            self.assignment.revoked_in = None;
         }
         let Some(consumer) = &mut self.consumer else { return Ok(()) };
         self.assignment.is_settled &= !consumer.is_eager();

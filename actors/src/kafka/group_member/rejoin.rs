@@ -1,8 +1,9 @@
-//! Leaves the group and joins it again, when a member may have missed a change to its share.
+//! Leaves the group and joins it again, when a member may miss a change to its share. It would keep
+//! a partition that another waits for, or never read one that it was given.
 //!
-//! Under the `consumer` protocol Kafka tells of a change once, in the answer to a heartbeat, and
-//! expects a client that got no answer to ask for everything. After a time-out librdkafka does not.
-//! The member would keep a partition that another waits for, or never read one that it was given.
+//! - Under the `consumer` protocol Kafka tells of a change once, in the answer to a heartbeat, and
+//!   expects a client that got no answer to ask again. After a time-out librdkafka does not.
+//! - Once a rebalance has overtaken a cooperative handover, librdkafka ignores all later ones.
 //!
 //! The consumer is replaced, since librdkafka cannot safely unsubscribe in mid-rebalance.
 
@@ -21,22 +22,24 @@ pub(super) enum Rejoin {
     #[default]
     Needless,
     /// It waits until the coordinator answers again, so that the handover can commit.
-    Due,
-    Asking,
+    Due(&'static str),
+    Asking(&'static str),
     /// Until the old consumer has closed.
     Leaving,
 }
 
 impl GroupMember {
-    pub(super) fn doubt_assignment(&mut self) {
+    pub(super) fn doubt_assignment(&mut self, why: &'static str) {
         if self.rejoin == Rejoin::Needless && self.subscription.joins_group() {
-            self.rejoin = Rejoin::Due;
+            self.rejoin = Rejoin::Due(why);
         }
     }
 
     pub(super) fn tick_rejoin(&mut self, ctx: &mut Context<Self>) {
-        if self.rejoin == Rejoin::Due && self.may_leave() {
-            self.rejoin = Rejoin::Asking;
+        if let Rejoin::Due(why) = self.rejoin
+            && self.may_leave()
+        {
+            self.rejoin = Rejoin::Asking(why);
             let any = [self.subscription.topics[0].at(0)];
             let answers =
                 move |kafka: &Queries| kafka.committed(&any, Instant::now() + TIMEOUT).is_ok();
@@ -45,15 +48,13 @@ impl GroupMember {
     }
 
     fn asked_coordinator(&mut self, has_answered: bool, _: &mut Context<Self>) {
-        if self.rejoin != Rejoin::Asking {
-            return;
-        }
+        let Rejoin::Asking(why) = self.rejoin else { return };
         if !has_answered || !self.may_leave() {
-            self.rejoin = Rejoin::Due;
+            self.rejoin = Rejoin::Due(why);
             return;
         }
         self.rejoin = Rejoin::Leaving;
-        self.label.rejoins(&self.feed.partitions());
+        self.label.rejoins(&self.feed.partitions(), why);
         self.hand_over_everything();
         self.send_link(SourceEvent::Recalled);
         self.publish_status();
