@@ -43,8 +43,13 @@ PROTOCOLS = {
     "consumer.heartbeat.interval.ms = 1000\n",
     "consumer": 'consumer.group.protocol = "consumer"\n',
 }
-# A heartbeat that a busy broker answers later than its interval is a fault, and none is wanted.
-KAFKA = {"group.initial.rebalance.delay.ms": 0, "group.consumer.heartbeat.interval.ms": 2000}
+KAFKA = {
+    "group.initial.rebalance.delay.ms": 0,
+    # A heartbeat that a busy broker answers later than its interval is a fault, and none is wanted.
+    "group.consumer.heartbeat.interval.ms": 2000,
+    # A retry keeps the producer's time, which says nothing of when it was written.
+    "log.message.timestamp.type": "LogAppendTime",
+}
 
 
 def now():
