@@ -1,6 +1,9 @@
 """A real Apache Kafka broker on loopback."""
 
 import contextlib
+import itertools
+import os
+import re
 import shutil
 import signal
 import socket
@@ -43,9 +46,16 @@ SETTINGS = {
 QUICK_START = ("-Xmx1g", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 
 
+# The kernel hands out ports from 32768 up, and could give one away before its server has started.
+# So each pytest worker has 2,000 of its own below that, and begins at a place set by its pid.
+BLOCK = int(os.environ.get("PYTEST_XDIST_WORKER", "gw9").removeprefix("gw")) % 10
+PORTS = (12_000 + 2000 * BLOCK + n % 2000 for n in itertools.count(os.getpid() * 100))
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        return taken.getsockname()[1]
+    for port in PORTS:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def java(*arguments, options=QUICK_START):
@@ -83,7 +93,9 @@ class Broker:
             self.process = subprocess.Popen(command, stdout=output, stderr=output)
 
         def has_started():
-            assert self.process.poll() is None, log.read_text()[-4000:]
+            assert self.process.poll() is None, re.findall(
+                ".*(?:ERROR|Caused by).*", log.read_text()
+            )
             return "Kafka Server started" in log.read_text()
 
         until(has_started, timeout=120)
