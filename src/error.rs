@@ -1,6 +1,6 @@
 //! Why the router could not start, or could not go on.
 
-/// Its text names the cause, and is fit to show to a user.
+/// An error of the router. Its text names the cause, and is fit to show to a user.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -1,6 +1,7 @@
 //! The `amqp-kafka-router` program.
 
-/// It also replaces `malloc`, and so serves librdkafka, whose threads free each other's memory.
+/// mimalloc also replaces `malloc`, and so serves librdkafka, whose threads free each
+/// other's memory.
 #[cfg(target_os = "linux")]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -48,7 +48,8 @@ fn try_kafka(Settings { kafka, .. }: &Settings) -> Result<String, String> {
     Ok(format!("Kafka at {servers} answers, with {}", counted(brokers as u64, "broker")))
 }
 
-/// Bridges are tried side by side. One's addresses are tried in turn, as they may share the queue.
+/// Probes all bridges concurrently. A bridge's URLs are tried in turn, as they may
+/// lead to one queue.
 async fn try_bridges(settings: &Settings) -> Vec<Result<String, String>> {
     let attempts = settings.bridges.iter().map(Arc::clone).map(|bridge| {
         actix_rt::spawn(async move {

@@ -23,7 +23,7 @@ pub(super) fn install(format: LogFormat, level: Level) {
     }));
 }
 
-/// Goes to the log once there is one, so that a JSON log stays JSON to its last line.
+/// Reports an error through the log if one is installed, so that a JSON log stays JSON to its end.
 pub(super) fn report_error(line: &str) {
     if tracing::dispatcher::has_been_set() {
         tracing::error!("{line}");

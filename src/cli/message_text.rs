@@ -33,7 +33,7 @@ const PROPERTY_FIELDS: [&str; 13] = [
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Style {
-    /// Otherwise the line is the body alone.
+    /// Whether the line is a JSON object. Otherwise it is the body alone.
     pub(super) is_json: bool,
     pub(super) is_terminal: bool,
 }
@@ -44,7 +44,7 @@ impl Style {
     }
 }
 
-/// It ends with a line break. JSON gets the `further` members too.
+/// Formats a message as a line, with its line break. A JSON line also gets the `further` members.
 pub(super) fn line<const N: usize>(
     message: &Bytes,
     style: Style,
@@ -71,7 +71,7 @@ pub(super) fn line<const N: usize>(
     Ok(line)
 }
 
-/// A field that the message does not have is left out.
+/// The sections other than the body, as a JSON object. Fields that the message lacks are left out.
 fn head_as_json(sections: &Sections<'_>) -> Result<Map<String, Json>, Malformed> {
     let (mut object, mut annotations) = (Map::new(), Map::new());
     for (key, value) in sections.annotations.pairs() {
@@ -121,6 +121,6 @@ pub(super) fn insert_bytes(object: &mut Map<String, Json>, name: &str, bytes: &[
 fn json_of(value: View<'_>) -> Result<Json, Malformed> {
     let mut text = Vec::new();
     write_json(&mut text, value)?;
-    // Only a decimal beyond the range of a double is refused.
+    // Parsing fails only for a decimal beyond the range of a double, which then becomes a string.
     Ok(serde_json::from_slice(&text).unwrap_or_else(|_| String::from_utf8_lossy(&text).into()))
 }

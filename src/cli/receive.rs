@@ -85,7 +85,8 @@ impl Receive {
     }
 }
 
-/// Whoever names a partition or an offset mostly wants only to look.
+/// Warns if a partition or offset filter will move the group's commit: such users
+/// mostly want to look.
 fn warn_of_moved_commit(mut source: Source) {
     if let Ok(Subscription { seek: Some(_), commits: true, group, topics, .. }) =
         Subscription::read(&mut source, &Policies::default())

@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{Error, terminal::counted};
 
-/// Messages that wait for credit.
+/// How many messages may wait for credit.
 const QUEUE_LENGTH: usize = 256;
 
 /// No Kafka takes a record this long, and input with no line breaks must not fill the memory.
@@ -110,7 +110,7 @@ impl Send {
             if let Some(interval) = self.rate {
                 #[expect(clippy::disallowed_methods, reason = "this thread runs no actor")]
                 thread::sleep(due.saturating_duration_since(Instant::now()));
-                // Oversleeping is made up for, but a long wait for input or credit is not.
+                // Catch up after oversleeping, but not after a long wait for input or credit.
                 due = due.max(Instant::now() - Duration::from_millis(10)) + interval;
             }
             queued += 1;

@@ -87,7 +87,7 @@ impl Serve {
     pub(super) fn run(self) -> Result<(), Error> {
         let config = self.clone().config()?;
         logging::install(config.log_format, config.log_level);
-        // Many systems start a process with 1,024, for programs that still use `select`.
+        // Many systems start a process with a limit of 1,024 open files, for the sake of `select`.
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             tracing::warn!("cannot raise the limit on open files: {error}");
         }
@@ -124,7 +124,7 @@ async fn serve(flags: &Serve, config: Config) -> Result<(), Error> {
     }
 }
 
-/// An empty variable counts as unset.
+/// The flag's value, or else that of the environment variable. An empty variable counts as unset.
 fn flag_or_variable<T>(
     flag: Option<T>,
     name: &str,

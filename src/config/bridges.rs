@@ -18,7 +18,7 @@ use super::{
     values::{self, count, one_of},
 };
 
-/// It becomes part of a group's name, a container id and a label.
+/// A bridge's name becomes part of a group's name, a container id and a metric label.
 const MAX_NAME_CHARS: usize = 100;
 
 const OVERSIZE: [(&str, Oversize); 3] =
@@ -123,7 +123,7 @@ fn read_bridge(table: &Entry<'_>, earlier: &[Arc<Bridge>]) -> Option<Bridge> {
     let peers = url.map(|urls| {
         read_peers(&urls, credentials, hostname, |text| match uses_mq_client {
             true => mq::peer(text, mq_tls.as_ref()),
-            // That has been said.
+            // `way_to` has already reported that this URL does not fit the broker.
             false if mq::is_url(text) && urls.elements().len() == 1 => Ok(Peer::default()),
             false => peer(text, tls.as_ref()),
         })
@@ -158,7 +158,8 @@ fn read_bridge(table: &Entry<'_>, earlier: &[Arc<Bridge>]) -> Option<Bridge> {
     })
 }
 
-/// IBM MQ has two ways in, and the URL chooses.
+/// The broker for a URL. IBM MQ is reached over AMQP or, with an `mq://` URL,
+/// through IBM's library.
 fn way_to(broker: Option<&'static Broker>, url: &str) -> Result<Option<&'static Broker>, String> {
     match broker {
         _ if !mq::is_url(url) => Ok(broker),
@@ -245,7 +246,7 @@ fn annotation_pattern(text: &str) -> Result<String, String> {
     }
 }
 
-/// `CorrelationId` is as good as `correlation-id`.
+/// Parses `partition_by`. Spellings such as `CorrelationId` and `correlation-id` mean the same.
 fn key_field(text: &str) -> Result<Option<KeyField>, String> {
     match &*text.trim().replace(['-', '_'], "").to_ascii_lowercase() {
         "default" => Ok(None),
@@ -273,7 +274,7 @@ fn from_kafka(
     }
 }
 
-/// The bridges that can lose a message, and how.
+/// A warning for each bridge that can lose a message, which says how.
 pub(crate) fn losses(settings: &Settings) -> impl Iterator<Item = String> {
     settings.bridges.iter().filter_map(|bridge| {
         let fate = match bridge.direction {

@@ -11,7 +11,7 @@ use super::{
     values::{count, duration, size},
 };
 
-/// Each key is named as its field is.
+/// Reads each key into the field of the same name.
 macro_rules! read {
     ($table:ident into $limits:ident: $($key:ident = $parse:expr,)+) => {
         let [$($key),+] = $table.table([$(stringify!($key)),+]);
@@ -24,7 +24,7 @@ pub(super) fn read(table: &Entry<'_>, limits: &mut Limits) {
     let deliveries = |text: &str| count(text, 1..=1_000_000);
     let budget = |text: &str| size(text, ByteSize::kib(64)..=ByteSize::tib(1));
     let timeout = |text: &str| duration(text, Duration::from_millis(100));
-    // Marks for a key that the file does not have.
+    // `usize::MAX` marks a key that the file does not set.
     let defaults = limits.clone();
     (limits.receivers, limits.consumers) = (usize::MAX, usize::MAX);
     read! { table into limits:
@@ -43,7 +43,7 @@ pub(super) fn read(table: &Entry<'_>, limits: &mut Limits) {
         connection_transactions = many,
         transaction_producers = |text| count(text, 1..=256),
         name_length = |text| count(text, 64..=65_536),
-        // The standard's least.
+        // 512 bytes is AMQP's `MIN-MAX-FRAME-SIZE`.
         frame_size = |text| size(text, ByteSize::b(512)..=ByteSize::mib(1)),
         message_size = |text| size(text, ByteSize::kib(1)..=ByteSize::gib(1)),
         // An attach with a filter nests four deep.

@@ -1,4 +1,4 @@
-//! The keys of the listeners, and what a listener leaves open.
+//! The keys of the listeners, and the warnings about insecure listeners.
 
 use std::sync::Arc;
 
@@ -87,7 +87,7 @@ pub(super) fn read_key_pair<'a>(
     Some(KeyPair { cert: cert?, key: key? })
 }
 
-/// What is open to the network, and should not be without the user's knowing.
+/// Warnings about what the network can reach without a login or without TLS.
 pub(crate) fn exposures(security: &Security) -> Vec<String> {
     let mut found = Vec::new();
     for listener in

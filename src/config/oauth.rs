@@ -48,7 +48,7 @@ pub(super) fn read(table: &Entry<'_>) -> Option<Arc<OAuth>> {
     Some(Arc::new(oauth))
 }
 
-/// A warning if the keys cross the network without TLS.
+/// A warning if the issuer's signing keys are fetched over the network without TLS.
 pub(super) fn exposure(oauth: &OAuth) -> Option<String> {
     let url = Url::parse(&oauth.issuer).ok().filter(|_| oauth.jwks_file.is_none())?;
     values::is_exposed(&url)

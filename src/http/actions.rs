@@ -45,13 +45,13 @@ pub(super) fn routes(routes: &mut web::ServiceConfig) {
     );
 }
 
-/// A reload can change this.
+/// Whether `http.actions` is on now. A reload can change it.
 pub(super) fn are_on(request: &HttpRequest) -> bool {
     let security = request.app_data::<watch::Receiver<Arc<Security>>>();
     security.is_some_and(|it| it.borrow().http_actions)
 }
 
-/// In a frame of another site, the page's buttons could be put under that site's own.
+/// Prevents clickjacking: while actions are on, no site may show the page in a frame.
 pub(super) async fn forbid_framing(
     request: ServiceRequest,
     next: Next<impl MessageBody>,
@@ -78,8 +78,8 @@ async fn guard(
     next.call(request).await
 }
 
-/// A browser adds the operator's login to a request from any site, but also says where it is from.
-/// One that does not say so still cannot send JSON to another site unless that site agrees.
+/// Detects cross-site requests, to which a browser adds the operator's login too. A browser that
+/// sends neither header still cannot post JSON to another site unless that site allows it (CORS).
 fn is_from_another_site(request: &HttpRequest) -> bool {
     let header = |name: &str| request.headers().get(name).map(|it| it.to_str().unwrap_or(""));
     match (header("sec-fetch-site"), header(ORIGIN.as_str())) {
@@ -113,7 +113,7 @@ async fn dead_letter(
     Ok(respond(actions.dead_letter(&operator, &record.group, topic.at(index), offset).await))
 }
 
-/// All operators have the one token, so the log can tell them apart only by their addresses.
+/// The operator's name for the log. All operators share one token, so this is the peer's address.
 fn operator(request: &HttpRequest) -> String {
     request.peer_addr().map(|peer| peer.to_string()).unwrap_or_default()
 }

@@ -62,7 +62,7 @@ impl Sort {
     }
 }
 
-/// What is paged: a link, or a session or connection with nothing under it.
+/// One item of the paged list: a link, or a session or connection with nothing under it.
 struct Leaf<'a> {
     connection: &'a ConnectionStatus,
     session: Option<u64>,
@@ -70,7 +70,7 @@ struct Leaf<'a> {
 }
 
 impl Leaf<'_> {
-    /// All that the page says of it, apart from figures that keep changing.
+    /// The text to search: all that the page shows of this item, except figures that keep changing.
     fn text(&self) -> String {
         let ConnectionStatus { id, peer, .. } = self.connection;
         let (container, user) = (self.connection.container(), self.connection.user());
@@ -168,7 +168,7 @@ fn chosen<'a>(snapshot: &'a Snapshot, query: &Query, state: Option<LinkState>) -
         let by_key = match (a.link, b.link, query.sort) {
             (_, _, Sort::Connection) | (None, None, _) => Ordering::Equal,
             (Some(a), Some(b), sort) => sort.compare(a, b),
-            // What has no link comes last, in either direction.
+            // Sessions and connections without links come last, in either direction.
             (a, b, _) => return a.is_none().cmp(&b.is_none()),
         };
         let order = by_key.then((a.connection.id, a.session).cmp(&(b.connection.id, b.session)));
@@ -177,7 +177,8 @@ fn chosen<'a>(snapshot: &'a Snapshot, query: &Query, state: Option<LinkState>) -
     leaves
 }
 
-/// Keeps the order of `leaves`, so a connection is repeated if its links are not next to each other.
+/// Nests `leaves` under sessions and connections. Their order is kept, so a connection is repeated
+/// if its links are not next to each other.
 fn tree(leaves: &[Leaf<'_>]) -> Vec<Value> {
     let session = |leaves: &[Leaf<'_>]| {
         let links: Vec<_> = leaves.iter().filter_map(|leaf| leaf.link).collect();
@@ -214,7 +215,7 @@ fn census(snapshot: &Snapshot) -> Value {
     })
 }
 
-/// The states that some link is in, the gravest first.
+/// How many links are in each state that occurs, the most serious state first.
 fn states(links: &[LinkView]) -> Vec<Value> {
     let mut counts: BTreeMap<LinkState, usize> = BTreeMap::new();
     links.iter().for_each(|link| *counts.entry(link.state).or_default() += 1);

@@ -48,7 +48,7 @@ fn is_stalled(topic: &TopicView) -> bool {
     topic.consumers.iter().any(|it| it.stalled > 0) || topic.readers.iter().any(|it| it.stalled > 0)
 }
 
-/// Leaves in a topic what the search finds. False if that is nothing.
+/// Removes the topic's consumers and readers that do not match `search`. False if nothing matches.
 fn narrow(topic: &mut TopicView, search: &str) -> bool {
     let names = format!("{} {}", topic.topic, topic.dead_letter_topic.as_deref().unwrap_or(""));
     let finds = |kind: &str, group: &str, stalled: usize| {

@@ -32,7 +32,8 @@ pub(super) fn compare_names(a: &str, b: &str) -> Ordering {
     pieces(a).cmp(pieces(b)).then(a.cmp(b))
 }
 
-/// A run of digits sorts where `0` does, and among other runs by its value.
+/// Splits a name into sort keys. A run of digits sorts where `0` does, and among
+/// such runs by value.
 fn pieces(name: &str) -> impl Iterator<Item = (u8, usize, &[u8])> {
     name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|piece| {
         if !piece[0].is_ascii_digit() {

@@ -14,7 +14,8 @@ const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 const BUCKETS: [f64; 15] =
     [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0];
 
-/// Samples of histograms pile up until they are sorted into buckets, scraped or not.
+/// How often histogram samples are moved into buckets. Without scrapes they would
+/// otherwise pile up.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 type LinkMetric = (&'static str, &'static str, fn(&LinkView) -> Option<f64>);
@@ -91,8 +92,8 @@ pub(super) async fn scrape(
     Ok(HttpResponse::Ok().content_type(CONTENT_TYPE).body(text.await?))
 }
 
-/// Prometheus's text format. The exporter cannot remove a series, and its escaping can give two
-/// names the same label.
+/// Writes Prometheus's text format directly. The exporter cannot remove a series, and its escaping
+/// can give two names the same label.
 struct Exposition(String);
 
 impl Exposition {
@@ -195,7 +196,7 @@ impl Exposition {
         self.family("router_queue_oldest_open_offset", "The queue's oldest open record.", oldest);
     }
 
-    /// Over the cap, stalled links go first, and then the oldest.
+    /// Exports at most `max` links, preferring the stalled ones and then the oldest.
     fn links(&mut self, mut links: Vec<LinkView>, max: usize) {
         let left_out = links.len().saturating_sub(max);
         self.single(

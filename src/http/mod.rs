@@ -25,7 +25,8 @@ pub(crate) use self::metrics::recorder;
 
 const TEXT: &str = "text/plain; charset=utf-8";
 
-/// The page shows names that clients chose. Even if one were taken for markup, it could not run.
+/// The content security policy. The page shows names that clients chose, and even a name that was
+/// mistaken for markup must not run as a script.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
                       connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'";
 

@@ -1,4 +1,4 @@
-//! Keeps the page, the API and the metrics from those who lack the token, if there is one.
+//! Requires `http.token`, if it is set, for the page, the API and the metrics.
 
 use std::sync::Arc;
 
@@ -26,7 +26,8 @@ pub(super) async fn guard(
         return next.call(request).await;
     }
     let text = "send the router's http.token as a bearer token, or as the password of any user\n";
-    // A browser would hold up the page's own request to ask for a password, and seem to get no answer.
+    // The page's own requests get a Bearer challenge. With Basic, the browser would hold them to
+    // ask for a password, and the router would seem not to answer.
     let challenge = match request.headers().contains_key("x-requested-with") {
         true => r#"Bearer realm="amqp-kafka-router""#,
         false => r#"Basic realm="amqp-kafka-router", charset="UTF-8""#,

@@ -13,7 +13,8 @@ use router_routing::avro::Schemas;
 use super::{Halt, Stop, schema::Row};
 use crate::{Error, terminal::harmless};
 
-/// A whole topic may be in another format, and a warning for each record would flood the log.
+/// How many skipped records of a batch get their own warning. A whole topic may be in another
+/// format, and a warning for each record would flood the log.
 const NAMED_IN_A_BATCH: u64 = 10;
 
 /// The options `schemaRegistry.*`. It has no `Debug`, because of the password.
@@ -28,7 +29,7 @@ pub(super) struct RegistryOptions {
 }
 
 impl RegistryOptions {
-    /// It does not call the registry.
+    /// Checks the options and builds a client, without contacting the registry.
     pub(super) fn client(&self) -> Result<Arc<SchemaRegistry>, String> {
         let url =
             self.url.as_deref().ok_or("it needs schemaRegistry.url (or --schema-registry)")?;
@@ -46,10 +47,10 @@ impl RegistryOptions {
     }
 }
 
-/// Serves one read of a batch.
+/// Decodes the Avro values during one read of a batch.
 pub(super) struct Decoder<'a> {
     registry: &'a Arc<SchemaRegistry>,
-    /// How long the registry may be away.
+    /// How long to wait for an unreachable registry.
     patience: Duration,
     fails_on_error: bool,
     stop: &'a Stop,
@@ -66,7 +67,7 @@ impl<'a> Decoder<'a> {
         Self { registry, patience, fails_on_error, stop, left_out: 0 }
     }
 
-    /// Passes the row to `write` with JSON as its value. A tombstone stays one.
+    /// Passes the row to `write` with JSON as its value. A tombstone is passed on unchanged.
     pub(super) fn pass(
         &mut self,
         row: &Row<'_>,
@@ -81,7 +82,8 @@ impl<'a> Decoder<'a> {
         }
     }
 
-    /// An outage never makes a record count as bad.
+    /// Waits for the schemas, and fails after `patience`. An outage never makes a
+    /// record count as bad.
     fn wait_for(&self, schemas: &Schemas) -> Result<(), Halt> {
         let (since, patience) = (Instant::now(), self.patience);
         while let Err(why) = self.registry.wait_for(schemas) {

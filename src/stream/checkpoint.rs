@@ -17,7 +17,7 @@ use crate::Error;
 const FILE: &str = "checkpoint.json";
 /// Version 2 lacks only `schema_options`, and version 1 `topic_ids` too. Both are still read.
 const VERSION: u64 = 3;
-/// A query with the default schema stays at this one, so that an earlier program can resume it.
+/// The version written for a query with the default schema, so that older releases can resume it.
 const DEFAULT_SCHEMA_VERSION: u64 = 2;
 /// Room for a million partitions.
 const MAX_BYTES: u64 = 128 * 1024 * 1024;
@@ -28,18 +28,19 @@ pub(super) struct Identity {
     pub(super) topics: Vec<String>,
     pub(super) format: Format,
     pub(super) to_folder: bool,
-    /// Many readers cannot open a folder whose files have different columns.
+    /// The options that change the columns. Many readers cannot open a folder whose files
+    /// differ in them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) schema_options: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct State {
-    /// Made up at the first start. The output folder holds it too.
+    /// The query's random id, chosen at its first start. The output folder is marked with it too.
     pub(super) id: String,
     pub(super) query: Identity,
     pub(super) cluster: Option<String>,
-    /// The topics that `from` and `until` belong to.
+    /// The ids of the topics that `from` and `until` belong to.
     #[serde(default)]
     pub(super) topic_ids: Ids,
     /// The number of the first batch that is not finished.
@@ -89,7 +90,9 @@ impl Checkpoint {
         Err(self.of_another_query(&difference))
     }
 
-    /// Brokers may change their addresses, and an old cluster gains an id when it is upgraded.
+    /// Refuses a checkpoint from another cluster. It compares ids, since brokers may
+    /// change addresses. A checkpoint without an id passes, since an old cluster gains
+    /// one when it is upgraded.
     pub(super) fn check_cluster(&self, state: &State, cluster: Option<&str>) -> Result<(), Error> {
         match state.cluster.as_deref() {
             Some(theirs) if Some(theirs) != cluster => Err(self.of_another_query(&format!(

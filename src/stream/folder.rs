@@ -10,8 +10,8 @@ use router_protocol::quoted;
 
 use crate::Error;
 
-/// The name of a file that is not whole yet, if it must have one. Spark, Hive, Arrow and DuckDB
-/// all pass over it. Polars does not.
+/// The name of an unfinished file, where it cannot be left unnamed. Spark, Hive, Arrow and DuckDB
+/// all ignore a file of this name. Polars does not.
 pub(super) const DRAFT: &str = ".draft";
 
 /// Refuses a URL such as `s3://bucket/x` or `dbfs:/x`, which would make a local folder `s3:`.
@@ -31,14 +31,15 @@ pub(super) fn refuse_url(flag: &str, path: &Path) -> Result<(), Error> {
 
 pub(super) struct Folder {
     path: PathBuf,
-    /// What users call it.
+    /// What error messages call the folder, such as "the checkpoint".
     role: &'static str,
-    /// The lock is on the folder itself, so it leaves no trace, and ends with the process.
+    /// Holds the lock. It is on the folder itself, so it needs no lock file and ends
+    /// with the process.
     handle: File,
 }
 
 impl Folder {
-    /// Creates the folder if need be.
+    /// Locks the folder, after creating it if it does not exist.
     pub(super) fn lock(path: &Path, role: &'static str) -> Result<Self, Error> {
         let refused = |why: &str| Error::Config(format!("{role} {path:?} {why}"));
         let unusable = |error: io::Error| refused(&format!("cannot be used as a folder: {error}"));
@@ -50,7 +51,7 @@ impl Folder {
         }
     }
 
-    /// `why` goes on from the folder's name.
+    /// An error about the folder. `why` continues a sentence that begins with the folder's name.
     pub(super) fn refusal(&self, why: &str) -> Error {
         Error::Config(format!("{} {:?} {why}", self.role, self.path))
     }
@@ -110,7 +111,7 @@ impl Folder {
         written.map_err(|error| self.failure(&error))
     }
 
-    /// Takes the place of any draft that a killed process left.
+    /// Starts a new file, after removing any draft that a killed process left.
     pub(super) fn draft(&self) -> io::Result<Draft<'_>> {
         self.remove(DRAFT)?;
         Ok(match unnamed::create(&self.handle) {
@@ -138,7 +139,7 @@ impl Draft<'_> {
     /// The file is on disk, under `name`, when this returns.
     pub(super) fn publish(self, name: &str) -> io::Result<()> {
         self.file.sync_all()?;
-        // A link cannot replace a file, as a rename can.
+        // A hard link cannot replace an existing file, so link as `DRAFT` and then rename.
         if !self.has_name {
             unnamed::link(&self.file, &self.folder.handle, DRAFT)?;
         }
@@ -148,7 +149,8 @@ impl Draft<'_> {
 
 impl Drop for Draft<'_> {
     fn drop(&mut self) {
-        // It is gone already if it was published, and otherwise the next draft replaces it.
+        // A failure is harmless: a published draft is already gone, and the next draft
+        // removes any other.
         drop(self.folder.remove(DRAFT));
     }
 }

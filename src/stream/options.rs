@@ -43,7 +43,7 @@ const NAMES: [&str; 17] = [
 ];
 
 const SERVERS: &str = "kafka.bootstrap.servers";
-/// Spark's source for Kafka 0.8 spelt it in all these ways.
+/// Spark's source for Kafka 0.8 had all these names for `kafka.bootstrap.servers`.
 const OTHER_NAMES_OF_SERVERS: [&str; 3] =
     ["kafka.metadata.broker", "kafka.metadata.broker.list", "kafka.metadata.brokers.list"];
 
@@ -58,13 +58,13 @@ pub(super) enum StartingOffset {
 
 pub(crate) struct Options {
     pub(super) kafka: DirectSettings,
-    /// Sorted, and each once.
+    /// Sorted, without duplicates.
     pub(super) topics: Vec<Topic>,
     pub(super) starting_offset: StartingOffset,
     /// In milliseconds since the Unix epoch. As in Spark, it wins over `starting_offset`.
     pub(super) starting_time: Option<i64>,
     pub(super) schema: Schema,
-    /// There is one exactly if the schema has JSON values.
+    /// `Some` exactly if the schema has JSON values, that is with `decodeAvro`.
     pub(super) registry: Option<Arc<SchemaRegistry>>,
     pub(super) fails_on_decode_error: bool,
     pub(super) max_offsets: Option<NonZeroU64>,

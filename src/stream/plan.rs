@@ -18,7 +18,7 @@ pub(super) struct Holdings {
 pub(super) struct Batch {
     pub(super) from: Positions,
     pub(super) until: Positions,
-    /// The topics that these offsets belong to.
+    /// The ids of the topics that these offsets belong to.
     pub(super) ids: Ids,
 }
 
@@ -32,12 +32,12 @@ pub(super) enum Origin {
 }
 
 impl Batch {
-    /// Holes count, so there may be fewer records.
+    /// How many offsets the batch spans. Some may hold no record, as after compaction.
     pub(super) fn offsets(&self) -> u64 {
         self.from.distance_to(&self.until)
     }
 
-    /// The ranges that are not empty. One that runs backwards tells of a loss.
+    /// The ranges that are not empty. A range that runs backwards means that data was lost.
     pub(super) fn ranges(&self) -> impl Iterator<Item = (&TopicPartition, Range<i64>)> {
         let ranges = self.until.iter().map(|(it, &until)| (it, self.from.of(it)..until));
         ranges.filter(|(_, range)| range.start != range.end)
@@ -53,7 +53,8 @@ pub(super) enum Loss {
 }
 
 impl Loss {
-    /// A broker that has just started, or just become leader, can report these by mistake.
+    /// Whether the loss may be false: a broker that has just started or become
+    /// leader can report it.
     pub(super) fn may_be_stale_news(&self) -> bool {
         !matches!(self, Self::Expired(..))
     }
@@ -113,8 +114,8 @@ pub(super) fn remainder(
 }
 
 /// The batch that follows `position`: all that Kafka has, but nothing past `target`, and no more
-/// than `limit` offsets. It steps over what it adds to `losses`. A topic that no longer has its id
-/// of `ids` is read from its beginning.
+/// than `limit` offsets. Lost data is skipped and added to `losses`. A topic whose id differs from
+/// that in `ids` is read from its beginning.
 pub(super) fn next_batch(
     position: &Positions,
     ids: &Ids,
@@ -144,8 +145,8 @@ pub(super) fn next_batch(
     Batch { until: until.collect(), from: starts.into_iter().collect(), ids }
 }
 
-/// Divides `limit` in proportion to the backlogs. If it goes round, each gets one offset first, so
-/// that a quiet partition does not wait for ever behind a busy one.
+/// Divides `limit` in proportion to the backlogs. If `limit` is large enough, each backlog gets one
+/// offset first, so that a quiet partition does not wait for ever behind a busy one.
 fn shares(backlogs: &[u64], limit: u64) -> Vec<u64> {
     let waiting = backlogs.iter().filter(|&&backlog| backlog > 0).count() as u64;
     let least = u64::from(waiting <= limit);

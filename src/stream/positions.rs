@@ -12,7 +12,8 @@ type ByTopic = BTreeMap<String, BTreeMap<i32, i64>>;
 pub(super) struct Positions(Offsets);
 
 impl Positions {
-    /// A partition that is not here has appeared since, and none of it has been read.
+    /// The partition's offset, or 0 if it has no entry: it was added later, and none of
+    /// it has been read.
     pub(super) fn of(&self, partition: &TopicPartition) -> i64 {
         self.get(partition).copied().unwrap_or(0)
     }

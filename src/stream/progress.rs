@@ -12,7 +12,7 @@ const TEMPLATE: &str = "{wide_bar} {percent}% of {human_len} offsets, {eta} left
 
 pub(super) struct Progress {
     bar: ProgressBar,
-    /// `None` once it shows, or if it never will.
+    /// When the bar is to appear. `None` once it is shown, or if it never will be.
     shows_at: Option<Instant>,
     /// The offsets of the finished batches, and the records of this one so far.
     done: u64,
@@ -20,7 +20,7 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    /// Even if it `is_wanted`, it is drawn only on a terminal.
+    /// The bar is drawn only if it `is_wanted` and standard error is a terminal.
     pub(super) fn new(offsets: u64, is_wanted: bool) -> Self {
         let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid");
         let bar = ProgressBar::with_draw_target(Some(offsets), ProgressDrawTarget::hidden());

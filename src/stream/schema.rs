@@ -20,13 +20,13 @@ pub(super) struct Row<'a> {
 }
 
 impl Row<'_> {
-    /// `None` also for a time after the year 9999. A producer may write any number, and many
-    /// readers would fail on the whole file.
+    /// The record's time, or `None` if it has none or it is after the year 9999. A producer may
+    /// write any number, and such a time would make many readers fail on the whole file.
     pub(super) fn time(&self) -> Option<Timestamp> {
         Timestamp::from_millisecond(self.timestamp?.0).ok()
     }
 
-    /// As Kafka's Java client numbers them.
+    /// The timestamp type, numbered as in Kafka's Java client.
     pub(super) fn timestamp_type(&self) -> i32 {
         match self.timestamp {
             None => -1,
@@ -76,7 +76,7 @@ impl Column {
     }
 }
 
-/// What the options have changed about the five columns that every query has.
+/// How the options extend or change the five columns that every query has.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Schema {
     pub(super) has_timestamp: bool,
@@ -98,7 +98,8 @@ impl Schema {
         columns
     }
 
-    /// The names of the options that make it differ from the default. Checkpoints hold them.
+    /// The names of the options that make the schema differ from the default.
+    /// Checkpoints store them.
     pub(super) fn options(self) -> Vec<String> {
         let all = [
             (self.has_timestamp, INCLUDE_TIMESTAMP),
@@ -108,7 +109,7 @@ impl Schema {
         all.into_iter().filter(|(is_on, _)| *is_on).map(|(_, name)| name.to_owned()).collect()
     }
 
-    /// As Spark's `StructType.simpleString` writes it.
+    /// The schema as Spark's `StructType.simpleString` writes it.
     pub(super) fn for_spark(self) -> String {
         let field = |column: Column| format!("{}:{}", column.name(), column.spark_type());
         format!("struct<{}>", Vec::from_iter(self.columns().into_iter().map(field)).join(","))

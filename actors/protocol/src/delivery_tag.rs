@@ -1,6 +1,7 @@
 //! The tag of a delivery.
 
-/// A sender's name for a delivery. It is a copy, so that it does not keep a whole read in memory.
+/// A sender's name for a delivery. The bytes are copied, because a slice would keep the whole read
+/// buffer in memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct DeliveryTag {
     length: u8,
@@ -8,7 +9,7 @@ pub struct DeliveryTag {
 }
 
 impl DeliveryTag {
-    /// `None` if it is longer than 32 bytes (2.8.7).
+    /// Copies a tag. `None` if `given` is longer than 32 bytes (2.8.7).
     pub(crate) fn new(given: &[u8]) -> Option<Self> {
         let mut bytes = [0; 32];
         bytes.get_mut(..given.len())?.copy_from_slice(given);

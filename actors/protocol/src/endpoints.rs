@@ -6,7 +6,8 @@
 use foldhash::HashMap;
 use slab::Slab;
 
-/// Our number for an endpoint, with an epoch that tells its successive users apart.
+/// Our channel or handle for an endpoint. Numbers are reused, so an epoch tells the endpoint from
+/// earlier ones with the same number.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct EndpointId {
     pub(crate) number: u32,
@@ -57,13 +58,13 @@ impl<T> Endpoints<T> {
         self.by_peer_number.get(&peer_number).copied()
     }
 
-    /// The endpoint that has our `number` now.
+    /// The endpoint that currently has our channel or handle `number`.
     pub(crate) fn by_number(&mut self, number: u32) -> Option<(EndpointId, &mut T)> {
         let entry = self.entries.get_mut(number as usize)?;
         Some((EndpointId { number, epoch: entry.epoch }, &mut entry.state))
     }
 
-    /// The endpoint's state, until we close it.
+    /// The endpoint's state. `None` once we have closed the endpoint.
     pub(crate) fn open_mut(&mut self, id: EndpointId) -> Option<&mut T> {
         self.entry(id).filter(|entry| !entry.closed_here).map(|entry| &mut entry.state)
     }

@@ -53,7 +53,7 @@ limits! {
 }
 
 impl Limit {
-    /// Its label in the metrics. For most that is also their key under `[limits]`.
+    /// The limit's label in the metrics. For most limits it is also the key under `[limits]`.
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize]
     }

@@ -1,15 +1,15 @@
-//! An ordered map for keys that rise as they come, and mostly leave in that order.
+//! An ordered map for keys that are inserted in rising order, and mostly removed in that order.
 
 use std::{collections::VecDeque, ops::RangeInclusive};
 
-/// Such keys take constant time here, and several times less than in a B-tree. An entry that stays
-/// while others pass it costs only its own room.
+/// For keys in order, operations take constant time, and are several times faster than in a B-tree.
+/// An entry that outlives later ones costs only its own slot.
 #[derive(Debug)]
 pub struct Sequence<T> {
-    /// Sorted. The first is never vacant.
+    /// Sorted by key. The first slot is never vacant.
     slots: VecDeque<(u64, Option<T>)>,
     len: usize,
-    /// How many vacant slots have been walked over since they were last cleared away.
+    /// How many vacant slots `retain` has visited since they were last removed.
     wasted: usize,
 }
 
@@ -28,7 +28,7 @@ impl<T> Sequence<T> {
         self.len == 0
     }
 
-    /// A key that is not the highest may take linear time.
+    /// Inserts or replaces an entry. May take linear time unless `key` is the highest.
     pub fn insert(&mut self, key: u64, value: T) {
         self.len += 1;
         match self.find(key) {
@@ -55,7 +55,7 @@ impl<T> Sequence<T> {
         Some(value)
     }
 
-    /// Passes each entry with such a key to `keep`, and removes those that it does not want.
+    /// Calls `keep` for each entry in `keys`, and removes the entry if it returns false.
     pub fn retain(&mut self, keys: RangeInclusive<u64>, mut keep: impl FnMut(u64, &mut T) -> bool) {
         let start = self.find(*keys.start()).unwrap_or_else(|at| at);
         for (key, slot) in self.slots.range_mut(start..).take_while(|it| it.0 <= *keys.end()) {
@@ -75,7 +75,7 @@ impl<T> Sequence<T> {
         slots.filter_map(|(key, slot)| Some((*key, slot.as_ref()?)))
     }
 
-    /// Gives back the room that a burst has left. It is for a timer, not for every removal.
+    /// Frees the capacity left over from a burst. Call it from a timer, not after every removal.
     pub fn shrink(&mut self) {
         if self.slots.len() < self.slots.capacity() / 8 {
             self.slots.shrink_to(2 * self.slots.len());

@@ -22,7 +22,7 @@ pub enum SessionFrame {
 }
 
 impl SessionFrame {
-    /// The transaction that this frame does work in.
+    /// The transaction that this transfer or disposition belongs to.
     pub fn transaction(&self) -> Option<TransactionId> {
         match self {
             Self::Transfer(transfer) => transfer.transaction,
@@ -37,7 +37,7 @@ impl SessionFrame {
     }
 }
 
-/// Finds a session's requests for a rollback while its frames are still in their order.
+/// Detects a session's rollback requests while its frames are still in wire order.
 #[derive(Debug, Default)]
 pub struct RollbackWatch {
     /// The peer's handles for its links to a coordinator.
@@ -45,8 +45,8 @@ pub struct RollbackWatch {
 }
 
 impl RollbackWatch {
-    /// The transaction that `frame` asks to roll back, if it holds all of such a request. A handle
-    /// past `handle_max` ends its session, and is not kept.
+    /// The transaction that `frame` asks to roll back, if the whole discharge is in this frame. A
+    /// handle above `handle_max` is not tracked, because it ends the session.
     #[inline]
     pub fn read(&mut self, frame: &SessionFrame, handle_max: u32) -> Option<TransactionId> {
         match frame {

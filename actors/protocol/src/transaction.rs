@@ -11,7 +11,7 @@ use crate::{
     },
 };
 
-/// Unique on its connection.
+/// A transaction's id, which is unique within its connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TransactionId(NonZeroU64);
 
@@ -19,7 +19,7 @@ impl TransactionId {
     /// Stands for every id that cannot be one of ours.
     const FOREIGN: Self = Self(NonZeroU64::MAX);
 
-    /// The id of a connection's next transaction.
+    /// The id for a connection's next transaction, after `count` have been declared.
     pub fn after(count: u64) -> Self {
         Self(NonZeroU64::MIN.saturating_add(count))
     }
@@ -61,7 +61,7 @@ impl Control {
         if body.is_a(0x31, "amqp:declare:list") {
             return if id.is_null() { Ok(Self::Declare) } else { Err(distributed()) };
         }
-        // A flag that cannot be read must not pass for a commit.
+        // An unreadable `fail` flag must not be taken for a commit.
         let fail = if fail.is_null() { Some(false) } else { fail.boolean() };
         match fail.filter(|_| body.is_a(0x32, "amqp:discharge:list") && id.kind() == Kind::Binary) {
             Some(false) => Ok(Self::Commit(TransactionId::read(id.content()))),
@@ -72,7 +72,8 @@ impl Control {
     }
 }
 
-/// Replaces what a controller asks of its coordinator with what ours does (4.5.1).
+/// Replaces the capabilities that a controller asked for with those that we offer (4.5.1). Fails if
+/// it asked for distributed transactions.
 pub fn offer_transactions(coordinator: &mut Coordinator) -> Result<(), CloseReason> {
     use TxnCapability::*;
     let offered = Array(vec![LocalTransactions, MultiTxnsPerSsn, MultiSsnsPerTxn]);

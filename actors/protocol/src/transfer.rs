@@ -16,7 +16,7 @@ const NAME: &str = "amqp:transfer:list";
 
 const PERFORMATIVE_BYTES: usize = 6 + 5 + 5 + 10 + 3 + 5;
 
-/// What [`Transfer::write_performative`] and a frame header take.
+/// The bytes that a frame header and [`Transfer::write_performative`] add to a payload.
 pub(crate) const OVERHEAD: usize = frame::HEADER_BYTES + PERFORMATIVE_BYTES;
 
 /// One frame's part of a delivery.
@@ -82,7 +82,7 @@ impl Transfer {
         const ZERO: u8 = 0x43;
         const NULL: u8 = 0x40;
         let flag = |is: bool| 0x42 - u8::from(is);
-        // Every field has a fixed width, so one write does for all. The last five stay null.
+        // Every field has a fixed width, so all are appended at once. The last five stay null.
         let mut bytes = [NULL; PERFORMATIVE_BYTES];
         let mut rest = &mut bytes[..];
         rest.put_slice(&[0x00, 0x53, CODE, LIST, PERFORMATIVE_BYTES as u8 - 5, 11, UINT]);

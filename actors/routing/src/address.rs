@@ -1,4 +1,4 @@
-//! The syntax of addresses, and the meaning of a sender's.
+//! Splits addresses into their parts, and parses a sender's address.
 
 use percent_encoding::percent_decode_str;
 use router_protocol::{
@@ -48,13 +48,13 @@ impl<'a> Parts<'a> {
         }
     }
 
-    /// Whether it is only a name, which does not say how to receive from it.
+    /// Whether the address is only a name, with no `queue://`, `topic://` or group.
     pub(crate) fn is_bare(&self) -> bool {
         self.prefix.is_none() && self.group.is_none()
     }
 
-    /// The decoded value of each of the `known` options. Those that are `ignored` are for the other
-    /// end: one address serves both sender and receiver.
+    /// The decoded value of each `known` option. The `ignored` options are meant for the other
+    /// role, because one address can serve both a sender and a receiver.
     pub(crate) fn options<const N: usize>(
         &self,
         known: [&str; N],
@@ -102,9 +102,9 @@ pub struct SendAddress {
     pub topic: Topic,
     pub partition: Option<i128>,
     pub key: Option<KeyField>,
-    /// Whether the sender has said that it is a topic, and so may have subscribers.
+    /// Whether the sender marked the address as a JMS topic, which may have subscribers.
     pub is_topic: bool,
-    /// Then `topic` is the one that all of these share.
+    /// Set for a temporary queue or topic. `topic` is then the Kafka topic that they all share.
     pub temporary: Option<TemporaryAddress>,
 }
 

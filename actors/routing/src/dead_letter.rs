@@ -1,5 +1,4 @@
-//! Makes the record that stands in a dead-letter topic for one that a receiver refused, and
-//! finds the way back.
+//! Builds the dead letter for a record that a receiver refused, and finds a dead letter's origin.
 
 use router_protocol::CloseReason;
 
@@ -11,7 +10,7 @@ const ORIGIN_PARTITION: &str = "amqp.dead-letter.partition";
 const ORIGIN_OFFSET: &str = "amqp.dead-letter.offset";
 const POINTER: &str = "amqp.dead-letter.pointer";
 
-/// A pointer must fit where its record did not.
+/// The longest key that a pointer keeps, because the pointer must fit where its record did not.
 const MAX_POINTER_KEY_BYTES: usize = 256;
 
 /// Why a record is not delivered again.
@@ -20,11 +19,11 @@ pub enum Cause {
     Rejected(Option<Box<CloseReason>>),
     Undeliverable,
     MaxDeliveries,
-    /// It was past its expiry when its turn came. No dead letter is written for that.
+    /// The record expired before it could be delivered. No dead letter is written.
     Expired,
-    /// The topic's format cannot read it, so it was never delivered.
+    /// The record cannot be read in its topic's format, so it was never delivered.
     Unreadable(Box<CloseReason>),
-    /// An operator has asked for its dead letter.
+    /// An operator asked for the record to be dead-lettered.
     Operator,
 }
 
@@ -61,7 +60,7 @@ pub fn without_marks(mut record: Record) -> Record {
     record
 }
 
-/// The partition and offset at which a letter says that its record was refused.
+/// The partition and offset of the original record, according to a dead letter's headers.
 pub fn place_of_origin(letter: &Fetched) -> Option<(TopicPartition, i64)> {
     let text = |name| str::from_utf8(letter.record.header(name)?).ok();
     let partition = origin(letter)?.at(text(ORIGIN_PARTITION)?.parse().ok()?);
@@ -73,8 +72,8 @@ pub fn is_pointer(letter: &Record) -> bool {
     letter.header(POINTER).is_some()
 }
 
-/// Cuts a letter that is too large down to the headers that say where its record is. The value
-/// is empty, because null would delete the key from a compacted topic.
+/// Reduces an oversized dead letter to a pointer: the headers that locate the original record. The
+/// value is empty, because null would delete the key from a compacted topic.
 pub fn shrink_to_pointer(letter: &mut Record) {
     letter.key.take_if(|key| key.len() > MAX_POINTER_KEY_BYTES);
     letter.value = Some(bytes::Bytes::new());
@@ -82,11 +81,11 @@ pub fn shrink_to_pointer(letter: &mut Record) {
     letter.headers.add(POINTER, "true");
 }
 
-/// Whether a record lies in the last dead-letter topic that the settings have for it.
+/// Whether a record is in the last dead-letter topic that the settings give it.
 ///
-/// Its header alone does not prove that: a letter keeps it when someone copies it to another topic
-/// for a second try. And a dead-letter topic with a `dead_letter` setting of its own is only a step
-/// in a chain of retries.
+/// The origin header alone does not prove that: a dead letter keeps the header when someone copies
+/// it to another topic for a retry. Also, a dead-letter topic with its own `dead_letter` setting is
+/// only one step in a chain of retries.
 pub(crate) fn is_in_last_topic(fetched: &Fetched, policies: &Policies) -> bool {
     let here = &fetched.partition.topic;
     let sends_here = |topic| policies.of(topic).dead_letter.of(topic).as_ref() == Ok(here);
@@ -95,7 +94,7 @@ pub(crate) fn is_in_last_topic(fetched: &Fetched, policies: &Policies) -> bool {
     sends_here(here) || origin(fetched).as_ref().is_some_and(|it| sends_here(it) && !goes_on(it))
 }
 
-/// The topic in which a record says that it was refused.
+/// The topic of the original record, according to a dead letter's header.
 fn origin(fetched: &Fetched) -> Option<Topic> {
     Topic::new(str::from_utf8(fetched.record.header(ORIGIN_TOPIC)?).ok()?).ok()
 }

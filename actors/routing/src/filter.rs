@@ -140,7 +140,8 @@ pub(crate) fn filters_of(selector: Option<&str>, no_local: bool) -> FilterSet {
     selector.into_iter().chain(no_local).collect()
 }
 
-/// An entry's value, if it has one and this meaning. The descriptor counts before the key.
+/// The value of a filter entry, if it is not null and the filter is of the `wanted` kind. The
+/// descriptor decides the kind, and failing that the key.
 fn value_if<'a>(wanted: Meaning, key: &str, entry: &'a Value) -> Option<&'a Value> {
     let (meaning, value) = match entry {
         Value::Described(described) => match &described.descriptor {

@@ -4,22 +4,22 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
-/// .NET's writers begin with a byte-order mark.
+/// Parses JSON, skipping the byte-order mark that .NET's writers put first.
 pub(crate) fn parse(json: &[u8]) -> serde_json::Result<&RawValue> {
     serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json))
 }
 
-/// `None` if it is not an object.
+/// The members of an object, or `None` for any other JSON.
 pub(crate) fn members(json: &RawValue) -> Option<BTreeMap<String, &RawValue>> {
     serde_json::from_str(json.get()).ok()
 }
 
-/// `None` if it is not an array.
+/// The items of an array, or `None` for any other JSON.
 pub(crate) fn items(json: &RawValue) -> Option<Vec<&RawValue>> {
     serde_json::from_str(json.get()).ok()
 }
 
-/// `None` if it is not a string.
+/// The text of a string, or `None` for any other JSON.
 pub(crate) fn string(json: &RawValue) -> Option<String> {
     serde_json::from_str(json.get()).ok()
 }

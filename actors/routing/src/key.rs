@@ -9,13 +9,13 @@ use crate::{
     json_text,
 };
 
-/// A null value counts as absent.
+/// The value for `name` in an AMQP map. A null value counts as absent.
 pub(crate) fn value_named<'a>(map: View<'a>, name: &str) -> Option<View<'a>> {
     let (_, value) = map.pairs().find(|(key, _)| key.content() == name.as_bytes())?;
     (!value.is_null()).then_some(value)
 }
 
-/// Null for a field of the body, which is no AMQP value.
+/// The AMQP value of `field`. Null if it is absent, or is a JSON pointer into the body.
 pub(crate) fn field_of<'a>(sections: &Sections<'a>, field: &KeyField) -> View<'a> {
     let [message_id, _, _, subject, _, correlation_id, _, _, _, _, group_id] =
         sections.properties.fields();
@@ -32,7 +32,7 @@ pub(crate) fn field_of<'a>(sections: &Sections<'a>, field: &KeyField) -> View<'a
     }
 }
 
-/// The key that a `field` of `message` makes. `None` if it has no such field, or that is null.
+/// The record key made from a `field` of `message`. `None` if the field is absent or null.
 pub(crate) fn key_of(
     message: &Bytes,
     sections: &Sections<'_>,
@@ -59,7 +59,8 @@ pub(crate) fn key_from(
     }
 }
 
-/// A string without its quotes, and a number as it was written. Equal objects make equal keys.
+/// The key at `pointer` in a JSON body. A string loses its quotes, and a number stays as written.
+/// Members are sorted, so that equal objects make equal keys.
 fn json_key(body: &[u8], pointer: &str) -> Option<Bytes> {
     let found = json_text::pointed_at(json_text::parse(body).ok()?, pointer)?;
     let key = match found.get().as_bytes()[0] {

@@ -16,10 +16,10 @@ const MAX_GROUP_BYTES: usize = 1024;
 const IN_NAME: &AsciiSet = &CONTROLS.add(b'%');
 const BEFORE_DOT: &AsciiSet = &IN_NAME.add(b'.').add(b'|');
 
-/// The Kafka group of a subscription. `client_id` is `None` for a global one.
+/// The Kafka group of a subscription. `client_id` is `None` for a global subscription.
 ///
-/// Two subscriptions never have the same: only one with a client id has a further dot, and only one
-/// that is not durable has a `|`.
+/// Two subscriptions never share a group: only a client id adds a dot after the prefix, and only a
+/// non-durable subscription has a `|`.
 pub(crate) fn group_of(
     client_id: Option<&str>,
     link_name: &str,
@@ -43,7 +43,7 @@ pub(crate) fn group_of(
     Ok(format!("{SUBSCRIPTION_GROUPS}{identity}{}", if is_durable { "" } else { "|volatile" }))
 }
 
-/// What a subscription reads. One that is attached with other terms is replaced.
+/// What a subscription reads. Attaching to it with different terms replaces the subscription.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Terms {
     pub topic: String,
@@ -51,16 +51,18 @@ pub struct Terms {
     pub no_local: bool,
 }
 
-/// The value of a record in the topic of subscriptions, whose key is the group. This is a stored format.
+/// The value of a record in the subscriptions topic, whose key is the group. This is a stored
+/// format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredSubscription {
     version: u32,
     #[serde(flatten)]
     pub terms: Terms,
     pub created_ms: i64,
-    /// The topic that `start` is of.
+    /// The id of the topic that the offsets in `start` belong to.
     pub topic_id: Option<String>,
-    /// Where it begins in each partition that there was. It reads any other from the beginning.
+    /// The start offset for each partition that existed at creation. Partitions added later are
+    /// read from the beginning.
     pub start: BTreeMap<i32, i64>,
 }
 
@@ -74,7 +76,7 @@ impl StoredSubscription {
         Self { version: VERSION, terms, created_ms, topic_id, start }
     }
 
-    /// An error says why not. Such a subscription must be left as it is.
+    /// Parses a stored subscription. On an error, the caller must leave the subscription unchanged.
     pub fn read(value: &[u8]) -> Result<Self, String> {
         let read: Self = serde_json::from_slice(value).map_err(|error| error.to_string())?;
         match read.version {

@@ -6,11 +6,11 @@ pub const ANNOTATION_PREFIX: &str = "x-opt-bridge.";
 pub const KEY_ANNOTATION: &str = "x-opt-bridge.key";
 pub const OFFSET_ANNOTATION: &str = "x-opt-bridge.offset";
 pub const PARTITION_ANNOTATION: &str = "x-opt-bridge.partition";
-/// The partition that a message was read from. While [`PARTITION_ANNOTATION`] equals it, that one
-/// is the router's report, and not a sender's choice.
+/// The partition that a message was read from. If a forwarded message's [`PARTITION_ANNOTATION`]
+/// still equals this, the router set it, and it does not choose a partition.
 pub const SOURCE_PARTITION_ANNOTATION: &str = "x-opt-bridge.source-partition";
-/// The address that a message was received from, if that is only a name. While its `to` equals this,
-/// that one is the router's report, and not a sender's choice.
+/// The address that a message was received from, if that is a bare name. If a forwarded message's
+/// `to` still equals this, the router set it, and it does not override the link's target.
 pub const SOURCE_ADDRESS_ANNOTATION: &str = "x-opt-bridge.source-address";
 pub const TOPIC_ANNOTATION: &str = "x-opt-bridge.topic";
 
@@ -28,13 +28,13 @@ pub const PARTITION_FILTER: &str = "enmasse:partition-filter:uint";
 /// The consumer groups of queue bridges begin with this, and are closed to clients.
 pub const OWN_GROUPS: &str = "amqp-kafka-router.";
 
-/// A queue's consumer group is this and its topic.
+/// A queue's consumer group is this prefix followed by its topic.
 pub const QUEUE_GROUPS: &str = "amqp.queue.";
 
 /// The groups of durable and shared subscriptions begin with this.
 pub const SUBSCRIPTION_GROUPS: &str = "amqp.subscription.";
 
-/// The group in which `replay` keeps its place is this and the topic of the dead letters.
+/// `replay` commits its position in a group named by this prefix and the dead-letter topic.
 pub const REPLAY_GROUPS: &str = "amqp-kafka-router.replay.";
 
 pub const SCHEDULER_GROUP: &str = "amqp-kafka-router.scheduler";
@@ -64,7 +64,8 @@ conditions! {
     WRONG_PARTITION_FILTER = "wrong-partition-filter";
 }
 
-/// The original bridge changed the prefix of its conditions, and its clients know only one.
+/// The prefix of the router's error conditions. The original bridge changed its prefix between
+/// releases, and each of its clients knows only one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum ErrorPrefix {
     #[default]

@@ -34,7 +34,7 @@ impl OwnTopic {
         if self == Self::Schedule { SCHEDULE_LEVELS } else { 1 }
     }
 
-    /// What it must have, whatever the cluster's defaults are.
+    /// The topic settings that it needs, whatever the cluster's defaults are.
     pub fn settings(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Subscriptions => &[("cleanup.policy", "compact")],
@@ -43,7 +43,8 @@ impl OwnTopic {
                 ("retention.ms", "86400000"),
                 ("segment.ms", "3600000"),
             ],
-            // The scheduler deletes what it has moved on. No age or size may remove a record that waits.
+            // The scheduler deletes records once it has moved them. Retention must never remove a
+            // record that still waits.
             Self::Schedule => &[
                 ("cleanup.policy", "delete"),
                 ("retention.ms", "-1"),

@@ -12,7 +12,7 @@ pub enum Spread {
     Sticky,
 }
 
-/// The placement of one link's records in one topic.
+/// Chooses partitions for one link's records in one topic.
 #[derive(Debug)]
 pub struct Partitioner {
     spread: Spread,

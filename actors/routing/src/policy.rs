@@ -10,22 +10,24 @@ use crate::{OwnTopic, Spread, Topic, format::Format};
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TopicPolicy {
     pub format: Format,
-    /// What receivers are told of a record that has no content type.
+    /// The content type that receivers get for a record that has none.
     pub content_type: Option<String>,
     /// Whether Kafka holds Avro for what AMQP clients see as JSON.
     pub has_avro_values: bool,
     pub has_avro_keys: bool,
     /// Where the key comes from when a message has no key annotation.
     pub key: Option<KeyField>,
-    /// `None` for each path's own way, which its stored keys have: raw from a link, hex from a bridge.
+    /// `None` uses the defaults, which keys already in Kafka depend on: raw from a link, and hex
+    /// from a bridge.
     pub binary_keys: Option<BinaryKeys>,
     pub spread: Spread,
-    /// What a receiver gets whose address is only the name, and which asks for neither kind.
+    /// The kind of destination for a receiver whose address is a bare name, and whose source has
+    /// neither the capability `queue` nor `topic`.
     pub receive: Option<DestinationKind>,
     pub on_reject: OnReject,
     pub dead_letter: DeadLetterTopic,
     pub max_deliveries: u32,
-    /// How long a record waits when it comes back a second time. The wait then doubles each time.
+    /// The delay before a record's second redelivery. It doubles for each later one.
     pub redelivery_delay: Duration,
     pub max_redelivery_delay: Duration,
 }
@@ -45,14 +47,14 @@ impl Default for TopicPolicy {
             dead_letter: DeadLetterTopic(None),
             max_deliveries: 10,
             redelivery_delay: Duration::from_millis(25),
-            // It stops short of the five seconds that a drain may take.
+            // Shorter than the five seconds that a drain may take.
             max_redelivery_delay: Duration::from_secs(2),
         }
     }
 }
 
 impl TopicPolicy {
-    /// A record that comes back once is sent again at once. After that its wait doubles each time.
+    /// The delay before a redelivery. The first has none, and from the second on the delay doubles.
     pub(crate) fn wait_after(&self, earlier_returns: u32) -> Option<Duration> {
         let doublings = earlier_returns.checked_sub(1)?.min(31);
         Some(self.redelivery_delay.saturating_mul(1 << doublings).min(self.max_redelivery_delay))
@@ -71,7 +73,7 @@ impl Policies {
         self.rules.push((pattern.compile_matcher(), policy));
     }
 
-    /// No rule applies to the router's own topics.
+    /// The policy for `topic`. The router's own topics always get the default.
     pub fn of(&self, topic: &Topic) -> &TopicPolicy {
         let rule = self.rules.iter().find(|(pattern, _)| pattern.is_match(topic.as_str()));
         let rule = rule.filter(|_| OwnTopic::of(topic).is_none());
@@ -99,7 +101,7 @@ pub enum OnReject {
 pub struct DeadLetterTopic(Option<String>);
 
 impl DeadLetterTopic {
-    /// Fails if the result is too long to be a topic name.
+    /// The dead-letter topic for `origin`. Fails if the name is too long.
     pub fn of(&self, origin: &Topic) -> Result<Topic, CloseReason> {
         let pattern = self.0.as_deref().unwrap_or("{topic}.dlq");
         Topic::new(&pattern.replace("{topic}", origin.as_str()))
@@ -122,7 +124,7 @@ impl FromStr for DeadLetterTopic {
     }
 }
 
-/// What a field that is binary becomes as a record key.
+/// How a binary field is written as a record key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum BinaryKeys {
     Raw,

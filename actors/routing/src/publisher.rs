@@ -1,13 +1,13 @@
-//! Marks records with who has sent them, for subscribers that ask for `no-local`.
+//! Marks records with their sender, for subscribers that ask for `no-local`.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::{Record, names::PUBLISHER_HEADER};
 
-/// The length of a connection's number in the header, and of the space behind it.
+/// The length of the connection's number in the header, including the space after it.
 const CONNECTION_BYTES: usize = 17;
 
-/// One connection, as a sender. Most records need no mark, and get none.
+/// A connection's identity as a sender. Most records need no publisher header, and get none.
 #[derive(Debug)]
 pub struct Publisher {
     connection: u64,
@@ -24,19 +24,20 @@ pub enum NoLocal {
 }
 
 impl Publisher {
-    /// `connection` must differ from that of every other, also on other copies.
+    /// `connection` must be unique among the connections of all copies of the router.
     pub fn new(connection: u64, client_id: Option<&str>) -> Self {
         let mark = format!("{connection:016x} {}", client_id.unwrap_or_default());
         Self { connection, mark, has_no_local_link: false.into() }
     }
 
-    /// From now on all of its records are marked.
+    /// Returns the filter that hides this connection's records, and marks them all from now on.
     pub(crate) fn exclude_own(&self) -> NoLocal {
         self.has_no_local_link.store(true, Relaxed);
         NoLocal::Connection(self.connection)
     }
 
-    /// A durable subscriber with this client id may be away, so what goes to a topic is always marked.
+    /// Adds the publisher header if a subscriber may need it. With a client id, every record for a
+    /// topic is marked, because a durable subscriber with that id may be offline.
     pub(crate) fn mark(&self, record: &mut Record, is_for_topic: impl FnOnce() -> bool) {
         if self.has_no_local_link.load(Relaxed)
             || (self.mark.len() > CONNECTION_BYTES && is_for_topic())

@@ -1,8 +1,9 @@
 //! Delayed messages, as they wait in the router's schedule. This is a stored format.
 //!
-//! Each partition of the schedule is a level, in which every record waits equally long. So a level's
-//! records are due in their order, and only the first needs watching. A message goes to the longest
-//! level that ends before its time, and from there to shorter ones, until it is nearly due.
+//! Each partition of the schedule is a level, in which every record waits equally long. So a
+//! level's records are due in offset order, and only the first needs watching. A message goes to
+//! the longest level whose wait ends before the message is due, and then to shorter ones, until it
+//! is nearly due.
 
 use bytes::{Bytes, BytesMut};
 use router_protocol::{
@@ -23,14 +24,14 @@ const VERSION: u32 = 1;
 const MAX_DELAY_DAYS: i64 = 366;
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 
-/// Level 0 has no wait. This is that of level 1, and each further level's is twice as long.
+/// The wait of level 1. Level 0 has no wait, and each further level waits twice as long.
 const FIRST_WAIT_MS: i64 = 500;
 
-/// A level ends this long before a message is due at the latest, and an eighth of its wait more.
-/// That leaves time to move the message on, also behind a burst of others.
+/// A level's wait must end at least this long, plus an eighth of the wait, before a message is due.
+/// That leaves time to move the message on, even behind a burst of others.
 const SLACK_MS: i64 = 300;
 
-/// A record, and when it is to be written where.
+/// A delayed record, with its due time and its destination.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Delayed {
     pub due_ms: i64,
@@ -54,7 +55,7 @@ impl Delayed {
         level_for(self.due_ms.saturating_sub(unix_ms)) == 0
     }
 
-    /// The record for the schedule. It is looked at again before `by_ms`.
+    /// Wraps the record for the schedule, in the longest level whose wait ends before `by_ms`.
     pub fn wait(&self, by_ms: i64, unix_ms: i64) -> Addressed {
         let level = level_for(by_ms.saturating_sub(unix_ms));
         let mut value = BytesMut::with_capacity(self.record.wire_size() + 320);

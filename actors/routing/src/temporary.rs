@@ -1,7 +1,7 @@
 //! The addresses of temporary queues and topics.
 //!
 //! Their messages all pass through one Kafka topic, with the address as the key. So any copy of the
-//! router can send to one, and only the copy that has made it needs to know of it.
+//! router can send to a temporary address, and only the copy that created it needs to know of it.
 
 use std::{fmt, sync::Arc};
 
@@ -13,18 +13,20 @@ use crate::DestinationKind;
 const PREFIXES: [(&str, DestinationKind); 2] =
     [("temp-queue://", DestinationKind::Queue), ("temp-topic://", DestinationKind::Topic)];
 
-/// How much of an address may be shown to operators: the prefix, the copy, and a few more digits.
+/// How much of an address operators see: the prefix, the router copy's id, and six digits of the
+/// secret.
 const SHOWN_BYTES: usize = 13 + 16 + 1 + 6;
 
-/// Such as `temp-queue://COPY-SECRET`. Whoever knows it may send to it.
+/// An address such as `temp-queue://COPY-SECRET`. Anyone who knows it may send to it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct TemporaryAddress(Arc<str>);
 
-/// What a copy of the router knows of a temporary address, for one connection.
+/// Who owns a temporary address, as seen from one connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ownership {
     Own,
-    /// Another connection's, perhaps on another copy. Whether it still exists there is not known.
+    /// Another connection owns it, perhaps on another copy of the router, where it may no longer
+    /// exist.
     Foreign,
     Gone,
 }
@@ -57,14 +59,15 @@ impl TemporaryAddress {
         Condition::NOT_FOUND.because(format!("{self} has ended with the link that made it"))
     }
 
-    /// The copy of the router that has made it. `None` if none has.
+    /// The id of the copy of the router that created the address. `None` if the address has no
+    /// valid id.
     pub fn copy(&self) -> Option<u64> {
         let (copy, _) = self.0.split_once("://")?.1.split_once('-')?;
         u64::from_str_radix(copy, 16).ok()
     }
 }
 
-/// Too little of it to send to.
+/// Shows only the start of the address, which is not enough to send to it.
 impl fmt::Display for TemporaryAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}...", self.0[..self.0.floor_char_boundary(SHOWN_BYTES)].escape_default())

@@ -9,7 +9,7 @@ use crate::names::PARTITION_NOT_EXISTS;
 
 const MAX_NAME_LENGTH: usize = 249;
 
-/// A legal Kafka topic name. That also keeps out what librdkafka would take for a pattern.
+/// A legal Kafka topic name. No legal name is one that librdkafka would take for a pattern.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Topic(Arc<str>);
 
@@ -56,7 +56,8 @@ impl Topic {
     }
 }
 
-/// By name. Each record is looked up several times, mostly under a clone of the very same name.
+/// Orders by name. Pointers are compared first, because each record's topic is looked up several
+/// times, mostly with a clone of the same `Arc`.
 impl Ord for Topic {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
@@ -76,7 +77,8 @@ impl fmt::Display for Topic {
     }
 }
 
-/// Tells a topic from an earlier one that had its name. Its text is the one that Kafka's tools show.
+/// Kafka's id for a topic, which tells it from an earlier topic of the same name. It is displayed
+/// as in Kafka's tools.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct TopicId(pub [u8; 16]);
 
@@ -95,12 +97,12 @@ impl FromStr for TopicId {
     }
 }
 
-/// A topic that does not exist has no id, and neither has one on Kafka before 2.8.
+/// The id of each topic. A topic has none if it does not exist, or if Kafka is older than 2.8.
 pub type TopicIds = BTreeMap<Topic, TopicId>;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TopicPartition {
-    /// First, so that most comparisons never reach the name.
+    /// Declared first, so that most comparisons never reach the topic's name.
     pub index: i32,
     pub topic: Topic,
 }

@@ -16,7 +16,7 @@ pub(crate) async fn follow_certificates(
     telemetry: Arc<Telemetry>,
 ) {
     loop {
-        // A reload may have named other files, or the first.
+        // A reload may have named other certificate files, or the first ones.
         let now = Arc::clone(&security.borrow());
         for tls in now.listeners.iter().map(|it| &it.tls).chain([&now.http_tls]).flatten() {
             let (tls, telemetry) = (Arc::clone(tls), Arc::clone(&telemetry));
@@ -26,7 +26,7 @@ pub(crate) async fn follow_certificates(
                         .reloaded(loaded.map(|path| format!("the certificate {}", path.display())));
                 }
             };
-            // A panic there has been logged, and leaves the old certificate.
+            // A panic in `refresh` has been logged, and leaves the old certificate in use.
             drop(spawn_blocking(refresh).await);
         }
         sleep(INTERVAL).await;

@@ -1,4 +1,4 @@
-//! Keeps the public keys of the issuer of tokens up to date.
+//! Keeps the OAuth issuer's public keys up to date.
 //!
 //! One task asks the issuer, so no number of logins can make it ask more often.
 
@@ -31,13 +31,13 @@ const MIN_PAUSE: Duration = Duration::from_secs(3);
 
 struct Key {
     id: Option<String>,
-    /// If the issuer names one, no other may be used.
+    /// If the issuer names an algorithm for this key, tokens may use no other.
     algorithm: Option<Algorithm>,
     key: DecodingKey,
 }
 
 impl Key {
-    /// `None` for one that is not for signatures, not public, or of a kind that we do not know.
+    /// `None` for a key that is not for signatures, is not public, or is of an unknown type.
     fn read(jwk: &Value) -> Option<Self> {
         let key = DecodingKey::from_jwk(&Jwk::deserialize(jwk).ok()?).ok()?;
         let algorithm = jwk["alg"].as_str().map(str::parse).transpose().ok()?;
@@ -53,7 +53,7 @@ impl Key {
     }
 }
 
-/// The last keys that could be had, and how the last request went.
+/// The keys from the last successful fetch, and the result of the latest fetch.
 #[derive(Default)]
 struct Known {
     source: Option<Arc<OAuth>>,
@@ -80,7 +80,7 @@ pub(crate) struct IssuerKeys {
 }
 
 impl IssuerKeys {
-    /// The keys that may have signed `token`. If none is known, it waits for a new request.
+    /// The keys that may have signed `token`. If none is known, waits for the next fetch.
     pub(super) async fn for_token(
         &self,
         token: &Unchecked,
@@ -102,7 +102,7 @@ impl IssuerKeys {
         }
     }
 
-    /// Runs as long as the router does.
+    /// Fetches the keys periodically, after a reload, and on demand, as long as the router runs.
     pub(crate) async fn follow(
         self: Arc<Self>,
         mut security: watch::Receiver<Arc<Security>>,
@@ -139,7 +139,7 @@ impl IssuerKeys {
 }
 
 impl OAuth {
-    /// Blocks. How many usable keys the issuer or the file has.
+    /// Fetches the keys from the issuer or the file, and counts the usable ones. Blocks.
     pub fn count_keys(&self) -> Result<usize, String> {
         self.fetch_keys().map(|keys| keys.len())
     }

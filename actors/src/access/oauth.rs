@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::runtime::unix_ms;
 
-/// The issuer's clock may be this many seconds ahead. No token is taken after its expiry.
+/// How far the issuer's clock may be ahead. This never extends a token's expiry.
 const CLOCK_SKEW_SECONDS: u64 = 5;
 
 /// The settings under `[oauth]`.
@@ -18,15 +18,15 @@ const CLOCK_SKEW_SECONDS: u64 = 5;
 pub struct OAuth {
     pub issuer: String,
     pub audience: String,
-    /// Without it, the keys are asked of the issuer.
+    /// A file with the issuer's keys. Without it, the keys are fetched from the issuer.
     pub jwks_file: Option<PathBuf>,
-    /// The authorities for the issuer's certificate, if not the system's.
+    /// The CA certificates that verify the issuer's TLS certificate. `None` uses the system's.
     pub ca: Option<PathBuf>,
     pub name_claim: String,
     pub roles_claim: String,
 }
 
-/// What a good token says of its client.
+/// What a verified token says about its client.
 #[derive(Debug)]
 pub(crate) struct Bearer {
     pub(crate) name: String,
@@ -41,7 +41,7 @@ impl Bearer {
     }
 }
 
-/// A token that has not been checked. It has no `Debug`, and no error repeats any of it.
+/// A token that has not been verified. It has no `Debug`, and no error quotes any of it.
 pub(super) struct Unchecked {
     text: String,
     pub(super) algorithm: Algorithm,
@@ -57,7 +57,7 @@ impl Unchecked {
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim().to_owned();
         let header = decode_header(&text).map_err(|_| "the token is no signed JWT")?;
-        // Anyone could sign with a public key as the secret.
+        // With HMAC, anyone could forge a token by using a public key as the secret.
         if header.alg.family() == AlgorithmFamily::Hmac {
             return Err(format!(
                 "the token is signed by {:?}, and only public keys are taken",
@@ -67,7 +67,7 @@ impl Unchecked {
         Ok(Self { text, algorithm: header.alg, key_id: header.kid })
     }
 
-    /// It takes up to a millisecond for each key.
+    /// Verifies the token's signature and claims. Takes up to a millisecond for each key.
     pub(super) fn check(self, keys: &[DecodingKey], oauth: Arc<OAuth>) -> Result<Bearer, String> {
         let mut rules = Validation::new(self.algorithm);
         rules.set_issuer(&[&oauth.issuer]);

@@ -9,7 +9,7 @@ use ring::{
 };
 use subtle::ConstantTimeEq;
 
-/// Names the form of a hash. What a released form means can never change.
+/// The prefix that names a hash's format. A released format must never change its meaning.
 const FORM: &str = "scram1";
 
 pub(super) const SALT_BYTES: usize = 16;
@@ -40,7 +40,7 @@ impl Sha {
         hmac::sign(&hmac::Key::new(self.algorithms().0, key), data)
     }
 
-    /// The client key and the server key. It takes milliseconds.
+    /// Derives SCRAM's client key and server key. Takes milliseconds.
     pub(super) fn keys(
         self,
         password: &str,
@@ -54,7 +54,7 @@ impl Sha {
         (self.sign(&salted, b"Client Key"), self.sign(&salted, b"Server Key"))
     }
 
-    /// The stored key and then the server key.
+    /// Derives SCRAM's stored key and server key, concatenated in that order.
     fn derive(self, password: &str, salt: &[u8], iterations: NonZeroU32) -> Vec<u8> {
         let (client_key, server_key) = self.keys(password, salt, iterations);
         [self.hash(client_key.as_ref()).as_ref(), server_key.as_ref()].concat()
@@ -75,8 +75,8 @@ pub struct PasswordHash {
 }
 
 impl PasswordHash {
-    /// Every login pays for these: the router with PLAIN, and the client with SCRAM. It is four
-    /// times the least that RFC 7677 allows, and lets 10,000 clients return within a minute.
+    /// Every login computes these iterations: the router with PLAIN, and the client with SCRAM. The
+    /// number is four times RFC 7677's minimum, and lets 10,000 clients reconnect in a minute.
     pub const DEFAULT_ITERATIONS: NonZeroU32 = NonZeroU32::new(16_384).expect("it is not zero");
     pub const ITERATIONS: RangeInclusive<u32> = 4096..=2_000_000;
 
@@ -121,7 +121,8 @@ impl FromStr for PasswordHash {
 pub struct Password {
     pub(super) salt: Vec<u8>,
     pub(super) iterations: NonZeroU32,
-    /// Hashed at the first login, so that a file with many users loads quickly.
+    /// The clear-text password, if one was configured. It is hashed at the first login, so that a
+    /// file with many users loads quickly.
     clear: String,
     keys: OnceLock<Vec<u8>>,
 }
@@ -137,19 +138,21 @@ impl Password {
         PasswordHash { iterations, salt: salt.to_vec(), keys: random::<192>().into() }.into()
     }
 
-    /// The stored key and the server key. It may take milliseconds.
+    /// SCRAM's stored key and server key. The first call may take milliseconds.
     pub(super) fn keys(&self, sha: Sha) -> (&[u8], &[u8]) {
         let derive = || PasswordHash::salted(&self.clear, &self.salt, self.iterations).keys;
         let (short, long) = self.keys.get_or_init(derive).split_at(2 * Sha::Sha256.bytes());
         (if sha == Sha::Sha256 { short } else { long }).split_at(sha.bytes())
     }
 
-    /// Whether a reload has left it as it was. One in the clear gets a new salt each time.
+    /// Whether a reload left the password unchanged. Clear-text passwords are compared as text,
+    /// because each load gives them a new salt.
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
         self.clear == other.clear && (!self.clear.is_empty() || self.keys == other.keys)
     }
 
-    /// It takes milliseconds, and the same time wherever the two differ.
+    /// Whether `guess` is the password. Hashing takes milliseconds; the comparison is
+    /// constant-time.
     pub(super) fn is(&self, guess: &str) -> bool {
         let (stored, _) = self.keys(Sha::Sha256);
         Sha::Sha256.derive(guess, &self.salt, self.iterations)[..stored.len()].ct_eq(stored).into()

@@ -22,13 +22,16 @@ use super::{
 };
 use crate::runtime::lock;
 
-/// A failure is answered after this, and nothing is checked for its address and name until then.
+/// How long the answer to a failed check is delayed. Other checks for the same address and name
+/// wait until then too.
 const PENALTY: Duration = Duration::from_secs(1);
 
 pub(crate) struct PasswordChecker {
-    /// Half of the cores, so that a flood of logins leaves the rest to those who are in.
+    /// Limits concurrent checks to half of the cores, so that a flood of logins leaves the other
+    /// half to connected clients.
     turns: Arc<Semaphore>,
-    /// By address too, so that a guesser cannot lock a user out everywhere.
+    /// When each penalty ends, by address and name, so that a guesser cannot lock a user out from
+    /// other addresses.
     barred_until: Arc<Mutex<HashMap<(IpAddr, String), Instant>>>,
     decoy_secret: [u8; 32],
 }
@@ -40,7 +43,8 @@ impl PasswordChecker {
         Self { turns, barred_until: Arc::default(), decoy_secret: random() }
     }
 
-    /// For a name that has none, one that looks the same each time, as a real one would.
+    /// The user's password. A name without one gets a decoy, whose salt is the same each time, as a
+    /// real password's would be.
     pub(super) fn password_of(&self, name: &str, security: &Security) -> Arc<Password> {
         security.users.get(name).and_then(|user| user.password.clone()).unwrap_or_else(|| {
             let any = security.users.values().find_map(|user| user.password.as_ref());
@@ -50,7 +54,8 @@ impl PasswordChecker {
         })
     }
 
-    /// Runs the check of a signature, which cannot be guessed and so needs no penalty.
+    /// Runs a token's signature check on a blocking thread. A signature cannot be guessed, so a
+    /// failure has no penalty.
     pub(super) async fn take_turn<T: Send + 'static>(
         &self,
         check: impl FnOnce() -> T + Send + 'static,
@@ -59,7 +64,7 @@ impl PasswordChecker {
         spawn_blocking(move || (check(), drop(turn)).0).await.ok()
     }
 
-    /// Runs `check`, which fails with `None`.
+    /// Runs `check` on a blocking thread. `None` means failure, and incurs the [`PENALTY`].
     pub(super) async fn check<T: Send + 'static>(
         &self,
         address: IpAddr,
@@ -75,7 +80,7 @@ impl PasswordChecker {
             sleep_until(until).await;
         };
         let (until, barred_until) = (Instant::now() + PENALTY, Arc::clone(&self.barred_until));
-        // The failure is noted on that thread, so that it counts even if the client has gone.
+        // The blocking thread records the failure, so that it counts even if the client has left.
         let checked = spawn_blocking(move || {
             let passed = check();
             if passed.is_none() {

@@ -14,7 +14,7 @@ pub(super) struct Greeting {
 }
 
 impl Greeting {
-    /// `None` also for a client that wants channel binding, or to act as another user.
+    /// `None` if the message is malformed, asks for channel binding, or acts as another user.
     pub(super) fn parse(message: &[u8]) -> Option<Self> {
         let message = str::from_utf8(message).ok()?;
         let mut parts = message.splitn(3, ',');
@@ -47,7 +47,7 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
-    /// The server's last message, if the client's proves that it knows the password.
+    /// The server-final message, if the client-final `message` proves knowledge of the password.
     pub(super) fn finish(&self, message: &[u8], password: &Password) -> Option<Vec<u8>> {
         let Self { sha, greeting, challenge } = self;
         let (signed, proof) = str::from_utf8(message).ok()?.rsplit_once(",p=")?;

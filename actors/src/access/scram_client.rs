@@ -8,7 +8,7 @@ use subtle::ConstantTimeEq;
 
 use super::password::{PasswordHash, Sha, random};
 
-/// Says that the client has no channel binding, and acts as itself.
+/// The GS2 header: no channel binding, and no separate authorization identity.
 const HEADER: &str = "n,,";
 
 pub(crate) struct ScramClient {
@@ -19,12 +19,12 @@ pub(crate) struct ScramClient {
 
 enum Progress {
     Idle,
-    /// It has sent the header and then `greeting`.
+    /// The client has sent the header and then `greeting`.
     Greeted {
         sha: Sha,
         greeting: String,
     },
-    /// It has sent its proof. A server that knows the password can make this signature.
+    /// The client has sent its proof. A server that knows the password answers with this signature.
     Proved {
         signature: Vec<u8>,
     },
@@ -36,14 +36,14 @@ impl ScramClient {
         Self { credentials, nonce: BASE64.encode(random::<18>()), progress: Progress::Idle }
     }
 
-    /// What to send next. It hashes the password, so it must not run on an arbiter.
+    /// The next message to send. This hashes the password, so it must not run on an arbiter.
     pub(crate) fn answer(&mut self, step: ScramStep) -> Result<Vec<u8>, CloseReason> {
         let answer = match (std::mem::replace(&mut self.progress, Progress::Idle), step) {
             (Progress::Idle, ScramStep::Begin(mechanism)) => Ok(self.greet(mechanism)),
             (Progress::Greeted { sha, greeting }, ScramStep::Respond(challenge)) => {
                 self.prove(sha, &greeting, &String::from_utf8_lossy(&challenge))
             }
-            // Some servers sign in a second challenge, and others in the outcome.
+            // Some servers send their signature in a second challenge, and others in the outcome.
             (
                 Progress::Proved { signature },
                 ScramStep::Respond(last) | ScramStep::Verify(Some(last)),
@@ -72,7 +72,8 @@ impl ScramClient {
         if nonce.strip_prefix(&self.nonce).is_none_or(str::is_empty) {
             return Err("the peer's nonce does not extend ours".to_owned());
         }
-        // With fewer, the proof makes the password cheap to guess. More would hold a thread.
+        // Too few iterations make the password cheap to guess from the proof. Too many
+        // would tie up a thread.
         if !PasswordHash::ITERATIONS.contains(&iterations.get()) {
             let (least, most) = PasswordHash::ITERATIONS.into_inner();
             return Err(format!(

@@ -10,7 +10,7 @@ use router_routing::hub::Signature;
 pub struct SharedKey(pub String);
 
 impl SharedKey {
-    /// Takes the same time wherever the signature is wrong.
+    /// Whether `signature` was made with this key, compared in constant time.
     pub(super) fn has_made(&self, signature: &Signature) -> bool {
         let key = hmac::Key::new(hmac::HMAC_SHA256, self.0.as_bytes());
         hmac::verify(&key, signature.signed.as_bytes(), &signature.hmac).is_ok()

@@ -1,4 +1,4 @@
-//! Finds out whom a token stands for: a JWT, or a shared-access signature.
+//! Verifies a JWT or a shared-access signature, and finds the identity that it proves.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use router_routing::hub::Signature;
 use super::{Identity, IssuerKeys, PasswordChecker, Security, oauth::Unchecked};
 use crate::runtime::unix_ms;
 
-/// An error is for the log, and repeats nothing of the token.
+/// Verifies a JWT. The error text is meant for the log, and never contains the token.
 pub(crate) async fn check_jwt(
     token: &str,
     security: &Security,
@@ -29,7 +29,7 @@ pub(crate) async fn check_jwt(
     Ok(Identity::Token(Arc::new(bearer)))
 }
 
-/// As [`check_jwt`].
+/// Verifies a shared-access signature. As with [`check_jwt`], the error text is meant for the log.
 pub(crate) fn check_signature(
     signature: &Signature,
     security: &Security,

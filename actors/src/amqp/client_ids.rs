@@ -1,4 +1,4 @@
-//! The container ids that this copy's connections have, for a client that wants its own to be unique.
+//! The container ids in use on this copy of the router, for clients that ask for a unique one.
 
 use std::{
     collections::BTreeMap,
@@ -10,16 +10,17 @@ use router_protocol::PeerOpen;
 use super::link::ConnectionContext;
 use crate::runtime::lock;
 
-/// By the id, and then by the connection's number.
+/// The connections, keyed by container id and then by connection number.
 #[derive(Default)]
 pub(crate) struct ClientIds(Mutex<BTreeMap<(String, u64), Weak<ConnectionContext>>>);
 
-/// A connection's entry among the ids. Dropping it removes the entry.
+/// A connection's entry in [`ClientIds`]. Dropping it removes the entry.
 pub(super) struct ClientId(Arc<ConnectionContext>, String);
 
 impl ClientId {
-    /// `None` if it `must_be_unique`, and another connection has it. One that has missed its heartbeat
-    /// does not count, and neither does an id that was made up: that client has only come back.
+    /// Registers the peer's container id. `None` if it `must_be_unique` and another connection has
+    /// it. There is no conflict if that connection has missed its heartbeat, or if Qpid JMS
+    /// generated the id: in both cases the same client has reconnected.
     pub(super) fn take(
         connection: &Arc<ConnectionContext>,
         peer: &PeerOpen,

@@ -1,4 +1,4 @@
-//! The dialer actor: keeps a connection to one of some servers, for its handler to use.
+//! The dialer actor: keeps a connection open to one of a list of servers, and redials when it ends.
 
 use std::{
     ops::ControlFlow,
@@ -20,7 +20,7 @@ use crate::{
     telemetry::LogLimiter,
 };
 
-/// A connection that lasted this long was no failed attempt, so the next is made at once.
+/// A connection that lasted this long does not count as a failed attempt, and resets the back-off.
 const STABLE: Duration = Duration::from_secs(10);
 
 /// Starts the actor of a connection that has been made.
@@ -46,7 +46,7 @@ pub(crate) async fn dial_amqp(
 pub(crate) trait DialHandler: Unpin + 'static {
     fn dial(&self, peer: Peer) -> Attempt;
 
-    /// An attempt or a connection has ended unasked. `Break` makes it the last.
+    /// Called when an attempt fails or a connection ends by itself. `Break` stops the dialer.
     fn ended(&mut self, peer: &Peer, exit: Exit) -> ControlFlow<()>;
 }
 
@@ -68,7 +68,7 @@ impl DialHandler for ServeRouter {
 }
 
 pub(crate) struct Dialer<E> {
-    /// They are tried in turn. The first is the one that is being tried.
+    /// The servers, which are tried in turn. The first is the current one.
     peers: Vec<Peer>,
     handler: E,
     services: Arc<Services>,
@@ -118,7 +118,7 @@ impl<E: DialHandler> Dialer<E> {
             return ctx.stop();
         }
         self.peers.rotate_left(1);
-        // The wait grows with each round, so that a long list is got through as quickly.
+        // The back-off grows per round, not per attempt, so that a long list is tried quickly too.
         ctx.run_later(back_off(self.failures / self.peers.len() as u32), Self::dial);
         self.failures = self.failures.saturating_add(1);
     }

@@ -29,7 +29,8 @@ use crate::{
     telemetry::LogLimiter,
 };
 
-/// After an error such as running out of file descriptors, which would repeat at once.
+/// How long accepting pauses after an error, such as no file descriptors, that would
+/// repeat at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 
 pub(crate) struct Listener {
@@ -92,7 +93,7 @@ impl Listener {
         if !self.services.security.borrow().listeners[self.listener].proxy_protocol {
             return self.serve(socket, peer, ctx);
         }
-        // A task of its own, because an actor polls all of its futures whenever it wakes.
+        // The header is read in its own task, because an actor polls all its futures on each wake.
         let (header, me) = (read_proxy_header(socket, Arc::clone(&self.services)), ctx.address());
         actix_rt::spawn(async move { me.do_send(HeaderRead(peer, header.await)) });
         Ok(())
@@ -112,7 +113,8 @@ impl Listener {
                 return Ok(());
             }
         };
-        // Counted here and not at its close, because the client may never get as far as being told.
+        // Count the refusal now and not at the close, because the client may leave
+        // before it is told.
         let mut refusal = admitted.refusal.clone();
         telemetry.limit_met(refusal.as_mut().and_then(|reason| reason.limit.take()));
         let stranger = Box::new(admission.stranger(limits));
@@ -137,7 +139,7 @@ impl Listener {
     }
 }
 
-/// A socket and its client's address. `None` if it was closed, as a load balancer's probe is.
+/// A socket and its client's address. `None` if the socket closed first, as in a health check.
 type Proxied = Option<(TcpStream, Option<SocketAddr>)>;
 
 async fn read_proxy_header(
@@ -168,10 +170,11 @@ impl Actor for Listener {
     }
 }
 
-/// A message, because the socket is polled after the mailbox but perhaps before a timer.
+/// Ends a pause in accepting. This is a message because the socket is polled after each message,
+/// but not always after a timer.
 struct Resume;
 
-/// What came of waiting for a PROXY header from the load balancer at this address.
+/// The result of reading a PROXY header from the load balancer at this address.
 struct HeaderRead(SocketAddr, Result<Proxied, CloseReason>);
 
 messages!(Resume, HeaderRead);

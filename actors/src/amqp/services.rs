@@ -37,9 +37,10 @@ pub(crate) struct Services {
     pub(crate) client_ids: ClientIds,
     pub(crate) temporaries: Temporaries,
     pub(crate) transactions: Arc<Quota>,
-    /// For deliveries that have begun to arrive. Only reading on can free it, so it is apart.
+    /// The memory budget for partly received deliveries. It is separate from the budget that pauses
+    /// reading, because only further reading can free it.
     pub(crate) assembly_budget: Budget,
-    /// For what open transactions have sent. It is apart for the same reason.
+    /// The memory budget for what open transactions have sent. It is separate for the same reason.
     pub(crate) transaction_budget: Budget,
 }
 

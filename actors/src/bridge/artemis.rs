@@ -1,9 +1,9 @@
 //! Finds out whether Artemis would put a bridge's messages on the queue that the bridge names.
 //!
-//! Artemis sends to addresses, and it accepts and drops a message for which the address has no
-//! queue. It grants a sender's link all the same if a queue of that name is on another address, or
-//! is multicast. Only a receiver is told. So the bridge first attaches as a browser with no credit,
-//! and needs no right to browse: Artemis looks for the queue before it looks at the rights.
+//! Artemis routes by address, and accepts and drops a message if the address has no queue for it.
+//! It grants a sender's link even if the named queue is on another address or is multicast, and
+//! reports this only to a receiver. So the bridge first attaches as a browser with no credit. That
+//! needs no permission to browse: Artemis looks for the queue before it checks permissions.
 
 use std::time::Duration;
 
@@ -32,13 +32,14 @@ use crate::{
 const MANAGEMENT_ADDRESS: &str = "activemq.management";
 const MANAGEMENT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Words of Artemis's errors, whose conditions say too little.
+/// Fragments of Artemis's error descriptions. Its error conditions do not tell these cases apart.
 const ON_OTHER_ADDRESS: &str = "does not exist for address";
 const INVALID_QUEUE_NAME: &str = "AMQ229216";
 const MAY_NOT_BROWSE: &str = "permission='BROWSE'";
 
-/// `name` is `QUEUE` or `ADDRESS::QUEUE`, and Artemis has granted a sender's link to it. The result
-/// is a warning if there is no way to find out.
+/// Fails if Artemis would drop messages sent to `name`, and returns a warning if it
+/// cannot find out. `name` is `QUEUE` or `ADDRESS::QUEUE`, to which Artemis has already
+/// granted a sender's link.
 pub(super) async fn check_route(peer: &Peer, name: &str) -> Result<Option<String>, CloseReason> {
     if let Some((address, queue)) = name.split_once("::") {
         check_address(peer, address, queue).await?;
@@ -78,7 +79,7 @@ async fn check_address(peer: &Peer, address: &str, queue: &str) -> Result<(), Cl
     }
 }
 
-/// Only a multicast queue can be browsed as a topic.
+/// Fails if the queue is multicast. Only a multicast queue can be browsed as a topic.
 async fn check_anycast(peer: &Peer, name: &str) -> Result<(), CloseReason> {
     match browse(peer, name, "topic").await? {
         Some(refusal) if !refusal.contains(MAY_NOT_BROWSE) => Ok(()),
@@ -87,8 +88,8 @@ async fn check_anycast(peer: &Peer, name: &str) -> Result<(), CloseReason> {
     }
 }
 
-/// Asks for a queue with an empty name. Artemis objects to the name only when nothing else stands
-/// in the way of creating the queue.
+/// Whether Artemis would auto-create a queue on `address` for this user. The test asks for a queue
+/// with an empty name: Artemis objects to the name only when nothing else prevents the creation.
 async fn creates_queues(peer: &Peer, address: &str) -> Result<bool, CloseReason> {
     let (address, capabilities) = (Some(format!("{address}::")), capability("queue"));
     let target = Target { address, capabilities, ..Target::default() };
@@ -106,7 +107,7 @@ async fn browse(peer: &Peer, name: &str, kind: &str) -> Result<Option<String>, C
     refusal_of(peer, Role::Receiver, source, Target::default()).await
 }
 
-/// The words with which Artemis refuses such a link, or `None` if it grants it.
+/// Tries to attach a link. Returns the description of Artemis's refusal, or `None` if it attaches.
 async fn refusal_of(
     peer: &Peer,
     role: Role,
@@ -172,7 +173,7 @@ fn capability(name: &str) -> Option<Array<Symbol>> {
     Some(Array(vec![Symbol::from(name)]))
 }
 
-/// A connection that broke or timed out says nothing of the queue.
+/// Whether the connection broke or timed out, which says nothing about the queue.
 fn is_outage(reason: &CloseReason) -> bool {
     reason.limit.is_some() || Broker::GENERIC.obstacle(reason) == Obstacle::Unreachable
 }

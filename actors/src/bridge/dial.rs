@@ -92,7 +92,8 @@ fn start_link(status: Arc<BridgeStatus>, context: LinkContext, handshake: Handsh
             let subscription = Arc::new(Subscription {
                 address: broker.address(&bridge.queue),
                 outbound: Some(Outbound { broker, on_refusal, allowed_orders, body }),
-                // It starts at the earliest record. Any later start would skip those of a new partition.
+                // A new group starts at the earliest record. A later start would skip the first
+                // records of a new partition.
                 ..Subscription::of(SourceKind::Partitions, vec![topic], bridge.group())
             });
             EgressLink::start(context, handshake, |link| {

@@ -1,7 +1,7 @@
 //! The sink that writes a queue's messages to Kafka, in order, for as long as that takes.
 //!
-//! A message that Kafka refuses is held and written again. Handing it back would count as a failed
-//! delivery, and after a few of those a broker dead-letters the message or drops it.
+//! A message that Kafka refuses is held and written again. Returning it to the broker would count
+//! as a failed delivery, and after a few of those a broker dead-letters the message or drops it.
 
 use std::{
     collections::BTreeMap,
@@ -28,15 +28,15 @@ use crate::{
     telemetry::{BridgeStatus, LinkStatus},
 };
 
-/// How often a sink that waits looks at the clock.
+/// How often the sink checks whether a pause is over, and updates the link's status.
 const TICK: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Pace {
     Full,
-    /// A write has failed. Nothing goes out before this time, and before every result is in.
+    /// A write has failed. Nothing is written until this time has come and every result is in.
     Paused(Instant),
-    /// The oldest message is being tried alone, where no other can spoil its batch.
+    /// The oldest message is being retried alone, so that no other can make Kafka refuse its batch.
     Trying,
 }
 
@@ -46,14 +46,14 @@ pub(super) struct QueueSink {
     kafka: Arc<KafkaServices>,
     schemas: Schemas,
     outbox: Outbox,
-    /// In the order of the queue.
+    /// The messages that Kafka has not stored yet, in the order of the queue.
     unstored: BTreeMap<Ticket, Addressed>,
     unstored_weight: usize,
-    /// For those, while the outbox does not have them.
+    /// Charges `unstored` to the memory budget during a pause or retry. Otherwise the outbox does.
     permit: Permit,
     pace: Pace,
     failures: u32,
-    /// Why the bridge halts once the messages before that one are stored.
+    /// Why a message halts the bridge. The halt waits until all earlier messages are stored.
     halt: Option<String>,
     events: Vec<SinkEvent>,
     bridge: Arc<BridgeStatus>,
@@ -135,7 +135,8 @@ impl Sink for QueueSink {
         Some(&self.inbound.topic)
     }
 
-    /// A subject that is missing, or not Avro, is waited for too. It is not the messages' fault.
+    /// The sink also waits if the registry's subject is missing or not Avro, because that is not
+    /// the messages' fault.
     fn prepare_for(&mut self, _: &[u8]) -> Option<Schemas> {
         self.schemas = self.kafka.schemas_to_write(|| Some(&self.inbound.topic));
         (!self.schemas.are_ready() || self.schemas.refusal().is_some())
@@ -167,7 +168,8 @@ impl Sink for QueueSink {
                 self.events.push(SinkEvent::Answered(ticket, outcome.into()));
             }
             Intake::Oversize(why) | Intake::RejectedInVain(why) => self.put_aside(ticket, why),
-            // `oversize` says whether this queue keeps a message that is rejected.
+            // A schema mismatch follows `oversize` too, which says whether this queue keeps
+            // rejected messages.
             Intake::Misfit { reason, was_rejected_in_vain: false }
                 if self.oversize == Oversize::Reject =>
             {

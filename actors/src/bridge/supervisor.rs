@@ -17,15 +17,17 @@ use crate::{
     telemetry::{BridgeState, BridgeStatus},
 };
 
-/// How long a bridge that is moving may finish what is in flight. Its successor waits for it. A
-/// message that goes back to its queue while Kafka may still write it comes twice, so this is most
-/// of the 15 s that the group waits for a member.
+/// How long a bridge may finish its messages in flight while it is handed over to another copy,
+/// which waits. A message that returns to its queue while Kafka may still write it is duplicated,
+/// so this is most of the 15 s that the group waits for a member.
 pub(crate) const HANDOVER_TIMEOUT: Duration = Duration::from_secs(12);
 
-/// The same once the group has gone on without this copy, and a successor may want the queue.
+/// The shorter time-out for a lost lease: the group has rebalanced without this copy, and another
+/// copy may already want the queue.
 const LOST_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// A copy that has not reached the broker for this long lets another try. The fault may be its own.
+/// A copy that cannot reach the broker for this long gives up the lease, since the
+/// fault may be local.
 const UNREACHABLE_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(crate) struct BridgeSupervisor {
@@ -36,7 +38,7 @@ pub(crate) struct BridgeSupervisor {
     lease_failures: u32,
     holds_lease: bool,
     dialer: Option<Child>,
-    /// Dropped when the dialer has stopped, which lets the group go on.
+    /// Holds up the lease group's rebalance. It is dropped once the dialer has stopped.
     vacated: Option<Reply<Vacated>>,
     stopping: bool,
     guard: ExitGuard<RootChild>,
@@ -74,7 +76,8 @@ impl BridgeSupervisor {
         }
     }
 
-    /// An operator who has cleared the queue of what halted the bridge says so by a reload.
+    /// Resumes a halted bridge at each reload, which is how an operator says that the
+    /// queue is cleared.
     fn resume_at_reload(&mut self, ctx: &mut Context<Self>) {
         ctx.spawn(self.services.reloaded().into_actor(self).map(|(), supervisor, ctx| {
             supervisor.resume_at_reload(ctx);
@@ -83,7 +86,8 @@ impl BridgeSupervisor {
         }));
     }
 
-    /// It joins the group again at once, behind every other copy.
+    /// Gives up the lease after a long broker outage. This copy soon rejoins the group,
+    /// behind all others.
     fn give_way_if_cut_off(&mut self, _: &mut Context<Self>) {
         fault::panic_if_armed("bridge-supervisor");
         if self.status.take_outage(UNREACHABLE_PATIENCE) {
@@ -96,7 +100,7 @@ impl BridgeSupervisor {
         self.dialer.iter().for_each(|dialer| dialer.stop(how));
     }
 
-    /// Takes the next step that must wait for the dialer to be gone.
+    /// Once no dialer runs: lets a rebalance go on, and then either stops or starts a new dialer.
     fn advance(&mut self, ctx: &mut Context<Self>) {
         if self.dialer.is_some() {
             return;
@@ -142,7 +146,8 @@ impl Handler<LeaseEvent> for BridgeSupervisor {
             }
             LeaseEvent::Granted => (self.holds_lease, self.lease_failures) = (true, 0),
             LeaseEvent::Standby => {
-                // What it halted at is now the other copy's to meet, or is gone.
+                // Clear any halt: the message that caused it is gone, or is now the other
+                // copy's problem.
                 self.status.resume();
                 self.lose_lease(Stop::Now);
                 self.status.enter(BridgeState::Standby, "another copy runs it".to_owned());
@@ -158,7 +163,8 @@ impl Handler<LeaseEvent> for BridgeSupervisor {
     }
 }
 
-/// The lease has stopped. That Kafka refuses one bridge's group is no reason to end the router.
+/// The lease actor has stopped, and is restarted here. The router must not exit just because Kafka
+/// refuses one bridge's group.
 impl Handler<Exited<()>> for BridgeSupervisor {
     type Result = ();
 

@@ -42,7 +42,7 @@ impl Dialled {
         let telemetry = Arc::new(Telemetry::new(NoopRecorder, Monitoring::default()));
         let (_, security) = watch::channel(Arc::default());
         let (limits, policies) = (Limits::default(), Arc::default());
-        // No Kafka actor runs behind these, and a client's link asks for none.
+        // No Kafka actor runs behind these services, and a client's link needs none.
         let kafka = KafkaServices::new(
             Default::default(),
             Arc::clone(&policies),
@@ -70,7 +70,7 @@ impl Dialled {
         }
     }
 
-    /// Waits for a connection to close whose link has ended unasked.
+    /// After the link has ended unexpectedly, waits for the connection to close and returns why.
     async fn cause_of_end(&mut self) -> CloseReason {
         self.closed().await.err().unwrap_or_else(|| Exit::Clean.cause())
     }
@@ -98,7 +98,7 @@ impl<M: Message<Result = ()> + 'static> Handler<M> for Mailbox<M> {
     type Result = ();
 
     fn handle(&mut self, message: M, _: &mut Context<Self>) {
-        // With nobody listening, it is dropped as any message to a stopped actor is.
+        // If the receiver is gone, the message is dropped, like any message to a stopped actor.
         drop(self.0.send(message));
     }
 }

@@ -35,8 +35,8 @@ impl Probe {
         }
     }
 
-    /// Whether the peer says within `patience` that this is its queue's active consumer. It fails if
-    /// the peer ends the link meanwhile.
+    /// Whether this link is its queue's active consumer. `None` if the peer does not say within
+    /// `patience`. Fails if the peer ends the link meanwhile.
     pub(crate) async fn is_active(
         &mut self,
         patience: Duration,
@@ -49,7 +49,7 @@ impl Probe {
     }
 
     pub(crate) async fn close(self) {
-        // All that was to be seen has been.
+        // The probe has its results, so an error in closing does not matter.
         drop(self.dialled.close().await);
     }
 }

@@ -21,7 +21,7 @@ use crate::{
     runtime::messages,
 };
 
-/// The server decides how large a message can be. This only has to be above that.
+/// The server limits the size of messages, so `message_size` only has to be above its limit.
 const TERMS: IngressLimits = IngressLimits { credit: 2048, message_size: 1024 * 1024 * 1024 };
 
 /// Messages that have arrived. They stay unsettled unless the batch is accepted.
@@ -80,7 +80,7 @@ impl Receiving {
         }
     }
 
-    /// `None` when the link has closed without an error. It may be cancelled.
+    /// The next batch, or `None` when the link has closed without an error. This is cancel-safe.
     pub async fn next(&mut self) -> Result<Option<Batch>, CloseReason> {
         match self.batches.recv().await {
             Some(batch) => Ok(Some(batch)),
@@ -109,7 +109,7 @@ impl Sink for CallerSink {
         self.capacity = self.capacity.saturating_sub(1);
         match message {
             Ok(message) => self.arrived.push((ticket, message)),
-            // Rejecting it would send it to the dead letters for no fault of its own.
+            // End the link: a rejection would dead-letter a message that is not at fault.
             Err(lost) => self.events.push(SinkEvent::Failed(lost.reason)),
         }
     }
@@ -117,7 +117,7 @@ impl Sink for CallerSink {
     fn flush(&mut self) -> Vec<SinkEvent> {
         if !self.arrived.is_empty() {
             let (tickets, messages) = self.arrived.drain(..).unzip();
-            // A caller that has stopped listening leaves them unsettled.
+            // If the caller has stopped listening, the messages stay unsettled.
             drop(self.caller.send(Batch { messages, tickets, link: self.link.clone() }));
         }
         std::mem::take(&mut self.events)

@@ -18,9 +18,9 @@ use crate::{
     runtime::{Exit, Reply, Totals},
 };
 
-/// Sends every encoded message from `messages` to `address`. `settled` gets each one's number,
-/// counted from 0, with its outcome. A message that it has not been told of may or may not have
-/// arrived.
+/// Sends every encoded message from `messages` to `address`. `settled` gets each one's
+/// number, counted from 0, with its outcome. A message that is never reported to
+/// `settled` may or may not have arrived.
 pub async fn send(
     peer: &Peer,
     address: &str,

@@ -1,4 +1,4 @@
-//! Has Kafka's clients trust the system's certificate authorities, unless the user names others.
+//! Makes Kafka clients trust the system's certificate authorities, unless the user names others.
 
 use std::{env, fs, path::Path};
 
@@ -8,7 +8,8 @@ use super::Properties;
 /// keep their authorities elsewhere.
 const OPENSSL_FOLDER: &str = "/usr/local/ssl";
 
-/// `probe` makes librdkafka try the distributions' usual paths, and look nowhere else.
+/// Defaults `ssl.ca.location` to `probe`, which makes librdkafka try the distributions' usual
+/// paths, and look nowhere else.
 pub(super) fn trust_system_by_default(properties: &mut Properties) {
     let protocol = properties.get("security.protocol");
     let has_tls = protocol.is_some_and(|it| it.to_ascii_lowercase().contains("ssl"));

@@ -8,8 +8,9 @@ use super::Properties;
 
 const SETTING: &str = "receive.message.max.bytes";
 
-/// Enough for any batch of 100 MB. The setting also limits an answer from Kafka, and must stay
-/// below 352,518,400: a client without TLS reads a TLS alert as that size, and should fail at once.
+/// Enough for any batch of 100 MB. The setting also limits a response from Kafka, and must stay
+/// below 352,518,400: a client without TLS reads a TLS alert as a response of that size, and should
+/// fail at once.
 const DEFAULT_BYTES: u64 = 300_000_000;
 
 /// librdkafka wants the setting to be this much above the size of a fetch.
@@ -34,7 +35,8 @@ impl BatchLimit {
         properties.entry(SETTING.to_owned()).or_insert(bytes.to_string());
     }
 
-    /// librdkafka has one error for a batch that is damaged and for one that is too large.
+    /// Describes a failure to decompress. The text names two causes, because librdkafka has the
+    /// same error for a damaged batch and for one that is too large.
     pub(super) fn explain_failure(self) -> String {
         format!(
             "a batch of records cannot be decompressed: it is damaged, or it is a zstd batch that \

@@ -24,7 +24,7 @@ impl Properties {
         properties
     }
 
-    /// Takes the secrets of the last reload.
+    /// Applies the secrets of the last reload, and the default certificate authorities.
     pub(super) fn update(&mut self) {
         self.login.update(&mut self.values);
         authorities::trust_system_by_default(self);

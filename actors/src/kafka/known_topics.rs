@@ -9,10 +9,10 @@ use crate::{
     runtime::lock,
 };
 
-/// What Kafka's record format puts before the records of a batch.
+/// The size of a record batch's header in Kafka's format.
 const BATCH_HEADER_BYTES: usize = 61;
 
-/// The settings for which a topic refuses a whole batch, whoever's records are in it.
+/// The topic settings that can make Kafka refuse a whole batch, whoever's records are in it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct WriteRules {
     /// The topic's `max.message.bytes`. `None` if Kafka does not show the router its settings.
@@ -26,14 +26,14 @@ impl WriteRules {
         self.max_batch_size.map_or(usize::MAX, |max| max.saturating_sub(BATCH_HEADER_BYTES))
     }
 
-    /// How many bytes of records the Kafka client may have at once for one partition. It joins
-    /// whatever it has into batches of up to `client_batch_size`.
+    /// How many bytes of records the Kafka client may hold at once for one partition. The client
+    /// joins whatever it holds into batches of up to `client_batch_size`.
     pub(super) fn window(self, client_batch_size: usize) -> usize {
         if self.room() < client_batch_size { self.room() } else { usize::MAX }
     }
 }
 
-/// A field is `None` if Kafka did not say.
+/// What a look-up found out about a topic. A field is `None` if Kafka did not say.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct TopicFacts {
     pub(super) partitions: i32,
@@ -45,7 +45,7 @@ pub(super) struct TopicFacts {
 pub(crate) struct KnownTopics(Mutex<HashMap<Topic, TopicFacts>>);
 
 impl KnownTopics {
-    /// Why the topic would refuse a record, as far as its settings are known.
+    /// Fails if the topic's known settings would make Kafka refuse the record.
     pub(crate) fn check(&self, partition: &TopicPartition, record: &Record) -> WriteResult {
         let (rules, size) = (self.rules(&partition.topic), record.wire_size());
         if size > rules.room() {
@@ -68,7 +68,8 @@ impl KnownTopics {
         lock(&self.0).get(topic).and_then(|facts| facts.rules).unwrap_or_default()
     }
 
-    /// True if the topic has gained partitions, or has been deleted and made again.
+    /// Stores a look-up's result. Returns true if the topic has gained partitions, or was
+    /// recreated.
     pub(super) fn learn(&self, topic: &Topic, found: TopicFacts) -> bool {
         let mut all = lock(&self.0);
         let known = all.entry(topic.clone()).or_insert(found);

@@ -1,7 +1,7 @@
 //! Lets a drain or a new subscription see the transactions that this copy has just committed.
 //!
-//! Kafka answers a commit before it has marked the partitions. Until then, their logs seem to end
-//! before the transaction's records.
+//! Kafka acknowledges a commit before it has written the transaction markers. Until then, the
+//! partitions seem to end before the transaction's records.
 
 use std::{
     collections::HashMap,
@@ -15,7 +15,8 @@ use router_routing::{Offsets, TopicPartition};
 use super::client::QueryError;
 use crate::runtime::lock;
 
-/// An end that still lags after this long is held by another producer's open transaction.
+/// An end offset that still lags after this long is held back by another producer's open
+/// transaction.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 const PAUSE: Duration = Duration::from_millis(5);
@@ -34,7 +35,8 @@ impl RecentCommits {
         }
     }
 
-    /// Blocks. Repeats a question for the ends of logs until they include what is committed by now.
+    /// Blocks. Repeats `ask` until the end offsets that it returns include this copy's recent
+    /// commits.
     #[expect(clippy::disallowed_methods, reason = "it runs on a thread that may block")]
     pub(super) fn await_ends(
         &self,

@@ -15,8 +15,8 @@ use crate::{
     telemetry::Telemetry,
 };
 
-/// So many group members rest 1 ms, and not 10, when a fetch has filled their queue. That more than
-/// doubles what many links can receive, and costs a member with a backlog 0.5% of a core more.
+/// How many group members get a `fetch.queue.backoff.ms` of 1 in place of 10. That lets many
+/// links receive faster, and wakes a member with a backlog ten times as often.
 const QUICK_MEMBERS: usize = 32;
 
 pub(crate) struct KafkaServices {
@@ -27,7 +27,8 @@ pub(crate) struct KafkaServices {
     pub(crate) group_consumers: Service<FindConsumers>,
     pub(crate) scheduler: Service<ScheduleFound>,
     pub(crate) subscriptions: SubscriptionStore,
-    /// Whether a scheduler has found the schedule. Its successor must then look for it too.
+    /// Whether a scheduler has found the schedule. If so, a restarted scheduler must look for it
+    /// too.
     pub(super) has_schedule: AtomicBool,
     pub(super) quick_members: Arc<Semaphore>,
     pub(super) recent_commits: RecentCommits,
@@ -39,7 +40,8 @@ pub(crate) struct KafkaServices {
     pub(super) policies: Arc<Policies>,
     schema_registry: Option<Arc<SchemaRegistry>>,
     pub(super) limits: Limits,
-    /// These do not count against `limits.topics`, so that clients cannot crowd out a bridge.
+    /// The bridges' topics. They do not count against `limits.topics`, so that clients cannot crowd
+    /// out a bridge.
     pub(crate) bridge_topics: Mutex<Vec<Topic>>,
     pub(crate) known_topics: Arc<KnownTopics>,
     pub(super) telemetry: Arc<Telemetry>,
@@ -77,7 +79,7 @@ impl KafkaServices {
         })
     }
 
-    /// The schemas that a message must fit. `topic` is asked for only if there is a registry.
+    /// The schemas that a message must fit. `topic` is called only if there is a schema registry.
     pub(crate) fn schemas_to_write<'a>(
         &self,
         topic: impl FnOnce() -> Option<&'a Topic>,
@@ -88,10 +90,11 @@ impl KafkaServices {
             .unwrap_or_default()
     }
 
-    /// Gives a record its schemas. With a wait, it must be put back until that is over.
+    /// Gives a record its schemas. If this returns a wait, the caller must put the record back
+    /// until the wait is over.
     pub(super) fn add_schemas(&self, fetched: &mut Fetched) -> Option<SchemaWait> {
         let registry = self.schema_registry.as_ref()?;
-        // One that was put back has them already.
+        // A record that was put back has its schemas already.
         if fetched.schemas == Schemas::default() {
             let policy = self.policies.of(&fetched.partition.topic);
             fetched.schemas = registry.for_reading(&fetched.record, policy);

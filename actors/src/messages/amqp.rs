@@ -14,7 +14,8 @@ pub(crate) struct FramesReceived(pub(crate) Vec<SessionFrame>, pub(crate) Transa
 pub(crate) struct WriteFrames {
     pub(crate) session: SessionId,
     pub(crate) frames: BytesMut,
-    /// How many bytes of `frames` are messages. Their links bound those, through `receipts`.
+    /// How many bytes of `frames` are messages. The sending links limit those bytes through
+    /// `receipts`.
     pub(crate) message_bytes: usize,
     /// Dropped once `frames` have left the router.
     pub(crate) receipts: Vec<Reply<Written>>,
@@ -39,7 +40,8 @@ pub(crate) struct LinkAddress {
 /// Link supervisor to session.
 pub(crate) enum LinkNews {
     Started(LinkId, LinkAddress),
-    /// Another link wants this one's name.
+    /// A link on another connection has taken this link's name. Ask the peer for an echo, to see
+    /// whether it is still there.
     Challenge(LinkId),
     Detach(LinkId, Exit),
 }

@@ -30,31 +30,33 @@ pub(crate) struct OpenSource {
 /// To the consumer supervisor: have a reader keep what is sent to this address from now on.
 pub(crate) struct OpenTemporary {
     pub(crate) address: TemporaryAddress,
-    /// It ends when the reply is dropped.
+    /// Gets the result. The temporary queue or topic ends when the `Reply` in it is dropped.
     pub(crate) opened: oneshot::Sender<Result<Reply<TemporaryEnded>, CloseReason>>,
     /// The reader drops this if it fails.
     pub(crate) lost: Reply<TemporaryEnded>,
     pub(crate) arbiter: ArbiterHandle,
 }
 
-/// Between a reader and the supervisor of the link that has made a temporary queue or topic.
+/// A temporary queue or topic has ended. Sent either way between its reader and the supervisor of
+/// the link that created it.
 pub(crate) struct TemporaryEnded(pub(crate) TemporaryAddress);
 
-/// From an operator's action to the consumer supervisor. A group has several consumers here if some
-/// of its links have a partition filter.
+/// From an operator's action to the consumer supervisor: list a group's consumers on this copy.
+/// There are several if some of the group's links have a partition filter.
 pub(crate) struct FindConsumers {
     pub(crate) group: String,
     pub(crate) found: oneshot::Sender<Vec<Recipient<DeadLetterRecord>>>,
 }
 
-/// From an operator's action to a consumer, which answers only if it commits in the partition.
+/// From an operator's action to a consumer: dead-letter this record. The consumer answers only if
+/// it commits in the partition.
 pub(crate) struct DeadLetterRecord {
     pub(crate) partition: TopicPartition,
     pub(crate) offset: i64,
     pub(crate) progress: mpsc::UnboundedSender<DeadLetterProgress>,
 }
 
-/// `Refused`, or else `Begun` and then the result of the first attempt to write.
+/// A consumer sends `Refused`, or else `Begun` and then the result of its first attempt to write.
 pub(crate) enum DeadLetterProgress {
     Refused(String),
     /// With the dead-letter topic.
@@ -63,7 +65,7 @@ pub(crate) enum DeadLetterProgress {
     Failed(String),
 }
 
-/// Stands for an actor that offers messages to links.
+/// Identifies a source: an actor that offers messages to links.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct SourceId(pub(crate) u64);
 
@@ -87,23 +89,25 @@ pub(crate) enum SourceEvent {
         demands: Recipient<Demand>,
         /// `None` for a source that takes no part in transactions.
         participant: Option<Participant>,
-        /// The link drops it when it wants no more.
+        /// The link drops this when it wants no more messages.
         attachment: Reply<LinkEnded>,
     },
     /// The link may now answer its attach.
     Ready,
-    /// `drained` names the drain for which there is nothing more to send.
+    /// Messages to send. `drained` names the drain for which there is nothing more to send.
     Offered { offers: Vec<Offer>, drained: Option<u64> },
     /// A transaction has ended with these outcomes. After a commit the source has applied them.
-    /// After a rollback the link reports them, for the deliveries that its peer has let go of.
+    /// After a rollback the link reports them to the source, for the deliveries that its peer has
+    /// settled.
     Concluded { transaction: TransactionId, settlements: Vec<(u64, Outcome)>, is_committed: bool },
-    /// Offers that wait for credit are to be given back: some may be another member's by now.
+    /// The link must give back the offers that wait for credit: another member may have their
+    /// partitions by now.
     Recalled,
-    /// Everything that the source will ever have is finished.
+    /// The source will never have another message, and all that it had are finished.
     Exhausted,
 }
 
-/// Link to source.
+/// Link to source: the outcomes of deliveries, and how much more the source may offer.
 pub(crate) struct Demand {
     pub(crate) link: LinkKey,
     pub(crate) settlements: Vec<(u64, Outcome)>,

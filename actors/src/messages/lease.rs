@@ -9,7 +9,8 @@ pub(crate) enum LeaseEvent {
     Blocked(CloseReason),
     Granted,
     Standby,
-    /// No copy gets the lease until `vacated` is dropped, unless it is `lost` already.
+    /// This copy's assignment is revoked. No copy gets the lease until `vacated` is dropped, unless
+    /// the lease is `lost` already.
     Revoked {
         vacated: Reply<Vacated>,
         lost: bool,

@@ -29,7 +29,7 @@ pub(crate) enum ProducerRequest {
 }
 
 impl ProducerRequest {
-    /// With `create`, a missing topic is created even where asking for it would not do that.
+    /// With `create`, a missing topic is created even if the cluster does not auto-create topics.
     pub(crate) fn look_up(topic: &Topic, create: bool, asker: Recipient<ProducerEvent>) -> Self {
         let lost = ProducerEvent::LookedUp(topic.clone(), Err(supervisor_failed()));
         Self::LookUp { topic: topic.clone(), create, reply: Reply::new(asker, lost) }
@@ -56,7 +56,7 @@ pub(crate) struct Produce {
     pub(crate) reply: Reply<ProducerEvent>,
 }
 
-/// Stands for a link or group member, whose records keep their order within a partition.
+/// Identifies a link or group member, whose records keep their order within a partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct WriterId(u64);
 
@@ -71,7 +71,7 @@ impl WriterId {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum AfterFailure {
     GoOn,
-    /// They are not sent if the result of the earlier one is unknown.
+    /// The unsent records are not sent if the earlier record's result is unknown.
     HaltIfUnknown,
     Halt,
 }
@@ -85,7 +85,7 @@ impl AfterFailure {
 pub(crate) enum ProducerEvent {
     /// With the topic's number of partitions.
     LookedUp(Topic, Result<i32, CloseReason>),
-    /// `None` if the supervisor failed.
+    /// The partition's producer, or `None` if the supervisor failed.
     Acquired(TopicPartition, Option<Arc<ProducerHandle>>),
     /// A ticket beyond the end of `results` has an unknown result.
     Produced { partition: TopicPartition, tickets: Vec<Ticket>, results: Vec<WriteResult> },
@@ -137,7 +137,8 @@ impl WriteError {
     }
 }
 
-/// To the scheduler. A sender says `Yes` when it has a delayed message for it.
+/// To the scheduler: whether the schedule's topic exists. A sender's link also sends `Yes` when it
+/// has a delayed message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ScheduleFound {
     Yes,

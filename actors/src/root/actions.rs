@@ -15,14 +15,15 @@ use crate::{
     telemetry::{DetachLink, Telemetry},
 };
 
-/// Time to read the record again and to create its dead-letter topic. The page waits longer.
+/// How long to wait for a dead letter: time to read the record again and to create the dead-letter
+/// topic. The status page's request waits longer.
 const DEAD_LETTER_PATIENCE: Duration = Duration::from_secs(10);
 
-/// Each has a sentence for the operator.
+/// The result of an action, with a sentence for the operator.
 #[derive(Debug)]
 pub enum ActionResult {
     Done(String),
-    /// It is not done yet, and the router keeps trying.
+    /// The action is not done yet, and the router keeps trying.
     Pending(String),
     /// Nothing has changed.
     Refused(String),
@@ -34,7 +35,8 @@ pub struct Actions {
 }
 
 impl Actions {
-    /// Ids begin again at a restart, and each copy has its own, so the link's `name` must match too.
+    /// Detaches a link. Link ids begin again at a restart, and each copy of the router has its own,
+    /// so the link's `name` must match too.
     pub async fn detach(&self, operator: &str, link_id: u64, name: &str) -> ActionResult {
         let link = format!("link #{link_id} {}", quoted(name));
         logged(operator, &format!("detach {link}"), async {
@@ -50,7 +52,8 @@ impl Actions {
         .await
     }
 
-    /// The group's commit passes the record only once Kafka has its dead letter.
+    /// Dead-letters a record. The group's commit passes the record only once Kafka has its dead
+    /// letter.
     pub async fn dead_letter(
         &self,
         operator: &str,
@@ -81,8 +84,8 @@ impl Actions {
         .await
     }
 
-    /// Asks the group's consumers in turn, so that at most one writes the letter. Returns the
-    /// dead-letter topic and that consumer's further news, or why none has begun.
+    /// Asks the group's consumers in turn, so that at most one writes the dead letter. Returns the
+    /// dead-letter topic and that consumer's progress channel, or why no consumer has begun.
     async fn begin_dead_letter(
         &self,
         group: &str,
@@ -107,7 +110,8 @@ impl Actions {
     }
 }
 
-/// The request has a line of its own, because an operator who hangs up leaves no result to log.
+/// Logs the request, runs the action, and logs the result. The request has its own line, because an
+/// operator who disconnects leaves no result to log.
 async fn logged(
     operator: &str,
     request: &str,

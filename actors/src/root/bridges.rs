@@ -9,7 +9,8 @@ use crate::{
     telemetry::{BridgeStatus, Listed, Telemetry},
 };
 
-/// Each has a number that is never used again. It keeps that, and its totals, through a change.
+/// Each bridge has a number that is never reused. It keeps its number and totals when its settings
+/// change.
 #[derive(Default)]
 pub(super) struct Bridges {
     running: BTreeMap<usize, Listed<BridgeStatus>>,
@@ -19,7 +20,7 @@ pub(super) struct Bridges {
 }
 
 impl Bridges {
-    /// Returns the numbers of the bridges that are new.
+    /// Sets the configured bridges, and returns the numbers of those that are new.
     pub(super) fn want(&mut self, wanted: Vec<Arc<Bridge>>, telemetry: &Telemetry) -> Vec<usize> {
         let first = self.last_number + 1;
         for bridge in &wanted {
@@ -38,7 +39,8 @@ impl Bridges {
         self.running.iter().filter(move |(_, it)| is_outdated(it)).map(|(&number, _)| number)
     }
 
-    /// For a bridge that is not running: what to start it with, or `None` if it has been removed.
+    /// The status, with the current settings, from which to start a stopped bridge. `None` if the
+    /// bridge has been removed.
     pub(super) fn renew(
         &mut self,
         number: usize,
@@ -48,7 +50,7 @@ impl Bridges {
         let wanted = self.wanted.iter().find(|it| it.name == status.bridge.name)?;
         if *wanted != status.bridge {
             let replaced = Arc::clone(&status);
-            // Two rows of one name would make two equal series of metrics.
+            // Unlist the old status first: two of one name would make duplicate metric series.
             drop(status);
             status = telemetry.list_bridge(wanted, Some(&replaced));
         }

@@ -85,7 +85,7 @@ impl Tree {
         Arc::clone(&self.actions)
     }
 
-    /// From now on runs the bridges that each reload brings. Those that it leaves alone go on.
+    /// Applies the bridges of each reload from now on. A bridge that is unchanged keeps running.
     pub fn follow_bridges(&self, mut reloads: watch::Receiver<Vec<Arc<Bridge>>>) {
         let root = self.root.clone();
         actix_rt::spawn(async move {
@@ -199,7 +199,8 @@ impl Root {
                     guard(),
                 ) {
                     Ok(listener) => Child::new(listener.start()),
-                    // Its guard has reported a failure, so it will be tried again.
+                    // The dropped guard has reported a failure, so the listener will be started
+                    // again.
                     Err(error) => return tracing::error!("cannot start a listener: {error}"),
                 }
             }
@@ -236,7 +237,7 @@ impl Root {
 
     fn finish(&mut self, ctx: &mut Context<Self>) {
         if let Some(report) = self.report.take() {
-            // Nobody may be waiting any more, and then there is nobody to tell.
+            // The `Tree` may have been dropped, and then nobody needs the result.
             drop(report.send(self.failure.take().map_or(Ok(()), Err)));
         }
         ctx.stop();
@@ -258,7 +259,7 @@ impl Handler<RunBridges> for Root {
         for number in self.bridges.want(wanted, &self.services.telemetry) {
             self.start_child(RootChild::Bridge(number), ctx);
         }
-        // Each starts again with its new settings, if it has any, once it has stopped.
+        // Stop the changed and removed bridges. A changed one then restarts with its new settings.
         let outdated =
             self.bridges.outdated().filter_map(|it| self.children.get(&RootChild::Bridge(it)));
         outdated.for_each(|bridge| bridge.stop(Stop::DrainBy(Instant::now() + HANDOVER_TIMEOUT)));

@@ -13,7 +13,7 @@ use super::Peer;
 pub struct Bridge {
     pub name: String,
     pub broker: &'static Broker,
-    /// At least one.
+    /// The servers to connect to. There is at least one.
     pub peers: Vec<Peer>,
     pub queue: String,
     pub topic: Topic,
@@ -45,7 +45,7 @@ impl Direction {
 }
 
 impl Bridge {
-    /// Set if it uses TLS through IBM's client library.
+    /// The key repository, if the bridge uses TLS through IBM's client library.
     pub fn key_repository(&self) -> Option<&str> {
         Some(&self.peers.first()?.queue_manager.as_ref()?.tls.as_ref()?.key_repository)
     }

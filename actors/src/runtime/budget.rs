@@ -12,12 +12,12 @@ use router_protocol::Limit;
 
 use super::lock;
 
-/// A part may hold this much even when the whole is used up. So every link makes progress, and
-/// none ever has to wait for memory that another holds.
+/// A part may hold this much even when its parent budget is used up. So every link makes progress,
+/// and none ever has to wait for memory that another holds.
 const GUARANTEED_BYTES: usize = 64 * 1024;
 
-/// Beside a whole that is used up, a share may hold this fraction of it, divided by the number of
-/// busy shares. That ends when twice the whole is in use.
+/// When the whole budget is used up, the busy shares (one for each user) split a reserve: the
+/// whole's limit divided by this. There is no reserve once twice the limit is in use.
 const RESERVE_FRACTION: usize = 4;
 
 /// A budget tells its holders when to stop taking more. It never refuses what has already come.
@@ -29,10 +29,10 @@ struct Account {
     limit: usize,
     used: AtomicUsize,
     whole: Option<Budget>,
-    /// For a part: the share of the whole that it has joined.
+    /// For a part: the user's share that it has joined.
     share: OnceLock<Budget>,
     is_share: bool,
-    /// For a whole: how many of its shares hold anything.
+    /// For a whole budget: how many of its shares hold any bytes.
     busy_shares: AtomicUsize,
     waiter: Mutex<Option<Waker>>,
 }
@@ -47,13 +47,15 @@ impl Budget {
         Self(Arc::new(Account { limit, whole: Some(self.clone()), ..Account::default() }))
     }
 
-    /// For all the parts of one user. While other users fill the whole, it draws on a reserve.
+    /// A share: a budget for all the parts of one user. It draws on a reserve while other users
+    /// fill the whole budget.
     pub(crate) fn share(&self) -> Self {
         let (limit, whole) = (usize::MAX, Some(self.clone()));
         Self(Arc::new(Account { limit, whole, is_share: true, ..Account::default() }))
     }
 
-    /// Puts a part into a share of its whole. Permits that it has already stay outside the share.
+    /// Makes this part count against a user's `share` too. Its existing permits stay outside the
+    /// share.
     pub(crate) fn join(&self, share: &Self) {
         self.0.share.get_or_init(|| share.clone());
     }
@@ -85,13 +87,14 @@ impl Budget {
         own.min(parent.room().max(guaranteed.saturating_sub(used)))
     }
 
-    /// The limit that leaves no room, if one does: this part's `own`, or the whole's.
+    /// The limit that has been reached, if there is no room: this part's `own`, or `Limit::Memory`.
     pub(crate) fn used_up(&self, own: Limit) -> Option<Limit> {
         let is_own = self.used() >= self.0.limit;
         (self.room() == 0).then_some(if is_own { own } else { Limit::Memory })
     }
 
-    /// Pending until a permit of this budget is given back. One task may wait.
+    /// Ready if there is room. Otherwise the task is woken when a permit of this budget shrinks or
+    /// is dropped. Only one task may wait.
     pub(crate) fn poll_room(&self, cx: &Context<'_>) -> Poll<()> {
         let mut waiter = lock(&self.0.waiter);
         if self.room() > 0 {
@@ -114,7 +117,7 @@ impl Budget {
 pub(crate) struct Permit {
     budget: Budget,
     bytes: usize,
-    /// Whether they also count against the share that the budget has joined.
+    /// Whether the bytes also count against the share that the budget has joined.
     share: bool,
 }
 

@@ -1,11 +1,14 @@
 //! Faults on demand, for the tests. Without the `faults` feature all of this compiles away.
+//!
+//! A client's own bytes set a fault off, at the very message that carries them. Fail-point crates
+//! are set off by name alone.
 
 use std::{io::BufRead, sync::Mutex};
 
 use super::lock;
 
-/// A marker on any connection arms these. No client's bytes reach the first four. The last two
-/// strike once amid other traffic, where a marker in a record would strike at every delivery.
+/// Fault sites that a marker on any connection arms. No client's bytes reach the first four. The
+/// last two must panic once amid other traffic; a marker in a record would panic at every delivery.
 const REMOTE_SITES: [&str; 6] =
     ["bridge-supervisor", "lease", "dialer", "scheduler", "busy-link", "busy-member"];
 

@@ -19,7 +19,7 @@ pub(crate) enum Stop {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Exit {
     Clean,
-    /// The peer ended it with this error.
+    /// The peer ended the link, session or connection with this error.
     ByPeer(CloseReason),
     Failed(CloseReason),
     Panicked,
@@ -75,7 +75,7 @@ pub(crate) enum RootChild {
 }
 
 impl RootChild {
-    /// These are stopped together.
+    /// Whether the child is a listener, a bridge or the dialer. Those are stopped together.
     pub(crate) fn has_connections(self) -> bool {
         self <= Self::Dialer
     }

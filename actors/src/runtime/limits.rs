@@ -41,13 +41,13 @@ pub struct Limits {
     pub transaction_memory: usize,
     pub memory: usize,
     pub handshake_timeout: Duration,
-    /// Zero turns it off.
+    /// Zero turns the idle time-out off.
     pub idle_timeout: Duration,
     pub write_timeout: Duration,
     pub transfer_timeout: Duration,
     pub transaction_timeout: Duration,
     pub producer_idle: Duration,
-    /// Zero turns it off.
+    /// Zero turns lingering off.
     pub member_linger: Duration,
     pub shutdown_timeout: Duration,
 }
@@ -120,7 +120,7 @@ impl Limits {
         Bounds { depth: self.nesting, elements: self.elements }
     }
 
-    /// For a connection that serves links.
+    /// The settings for a connection on which the router serves links.
     pub(crate) fn connection_settings(&self) -> ConnectionSettings {
         ConnectionSettings {
             container_id: format!("amqp-kafka-router-{:016x}", fastrand::u64(..)),

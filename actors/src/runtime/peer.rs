@@ -19,9 +19,9 @@ pub struct Peer {
     pub port: u16,
     pub credentials: Option<Credentials>,
     pub tls: Option<ClientTls>,
-    /// What the open frame names, if that is not the host.
+    /// The hostname for the open frame, if it differs from `host`.
     pub hostname: Option<String>,
-    /// The router's own if this is `None`.
+    /// The container id for the open frame. `None` uses the router's own.
     pub container_id: Option<String>,
     /// Set for an IBM MQ queue manager that is reached by its own protocol, and not over AMQP.
     pub queue_manager: Option<Box<QueueManager>>,
@@ -29,7 +29,7 @@ pub struct Peer {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct QueueManager {
-    /// Empty for whichever answers.
+    /// Empty to accept whichever queue manager answers.
     pub name: String,
     pub channel: String,
     pub tls: Option<MqTls>,

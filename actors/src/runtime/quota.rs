@@ -9,14 +9,14 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 pub(crate) struct Quota {
     limit: Limit,
     max: usize,
-    /// Such as "links in the router".
+    /// What is counted, such as "links in the router".
     what: &'static str,
     free: Arc<Semaphore>,
-    /// What is taken here counts there too.
+    /// A wider quota that each permit also counts against.
     whole: Option<Arc<Quota>>,
 }
 
-/// One of a quota, until this is dropped.
+/// Counts as one against a quota, until it is dropped.
 #[derive(Debug)]
 pub(crate) struct QuotaPermit {
     _own: OwnedSemaphorePermit,

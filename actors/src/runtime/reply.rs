@@ -2,8 +2,8 @@
 
 use actix::{Message, Recipient};
 
-/// Sends its message when it is dropped, also in a panic or with the mailbox that it lay in.
-/// It starts out holding the bad news, so a result that is lost never counts as success.
+/// Sends its message when it is dropped, even in a panic or as part of a dropped mailbox. The
+/// message starts out as the failure, so a result that is lost never counts as success.
 pub(crate) struct Reply<M: Message<Result = ()> + Send> {
     to: Recipient<M>,
     message: Option<M>,

@@ -7,7 +7,7 @@ use std::{
 
 use super::RestartsUsedUp;
 
-/// More failures than this within the period are no accident, and a fresh process is the cure.
+/// More failures than this within `PERIOD` are no accident, so the router exits to be restarted.
 const MAX_RESTARTS: usize = 5;
 const PERIOD: Duration = Duration::from_secs(60);
 
@@ -31,7 +31,8 @@ impl Restarts {
     }
 }
 
-/// Doubles with each earlier failure. The jitter keeps copies of the router out of step.
+/// The wait before a retry, which doubles with each earlier failure. The jitter keeps copies of the
+/// router out of step.
 pub(crate) fn back_off(earlier_failures: u32) -> Duration {
     let longest = (FIRST_BACK_OFF * (1 << earlier_failures.min(16))).min(MAX_BACK_OFF);
     longest.mul_f64(0.5 + fastrand::f64() / 2.0)

@@ -34,7 +34,7 @@ impl Telemetry {
         }
     }
 
-    /// The connection's own line says why a login failed.
+    /// Counts a login. The log line for the closed connection says why a login failed.
     pub(crate) fn login_answered(&self, answer: &LoginAnswer, user: Option<&str>) {
         let result = match (answer, user) {
             (LoginAnswer::Challenge(_), _) => return,
@@ -45,7 +45,7 @@ impl Telemetry {
         self.series.count_event(LOGINS, result);
     }
 
-    /// A token on `$cbs` or `$management` was taken, or refused for this cause.
+    /// Counts a token sent to `$cbs` or `$management`, and logs the `refusal` if there is one.
     pub(crate) fn token_answered(&self, peer: SocketAddr, refusal: Option<&str>) {
         self.series.count_event(LOGINS, if refusal.is_some() { "failed" } else { "ok" });
         if let Some(why) = refusal
@@ -55,7 +55,7 @@ impl Telemetry {
         }
     }
 
-    /// Only a change is logged.
+    /// Counts a fetch of the OAuth issuer's keys. Logs only when fetches begin or cease to fail.
     pub(crate) fn issuer_keys_fetched(&self, failure: Option<&str>, had_failed: bool) {
         self.series.count_event(KEY_FETCHES, if failure.is_some() { "failed" } else { "ok" });
         match (failure, had_failed) {
@@ -78,7 +78,8 @@ impl Telemetry {
         tracing::info!(%peer, container = %quoted(container_id), user, "connection opened");
     }
 
-    /// A stranger can cause these as fast as it can connect.
+    /// Logs a closed connection. Warnings are rate-limited, since anyone who can connect
+    /// can cause them.
     pub(crate) fn connection_closed(
         &self,
         peer: SocketAddr,
@@ -103,12 +104,13 @@ impl Telemetry {
         tracing::warn!(%peer, "session ended with {error}");
     }
 
-    /// Something was refused, or began to be held back, if there is a limit.
+    /// Counts a hit of `limit`, if there is one: it refused something or began to hold it back.
     pub(crate) fn limit_met(&self, limit: Option<Limit>) {
         limit.into_iter().for_each(|limit| self.series.count_event(LIMITS, limit.name()));
     }
 
-    /// With what was reloaded, and the keys whose changes were not.
+    /// Reports a reload that applied `what`, but not the changes in `left_out`, which
+    /// need a restart.
     pub fn partly_reloaded(&self, what: &str, left_out: &[String]) {
         self.series.count_event(RELOADS, "partial");
         tracing::warn!(
@@ -117,7 +119,8 @@ impl Telemetry {
         );
     }
 
-    /// With what was reloaded, or why the old stays in use.
+    /// Reports a reload. `result` says what was reloaded, or why the old
+    /// configuration stays in use.
     pub fn reloaded(&self, result: Result<String, String>) {
         self.series.count_event(RELOADS, if result.is_ok() { "ok" } else { "failed" });
         match result {

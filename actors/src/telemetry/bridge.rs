@@ -12,7 +12,7 @@ use serde::{Serialize, Serializer};
 use super::{LinkStatus, LinkView, Listed, LogLimiter, Telemetry};
 use crate::runtime::{Bridge, Direction, lock};
 
-/// Those that need attention come first.
+/// A bridge's state. The states that need attention sort first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum BridgeState {
     Halted,
@@ -67,7 +67,7 @@ pub struct BridgeView {
     pub state: BridgeState,
     pub stalled: bool,
     pub reason: String,
-    /// `None` unless it is attached to its queue.
+    /// The id of the bridge's link. `None` unless the bridge is attached to its queue.
     pub link_id: Option<u64>,
     #[serde(flatten)]
     pub totals: Totals,
@@ -88,9 +88,9 @@ pub(crate) struct BridgeStatus {
 }
 
 struct Record {
-    /// It holds while no link is attached, so a failure stands until an attempt succeeds.
+    /// The state to show while no link is attached. A failure stays until an attempt succeeds.
     unlinked: Finding,
-    /// The latest link, and the peer that it is to.
+    /// The latest link, and the peer that it connects to.
     link: (Weak<LinkStatus>, String),
     /// What keeps that link from moving messages.
     blocked: Option<Finding>,
@@ -113,7 +113,7 @@ impl BridgeStatus {
         record.unreachable_since = (state == BridgeState::BrokerUnreachable).then_some(since);
     }
 
-    /// Whether the broker has been out of reach for `time`, which is then counted afresh.
+    /// Whether the broker has been unreachable for `time`. If so, the outage timer is reset.
     pub(crate) fn take_outage(&self, time: Duration) -> bool {
         lock(&self.record).unreachable_since.take_if(|since| since.elapsed() >= time).is_some()
     }
@@ -142,13 +142,13 @@ impl BridgeStatus {
         self.block(BridgeState::WaitingForKafka, why);
     }
 
-    /// The broker has attached the link, and gives its messages to another.
+    /// The broker has attached the link, but delivers the queue's messages to another consumer.
     pub(crate) fn kept_waiting(&self) {
         let why = format!("another consumer holds queue {}", self.bridge.queue_name());
         self.block(BridgeState::QueueInUse, why);
     }
 
-    /// The queue takes no message now, and the bridge keeps trying the same one.
+    /// The queue accepts no message now, and the bridge keeps retrying the same message.
     pub(crate) fn put_delayed(&self, why: impl std::fmt::Display) {
         let why = format!("queue {} takes no message: {why}", self.bridge.queue_name());
         self.block(BridgeState::Stalled, why);
@@ -160,7 +160,7 @@ impl BridgeStatus {
         }
     }
 
-    /// Each gets its own line, since that may be the only trace of the message.
+    /// Counts and logs an oversize message. Each is logged, since that may be its only trace.
     pub(crate) fn met_oversize(&self, why: &str, policy: Oversize) {
         lock(&self.record).totals.oversize += 1;
         let fate = match policy {
@@ -171,7 +171,8 @@ impl BridgeStatus {
         tracing::error!(bridge = self.bridge.name, "{why}: {fate}");
     }
 
-    /// Each gets its own line, as an oversize message does.
+    /// Counts and logs a message that was rejected for not fitting the topic's schema.
+    /// Each is logged.
     pub(crate) fn rejected_misfit(&self, reason: &CloseReason) {
         lock(&self.record).totals.failures += 1;
         tracing::error!(bridge = self.bridge.name, "{}: it is rejected", reason.description);
@@ -225,7 +226,7 @@ impl BridgeStatus {
         is_consumer && self.bridge.broker.hides_who_is_active
     }
 
-    /// `links` are in the order of their ids.
+    /// The bridge's current state for the page and metrics. `links` must be sorted by id.
     pub(super) fn view(&self, links: &[LinkView], kafka_outage: Option<&str>) -> BridgeView {
         let record = lock(&self.record);
         let id = record.link.0.upgrade().filter(|link| link.is_attached()).map(|link| link.id);
@@ -260,7 +261,8 @@ impl BridgeStatus {
 }
 
 impl Telemetry {
-    /// It goes on from the totals of the bridge that a reload has `replaced` by it.
+    /// Adds a bridge to the table. If a reload `replaced` a bridge with this one, the
+    /// totals carry over.
     pub(crate) fn list_bridge(
         &self,
         bridge: &Arc<Bridge>,

@@ -1,4 +1,5 @@
-//! The links that have lately ended or been refused. No flood of them pushes the others out.
+//! The links that recently ended or were refused. One client's flood of errors cannot
+//! evict the rest.
 
 use std::{
     cmp::Reverse,
@@ -42,8 +43,8 @@ impl Detach {
         (self.peer.ip(), self.user.as_deref(), self.refused, self.condition.as_deref())
     }
 
-    /// The links of a client that crashes have one container id. A client that retries may take a
-    /// new id each time, but asks for the same address.
+    /// Whether this repeats the error of `earlier`. A crashed client's links share a container id.
+    /// A client that retries may take a new id each time, but asks for the same address.
     fn repeats(&self, earlier: &Self) -> bool {
         self.condition.is_some()
             && (self.source(), &self.description) == (earlier.source(), &earlier.description)
@@ -51,7 +52,7 @@ impl Detach {
     }
 }
 
-/// The oldest first.
+/// The recent detaches, oldest first.
 #[derive(Debug, Default)]
 pub(super) struct Detaches(VecDeque<Detach>);
 
@@ -68,7 +69,8 @@ impl Detaches {
         }
     }
 
-    /// The oldest ordinary end. If all are errors, the oldest from the source that has the most.
+    /// The index to evict: the oldest detach without an error or, if all are errors, the oldest
+    /// from the `Source` that has the most.
     fn least_needed(&self) -> usize {
         self.0.iter().position(|it| it.condition.is_none()).unwrap_or_else(|| {
             let mut counts: HashMap<Source<'_>, usize> = HashMap::new();

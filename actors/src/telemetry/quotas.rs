@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::{LogLimiter, Role, Telemetry, lock, series::THROTTLES};
 
-/// The request that was held back takes a moment more to be answered, with the next pause.
+/// How long after a throttle time the router still counts as throttled. The delayed request takes a
+/// moment more to be answered, and that answer brings the next throttle time.
 const AFTERMATH: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
@@ -26,7 +27,7 @@ impl Quotas {
 }
 
 impl Telemetry {
-    /// Kafka makes the client that serves links of this role wait.
+    /// Notes that Kafka has throttled, for `pause`, the client that serves links of this role.
     pub(crate) fn throttled(&self, role: Role, pause: Duration) {
         let (direction, what) = match role {
             Role::Receiver => ("egress", "reads"),

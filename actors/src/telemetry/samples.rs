@@ -7,7 +7,7 @@ use serde::Serialize;
 /// Five minutes' worth, at one sample every two seconds.
 pub(super) type Trend<T> = Samples<T, 150>;
 
-/// The oldest first.
+/// The last `KEPT` values, oldest first.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Samples<T, const KEPT: usize>(VecDeque<T>);
 
@@ -32,7 +32,8 @@ impl<T, const KEPT: usize> Deref for Samples<T, KEPT> {
 #[derive(Debug, Default)]
 pub(super) struct Growth {
     last: Option<(Instant, i64)>,
-    /// Between the last two readings. A sum that went back, as in a reset, counts as no growth.
+    /// The rate between the last two readings. It is 0 if the sum decreased, as after
+    /// an offset reset.
     pub(super) per_second: Option<f32>,
 }
 

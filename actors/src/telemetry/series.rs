@@ -1,7 +1,7 @@
 //! The metrics whose labels are fixed. `docs/operations.md` explains each.
 //!
-//! The facade cannot remove a series, so those of links and groups are rendered from a
-//! [`super::Snapshot`] instead.
+//! The `metrics` crate cannot remove a series, so the series of links and groups are rendered from
+//! a [`super::Snapshot`] instead.
 
 use metrics::{
     Counter, Gauge, Histogram, Recorder, counter, describe_counter, describe_gauge,
@@ -78,7 +78,8 @@ pub(super) struct Events {
     name: &'static str,
     help: &'static str,
     label: &'static str,
-    /// These start at 0, because Prometheus sees no increase in a series that begins at 1.
+    /// The label values that are exported as 0 from the start, because Prometheus sees no increase
+    /// in a series that begins at 1.
     expected: &'static [&'static str],
 }
 
@@ -209,7 +210,7 @@ impl Drop for Presence {
 pub(crate) struct Series {
     recorder: Box<dyn Recorder + Send + Sync>,
     actors: [Gauge; ACTOR_KINDS.len()],
-    /// Messages, and their bytes.
+    /// A message counter and a byte counter for each `Counted` outcome.
     deliveries: [[Counter; 2]; COUNTED.len()],
     pub(crate) kafka_ack: Histogram,
     pub(crate) settlement: Histogram,

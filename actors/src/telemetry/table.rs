@@ -1,4 +1,4 @@
-//! A list of live actors' statuses, from which each goes with its actor.
+//! A table of the statuses of live actors. A status is removed when its actor stops.
 
 use std::{
     collections::BTreeMap,
@@ -25,7 +25,7 @@ impl<T> Default for Table<T> {
 }
 
 impl<T> Table<T> {
-    /// `status` is given an id that is never used again.
+    /// Adds a row. `status` builds it from an id that is never used again.
     pub(super) fn list(&self, status: impl FnOnce(u64) -> T) -> Listed<T> {
         let id = self.last_id.fetch_add(1, Relaxed) + 1;
         let status = Arc::new(status(id));
@@ -37,7 +37,8 @@ impl<T> Table<T> {
         lock(&self.rows).get(&id).cloned()
     }
 
-    /// The oldest first. Actors wait only for this copy, never for what a reader does with it.
+    /// A copy of all rows, oldest first. The lock is held only while copying, so readers
+    /// delay no actor.
     pub(super) fn all(&self) -> Vec<Arc<T>> {
         lock(&self.rows).values().cloned().collect()
     }

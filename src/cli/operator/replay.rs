@@ -1,7 +1,8 @@
 //! The `replay` command.
 //!
-//! It keeps its place as the commits of a group of its own. Their ack maps list the letters that were
-//! replayed behind one that was not. Each batch is one Kafka transaction with its commit.
+//! The command stores its progress as the commits of its own consumer group. Their ack maps
+//! list the dead letters that were replayed after a skipped one. Each batch and its commit are
+//! one Kafka transaction.
 
 use std::{
     collections::BTreeMap,
@@ -31,10 +32,10 @@ use crate::{
     terminal::counted,
 };
 
-/// What one transaction holds. Kafka must have it all within the transaction's time-out.
+/// The size of one transaction. Kafka must receive it all within the transaction's time-out.
 const BATCH_BYTES: usize = 1024 * 1024;
 
-/// The letters that cannot be replayed are all counted, and this many are named.
+/// How many of the letters that cannot be replayed get a warning. All of them are counted.
 const MAX_WARNINGS: u64 = 20;
 
 #[derive(Debug, Args)]
@@ -74,7 +75,8 @@ struct Run<'a> {
 }
 
 impl Replay {
-    /// A signal ends it between two transactions. One that was left open would stall the topic's readers.
+    /// A signal stops the command between transactions, since an open one would stall the
+    /// topic's readers.
     pub(in crate::cli) async fn run(self) -> Result<(), Error> {
         let (mut signals, is_stopped) = (StopSignals::catch()?, Arc::new(AtomicBool::new(false)));
         let stop = Arc::clone(&is_stopped);
@@ -117,7 +119,8 @@ impl Replay {
 }
 
 impl Run<'_> {
-    /// Up to where the topic ends now, so that a letter which fails again is not replayed again.
+    /// Replays up to the current end offsets, so that a letter which fails again is not
+    /// replayed again.
     fn all(&mut self) -> Result<(), String> {
         let Replay { letters, execute, .. } = self.command;
         let (logs, group) =
@@ -147,7 +150,7 @@ impl Run<'_> {
         mut place: StoredCommit,
         log: Range<i64>,
     ) -> Result<(), String> {
-        // Offsets that hold no record are finished with the letter behind them.
+        // Offsets that hold no record are marked finished together with the next letter.
         let mut next = place.offset;
         while let Some(letter) = reader.read()? {
             if self.is_stopped.load(Relaxed) {
@@ -195,7 +198,7 @@ impl Run<'_> {
         if place.offset == next {
             place.finish(next..log.end);
         }
-        // Also with nothing new, since Kafka forgets a commit that is not renewed.
+        // Commit even if nothing was replayed, since Kafka expires a commit that is not renewed.
         self.write(partition, &place)
     }
 

@@ -16,7 +16,7 @@ pub(super) enum Restored {
     Record(TopicPartition, Record),
     /// Another letter of this run was for the same record, as when two groups have refused it.
     Repeat,
-    /// Why it cannot be replayed.
+    /// The letter cannot be replayed, for this reason.
     Unfit(String),
 }
 
@@ -28,9 +28,10 @@ pub(super) struct Restorer<'a> {
     pub(super) check: WriteCheck,
     /// The number of partitions of each topic to write to, or why nothing can go there.
     targets: BTreeMap<Topic, Result<i32, String>>,
-    /// For the records that pointers stand for.
+    /// Readers of the original topics, for dead letters that only point to a large record.
     origins: BTreeMap<Topic, LogReader>,
-    /// The place of each record, with a hash of its content since a topic can be made anew.
+    /// The original partition and offset of each record seen, and a hash of its content, since a
+    /// recreated topic reuses offsets.
     seen: HashSet<(TopicPartition, i64, u64)>,
     hasher: RandomState,
 }
@@ -57,7 +58,8 @@ impl<'a> Restorer<'a> {
         Ok(restorer)
     }
 
-    /// An error is Kafka's, and ends the command.
+    /// Decides what to write for a dead letter. An `Err` is a failure of Kafka, and
+    /// ends the command.
     pub(super) fn restore(&mut self, letter: Fetched) -> Result<Restored, String> {
         let unfit = |why: &str| Ok(Restored::Unfit(why.to_owned()));
         let origin = dead_letter::place_of_origin(&letter);
@@ -74,7 +76,7 @@ impl<'a> Restorer<'a> {
             Some((partition, offset)) => self.original(partition, *offset, letter.timestamp)?,
             None => None,
         };
-        // It gets a new timestamp, from which a time to live counts afresh.
+        // The record gets a new timestamp, so its time to live starts again.
         let Some(original) = original.map(|it| Fetched { timestamp: None, ..it }) else {
             return unfit("it only points to a large record, which Kafka no longer has");
         };
@@ -83,7 +85,8 @@ impl<'a> Restorer<'a> {
             return unfit("its expiry time has passed, so its receivers would drop it");
         }
         let record = dead_letter::without_marks(original.record);
-        // Its own partition keeps it with the other records of its key, whoever placed those.
+        // The original partition keeps the record with others of its key, whichever
+        // partitioner was used.
         let partition = topic.at(match (&origin, Placement::by_key(record.key.as_deref())) {
             (Some((own, _)), _) if own.topic == *topic && (0..count).contains(&own.index) => {
                 own.index
@@ -101,7 +104,8 @@ impl<'a> Restorer<'a> {
         }
     }
 
-    /// The inner error says why nothing may be written to the topic.
+    /// The topic's number of partitions. The inner error says why nothing may be
+    /// written to the topic.
     fn count_partitions(&mut self, topic: &Topic) -> Result<Result<i32, String>, String> {
         if topic == self.letters || topic.is_internal() || OwnTopic::of(topic).is_some() {
             return Ok(Err(format!("nothing is replayed into {topic}")));
@@ -117,7 +121,8 @@ impl<'a> Restorer<'a> {
         Ok(self.targets[topic].clone())
     }
 
-    /// The record that a pointer stands for. One that is newer is of a topic that was made anew.
+    /// Reads the record that a dead letter points to. A record newer than the letter belongs to a
+    /// recreated topic, and is ignored.
     fn original(
         &mut self,
         partition: &TopicPartition,

@@ -7,7 +7,7 @@ type Translated = Result<Vec<(&'static str, String)>, String>;
 /// The handler with which AWS's library logs in by OAUTHBEARER.
 pub(super) const IAM_OVER_OAUTH: &str = ".IAMOAuthBearerLoginCallbackHandler";
 
-/// The ends of the names of the classes whose work the router does itself.
+/// Suffixes of the names of the Java classes whose work the router does itself.
 const HANDLERS: [&str; 6] = [
     ".OAuthBearerLoginCallbackHandler",
     ".JaasClientOauthLoginCallbackHandler",
@@ -17,12 +17,12 @@ const HANDLERS: [&str; 6] = [
     ".ClientCredentialsJwtRetriever",
 ];
 
-/// A login module's options, and the property for each. An empty one means that it has no effect.
+/// A login module's options, each with its librdkafka property, or "" if the option has no effect.
 type Options = &'static [(&'static str, &'static str)];
 
 const PASSWORD: Options = &[("username", "sasl.username"), ("password", "sasl.password")];
 
-/// Kafka's own names, and Strimzi's.
+/// The OAuth options, under Kafka's names and under Strimzi's.
 const OAUTH: Options = &[
     ("clientId", "sasl.oauthbearer.client.id"),
     ("clientSecret", "sasl.oauthbearer.client.secret"),
@@ -86,7 +86,7 @@ pub(super) fn translate(line: &str) -> Translated {
             (Some((_, "")), _) => {}
             (Some(&(_, property)), _) => properties.push((property, value.to_owned())),
             (None, Some(key)) if known == OAUTH => extensions.push(format!("{key}={value}")),
-            // Other options of these two have no say in the login.
+            // The PLAIN and SCRAM modules' other options do not affect the login.
             _ if known == PASSWORD => {}
             _ => {
                 return Err(format!(
@@ -115,7 +115,7 @@ fn options(mut text: &str) -> Option<Vec<(&str, &str)>> {
             quote @ ('"' | '\'') => rest[1..].split_once(quote)?,
             _ => rest.split_once([' ', '\t', '\n', ';']).unwrap_or((rest, "")),
         };
-        // An escape would need Java's rules, and a wrong guess at a password is hard to find.
+        // Escapes are refused: they need Java's rules, and a misread password is hard to diagnose.
         all.push((name.trim(), Some(value).filter(|it| !it.contains('\\'))?));
     }
     Some(all)

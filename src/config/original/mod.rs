@@ -102,7 +102,7 @@ fn read_amqp(entries: &mut Entries, config: &mut Config) {
     settings.policies = Arc::new(policies);
 }
 
-/// What `load` makes of the folder of certificates, if there is one.
+/// Calls `load` with the `amqp.certDir` folder and its key pair, if that setting is given.
 fn take_tls<T>(entries: &mut Entries, load: fn(&Path, KeyPair) -> Result<T, String>) -> Option<T> {
     entries.take("amqp.certDir", |text| {
         let folder = Path::new(text);
@@ -111,7 +111,7 @@ fn take_tls<T>(entries: &mut Entries, load: fn(&Path, KeyPair) -> Result<T, Stri
     })?
 }
 
-/// Health and metrics stay on the port that had them.
+/// Serves health and metrics on the port where the original bridge served them.
 fn read_http(entries: &mut Entries, config: &mut Config) {
     let is_bridge = entries.take("http.enabled", flag).unwrap_or(entries.family == Family::Strimzi);
     let spare_port = entries.take("EMBEDDED_HTTP_SERVER_PORT", port);
@@ -125,7 +125,7 @@ fn read_http(entries: &mut Entries, config: &mut Config) {
     config.http = Some(address.unwrap_or((config.default_host, port).into()));
 }
 
-/// The packages of these classes changed over the years, and their endings did not.
+/// The format for a message converter class. Its package changed over the years, so it is ignored.
 fn format_of(class: &str) -> Result<Format, String> {
     let formats = [("Default", Format::Body), ("Json", Format::Json), ("Raw", Format::Amqp)];
     let name = class.rsplit('.').next().unwrap_or(class);

@@ -5,13 +5,14 @@ use crate::config::values::{expand_with, is_variable_name, variable};
 /// The usual names of the config providers that read the environment.
 const ENVIRONMENT_PROVIDERS: [&str; 2] = ["env", "strimzienv"];
 
-/// It does not repeat the placeholder, which may be part of a password.
+/// The error for an unknown placeholder. It omits the placeholder, which may be part of a password.
 const UNKNOWN: &str = "only the placeholders `${NAME}` and `${NAME:default}`, with NAME in \
     capitals, and `${env:NAME}` can be expanded; write `$${` for the characters themselves";
 
 pub(super) fn expand(text: &str) -> Result<String, String> {
     expand_with(text, UNKNOWN, |placeholder| {
-        // In lower case it would be another key, or a config provider such as `file` or `vault`.
+        // A name in lower case would be another key, or a config provider such as
+        // `file` or `vault`.
         let is_variable = |name: &str| is_variable_name(name) && !name.contains(char::is_lowercase);
         match placeholder.split_once(':') {
             None => is_variable(placeholder).then(|| variable(placeholder)),

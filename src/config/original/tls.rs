@@ -10,7 +10,7 @@ const TLS_13_SUITES: [(&str, &str); 3] = [
 const PEM_DASHES: &str = "-----";
 const PEM_LINE_LENGTH: usize = 64;
 
-/// Gives PEM text the line breaks that a `\` at the end of each line has removed.
+/// Restores the line breaks of PEM text, which a `\` at the end of each properties line removes.
 pub(super) fn pem_with_line_breaks(text: &str) -> String {
     let mut pem = String::new();
     let mut is_in_block = false;
@@ -34,8 +34,8 @@ pub(super) fn names_tls_13_suite(suites: &str) -> bool {
     TLS_13_SUITES.iter().any(|(name, _)| suites.contains(name))
 }
 
-/// OpenSSL knows Java's names. But its list is for TLS 1.2 only, and it refuses one that leaves
-/// TLS 1.2 no suite. So a list of only TLS 1.3 suites becomes their counterparts in TLS 1.2.
+/// Translates `ssl.cipher.suites`. OpenSSL knows Java's names, but its list covers only TLS 1.2 and
+/// must leave that a suite. So a list of only TLS 1.3 suites becomes their TLS 1.2 counterparts.
 pub(super) fn cipher_list(suites: &str) -> String {
     let counterpart = |name: &str| Some(TLS_13_SUITES.iter().find(|it| it.0 == name.trim())?.1);
     let names = suites.split(',').filter(|name| !name.trim().is_empty());

@@ -15,7 +15,7 @@ use router_routing::Headers;
 use crate::stream::schema::{Column, Row, Schema};
 
 const TIME_ZONE: &str = "UTC";
-/// What Arrow keeps for a header beside its name and value: where each of them ends.
+/// Arrow's overhead for each header: the end offsets of its name and its value.
 const HEADER_BYTES: usize = 2 * size_of::<i32>();
 
 pub(super) struct Chunk {
@@ -94,7 +94,7 @@ impl Chunk {
         self.headers.append(!headers.is_empty());
     }
 
-    /// Leaves it empty.
+    /// Returns the rows as a record batch, and leaves the chunk empty.
     pub(super) fn take(&mut self) -> Result<RecordBatch, ArrowError> {
         self.bytes = 0;
         let columns = self.schema.columns().into_iter().map(|it| self.take_column(it));

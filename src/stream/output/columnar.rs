@@ -15,8 +15,8 @@ use parquet::{
 use super::{Encoder, Row, Schema, Sink, chunk::Chunk};
 use crate::stream::schema::Column;
 
-/// A chunk ends at whichever comes first. Both are large enough to spread the cost of a chunk.
-/// With larger ones, the allocator keeps many freed buffers of odd sizes.
+/// A chunk ends at whichever limit it reaches first. Both are large enough to spread the cost of a
+/// chunk. With larger limits, the allocator keeps many freed buffers of odd sizes.
 const CHUNK_ROWS: usize = 8192;
 const CHUNK_BYTES: usize = 1024 * 1024;
 /// A row group is held in memory, compressed, until it is whole.
@@ -37,7 +37,8 @@ pub(super) fn arrow_file(sink: Sink, schema: Schema) -> io::Result<Box<dyn Encod
 pub(super) fn parquet(sink: Sink, schema: Schema) -> io::Result<Box<dyn Encoder>> {
     let path = |column: Column| ColumnPath::from(column.name());
     let properties = WriterProperties::builder()
-        // It has only plain and dictionary encodings. Spark before 3.3 fails on the delta ones.
+        // Version 1 has only plain and dictionary encodings. Spark before 3.3 fails on
+        // delta encodings.
         .set_writer_version(WriterVersion::PARQUET_1_0)
         .set_compression(Compression::SNAPPY)
         .set_max_row_group_bytes(Some(ROW_GROUP_BYTES))
@@ -107,7 +108,7 @@ impl Encoder for Columnar {
     }
 }
 
-/// A closed pipe must still be known for what it is.
+/// Unwraps an I/O error, so that callers can still recognise a broken pipe.
 fn of_arrow(error: ArrowError) -> io::Error {
     match error {
         ArrowError::IoError(_, error) => error,

@@ -30,7 +30,8 @@ impl JsonLines {
         }
     }
 
-    /// It is on one line, so whatever is escaped here is inside a string.
+    /// Writes a value that is already JSON. It has no line breaks, so only text in its
+    /// strings is escaped.
     fn json_value(&mut self, json: &[u8]) -> io::Result<()> {
         self.sink.write_all(br#""value":"#)?;
         Harmless.write_string_fragment(&mut self.sink, &String::from_utf8_lossy(json))
@@ -44,7 +45,7 @@ impl JsonLines {
         write!(self.sink, r#","timestampType":{}"#, row.timestamp_type())
     }
 
-    /// A list, because several headers may have one name.
+    /// Writes the headers as a list, because several headers may have one name.
     fn headers(&mut self, headers: &Headers) -> io::Result<()> {
         self.sink.write_all(br#","headers":["#)?;
         for (index, header) in headers.iter().enumerate() {
@@ -84,7 +85,7 @@ impl Encoder for JsonLines {
     }
 }
 
-/// JSON leaves some control characters as they are, and the far end of a pipe is often a terminal.
+/// Also escapes the control characters that JSON allows, since the output often reaches a terminal.
 struct Harmless;
 
 impl Formatter for Harmless {

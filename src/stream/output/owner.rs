@@ -1,7 +1,7 @@
 //! The mark that ties an output folder to the query that writes to it.
 //!
-//! It is an empty file with the query's id in its name. Polars takes every other file in a folder
-//! for data, hidden or not.
+//! The mark is an empty file with the query's id in its name, because Polars reads every non-empty
+//! file in a folder as data, hidden or not.
 
 use crate::{Error, stream::folder::Folder};
 
@@ -16,7 +16,7 @@ pub(super) enum Owner {
 }
 
 impl Owner {
-    /// Who has `folder`, as the query with this `id` sees it.
+    /// Which query owns `folder`. `id` is the id of this query.
     pub(super) fn of(folder: &Folder, id: &str) -> Result<Self, Error> {
         let is_anothers = |name: &str| name.strip_prefix(PREFIX).is_some_and(|it| it != id);
         if let Some(mark) = folder.find(is_anothers)? {
@@ -31,7 +31,7 @@ impl Owner {
     }
 }
 
-/// Marks a folder that is nobody else's. The new mark is on disk before an old one goes.
+/// Marks an unowned or own folder with `id`. The new mark is on disk before an old one is removed.
 pub(super) fn claim(folder: &Folder, id: &str) -> Result<(), Error> {
     folder.write(&format!("{PREFIX}{id}"), &[])?;
     folder.remove(OLD_MARK).map_err(|error| folder.failure(&error))

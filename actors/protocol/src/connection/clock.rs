@@ -24,7 +24,7 @@ pub(super) enum Alarm {
 #[derive(Debug)]
 pub(super) struct Clock {
     handshake_deadline: Option<Instant>,
-    /// Set while our open is held back, for the peer's to come first.
+    /// While our open frame waits for the peer's: the time at which to send it anyway.
     pub(super) open_due: Option<Instant>,
     close_deadline: Option<Instant>,
     idle_timeout: Option<Duration>,
@@ -57,7 +57,7 @@ impl Clock {
             .map(|ms| (Duration::from_millis(ms.into()) / 2).max(MIN_HEARTBEAT));
     }
 
-    /// The peer has nothing more to say, so its silence means nothing.
+    /// Turns off the idle time-out, because a peer sends nothing after its close frame.
     pub(super) fn peer_closed(&mut self) {
         self.idle_timeout = None;
     }

@@ -1,7 +1,7 @@
 //! Protocol headers and the SASL layer: all that comes before the open frame (2.2, 5.3).
 //!
-//! A server decides nothing here. Each step of a login goes to the connection's owner, and input
-//! waits for its answer.
+//! The server side does not authenticate anyone here. Each login step goes to the caller, and input
+//! is not processed until the caller answers.
 
 use std::fmt;
 
@@ -28,7 +28,8 @@ const MAX_SASL_FRAME: u32 = 16 * 1024;
 #[derive(Debug, Clone)]
 pub enum Side {
     Server,
-    /// Without credentials, it logs in by its TLS certificate if it has one and the peer allows it.
+    /// Without `credentials`, a client uses SASL EXTERNAL if it has a TLS certificate and the peer
+    /// offers that mechanism, and otherwise ANONYMOUS.
     Client {
         hostname: String,
         credentials: Option<Credentials>,
@@ -45,9 +46,9 @@ impl Side {
     }
 }
 
-/// What a client has said toward its login.
+/// A step of a client's login, as the server receives it.
 pub enum LoginStep {
-    /// It began without a SASL layer.
+    /// The client sent the AMQP header without a SASL layer.
     Skipped,
     Started {
         mechanism: String,
@@ -66,9 +67,9 @@ impl fmt::Debug for LoginStep {
 #[derive(Debug, PartialEq, Eq)]
 pub enum LoginAnswer {
     Challenge(Vec<u8>),
-    /// With the mechanism's last word, if it has one.
+    /// The login succeeded. Holds the additional data for the SASL outcome, if there is any.
     Granted(Option<Vec<u8>>),
-    /// The client is told no more than that.
+    /// The login failed. The reason is not sent to the client.
     Denied(CloseReason),
 }
 
@@ -93,12 +94,13 @@ impl Handshake {
 }
 
 impl Connection {
-    /// Sets the SASL mechanisms that a server names, the best first.
+    /// Sets the SASL mechanisms that a server offers, in order of preference.
     pub fn offer(&mut self, mechanisms: Vec<&'static str>) {
         self.mechanisms = mechanisms;
     }
 
-    /// Whether input would only pile up, until [`Self::answer_login`] or [`Self::answer_scram`].
+    /// Whether input is only buffered until [`Self::answer_login`] or [`Self::answer_scram`] is
+    /// called.
     pub fn awaits_login_answer(&self) -> bool {
         match self.state {
             State::Handshake(Handshake::Answer { .. }) => true,
@@ -107,7 +109,7 @@ impl Connection {
         }
     }
 
-    /// Answers [`ConnectionEvent::Login`], and goes on with the input that has waited.
+    /// Answers [`ConnectionEvent::Login`], then processes the buffered input.
     pub fn answer_login(&mut self, answer: LoginAnswer, now: std::time::Instant) {
         let State::Handshake(Handshake::Answer { has_sasl }) = self.state else { return };
         match (answer, has_sasl) {
@@ -129,7 +131,7 @@ impl Connection {
                             additional_data: None,
                         });
                     }
-                    // This is how a server says that it wants the layer (2.2).
+                    // A server demands SASL by answering with the SASL header (2.2).
                     false => self.output.put_slice(SASL_HEADER),
                 }
                 self.fail(reason, State::Discarding, now);
@@ -138,12 +140,13 @@ impl Connection {
         self.consume_input(now);
     }
 
-    /// Takes one step. False if that needs more input, or an answer.
+    /// Handles one protocol header or SASL frame. Returns false if it must wait for more input or
+    /// for the caller's answer.
     pub(super) fn advance_handshake(&mut self, awaited: Handshake) -> Result<bool, CloseReason> {
         match awaited {
             _ if self.awaits_login_answer() => return Ok(false),
             Handshake::FirstHeader | Handshake::AmqpHeader => {
-                // The alert with which a TLS server answers us is shorter than a header.
+                // A TLS server answers with an alert, which is shorter than a protocol header.
                 if self.input.starts_with(&[0x15, 0x03]) {
                     let why = "the peer answered in TLS: use amqps://";
                     return Err(Condition::FRAMING_ERROR.because(why));
@@ -157,7 +160,7 @@ impl Connection {
                 else {
                     return Ok(false);
                 };
-                // The decoder's own words could repeat what a password is in.
+                // The decoder's error could quote bytes that hold a password.
                 let unreadable = |_| Condition::DECODE_ERROR.because("malformed SASL frame");
                 let (body, _) = self.scan_frame(&body)?;
                 self.handle_sasl(awaited, body.decode().map_err(unreadable)?)?;
@@ -220,7 +223,7 @@ impl Connection {
         Ok(())
     }
 
-    /// A client's login has succeeded.
+    /// Sends the AMQP header, after a client's SASL login has succeeded.
     pub(super) fn leave_sasl_layer(&mut self) {
         self.output.put_slice(AMQP_HEADER);
         self.state = State::Handshake(Handshake::AmqpHeader);

@@ -12,31 +12,33 @@ use crate::{
     },
 };
 
-/// A server's open tells a client whose container id is taken that a close follows, so it waits for
-/// the client's open. For a client that waits for ours, it is sent after this long all the same.
+/// How long a server holds back its open frame. It waits for the client's open, because its own
+/// must announce the close that follows if the container id is taken. The limit is for clients that
+/// wait for the server's open.
 const OPEN_PATIENCE: Duration = Duration::from_millis(500);
 
 pub const SOLE_CONNECTION: &str = "sole-connection-for-container";
 
-/// What the peer has said of itself.
+/// What the peer's open frame says about the peer.
 #[derive(Debug, Clone, Default)]
 pub struct PeerOpen {
     pub container_id: String,
-    /// Whether its `product` is Qpid JMS.
+    /// Whether the `product` property names Qpid JMS.
     pub is_qpid_jms: bool,
-    /// Whether it names one of the SDKs for Azure Service Bus.
+    /// Whether the `user-agent` property names an Azure Service Bus SDK.
     pub is_service_bus: bool,
 }
 
 impl PeerOpen {
-    /// False for an id that Qpid JMS has made up, because the application has set no client id.
+    /// Whether the container id is a client id. Qpid JMS generates a container id when the
+    /// application sets no client id, and that one does not count.
     pub fn has_client_id(&self) -> bool {
         !(self.is_qpid_jms && self.container_id.starts_with("ID:"))
     }
 }
 
 impl Connection {
-    /// Answers [`ConnectionEvent::Claimed`], and goes on with the input that has waited.
+    /// Answers [`ConnectionEvent::Claimed`], then processes the buffered input.
     pub fn answer_claim(&mut self, peer: PeerOpen, is_granted: bool, now: Instant) {
         if self.state != State::AwaitingClaim {
             return;
@@ -65,7 +67,7 @@ impl Connection {
         self.clock.open_due = Some(self.clock.last_heard + OPEN_PATIENCE);
     }
 
-    /// It does nothing if our open has been sent.
+    /// Sends our open frame, unless it has been sent already.
     pub(super) fn send_open(&mut self, properties: Option<Fields>) {
         if self.clock.open_due.take().is_none() {
             return;

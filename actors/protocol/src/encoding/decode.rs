@@ -13,10 +13,11 @@ impl View<'_> {
         serde_amqp::from_slice(&bytes).map_err(|error| Malformed::Invalid(error.to_string()))
     }
 
-    /// serde_amqp loses its place in an empty array that has a constructor, and in arrays of
-    /// described or compound values. It would then read bytes that the scanner passed as mere
-    /// content, so those arrays are written in forms that it gets right. So are arrays of elements
-    /// that take no bytes, which it refuses.
+    /// Encodes the value again in forms that serde_amqp decodes correctly.
+    ///
+    /// serde_amqp loses its position in an empty array that has a constructor, and in arrays of
+    /// described or compound values. It would then parse bytes that the scanner treated as opaque
+    /// content. It also refuses arrays of zero-width elements. All these arrays are rewritten.
     fn write_for_decoder(&self, out: &mut BytesMut) {
         let is_plain = |item: View<'_>| {
             let takes_bytes = item.code >> 4 != 0x4;

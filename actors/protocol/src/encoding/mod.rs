@@ -1,7 +1,7 @@
 //! Checks, reads and writes encoded AMQP values (1.6).
 //!
-//! serde_amqp trusts the sizes and the nesting that it is given, so it only ever sees bytes that
-//! [`scan`] has passed. A [`View`] is the proof of that.
+//! serde_amqp trusts the sizes and nesting of its input, so it is only given bytes that [`scan`]
+//! has checked. A [`View`] exists only for such bytes.
 
 mod decode;
 mod repair;

@@ -1,4 +1,4 @@
-//! Makes a message well-formed whose strings are not UTF-8, and keeps their bytes.
+//! Repairs a message whose strings are not valid UTF-8, without losing their bytes.
 //!
 //! RabbitMQ sends such messages: strings of AMQP 0-9-1 may hold any bytes, and it passes them on
 //! as strings of AMQP 1.0.
@@ -24,7 +24,8 @@ enum Substitute {
     PercentEncoded,
 }
 
-/// `message` with only valid strings and symbols. Whatever else is wrong with it stays so.
+/// Returns `message` with its invalid strings and symbols replaced. Other faults are left as they
+/// are.
 pub fn repair_text(mut message: &[u8]) -> Bytes {
     let mut scanner = Scanner::admitting_any_text(Bounds::WIDEST);
     let mut out = BytesMut::with_capacity(message.len());
@@ -42,7 +43,7 @@ pub fn repair_text(mut message: &[u8]) -> Bytes {
     out.freeze()
 }
 
-/// The scanner has limited how deep this recurses.
+/// Whether `value` contains invalid text. The scanner's depth limit bounds the recursion.
 fn has_invalid_text(value: View<'_>) -> bool {
     match value.kind() {
         Kind::String | Kind::Symbol => value.text().is_none(),
@@ -50,7 +51,8 @@ fn has_invalid_text(value: View<'_>) -> bool {
     }
 }
 
-/// If `value` is a list, `of_element` gives the substitute at each position.
+/// Writes `value` with invalid text replaced by `substitute`. For a list, `of_element` gives the
+/// substitute for each position.
 fn write_value(
     out: &mut BytesMut,
     value: View<'_>,

@@ -1,4 +1,4 @@
-//! The scanner that stands in front of every decode.
+//! The scanner, which checks encoded bytes before anything decodes them.
 
 use super::{Kind, View};
 use crate::{CloseReason, Condition, Limit};
@@ -6,11 +6,11 @@ use crate::{CloseReason, Condition, Limit};
 /// How deep lists, maps and arrays can ever nest. Real messages stay under ten.
 pub const MAX_DEPTH: usize = 32;
 
-/// Descriptors on one value. Each costs the decoder a level of recursion.
+/// The most descriptors on one value. Each costs the decoder a level of recursion.
 const MAX_DESCRIPTORS: usize = 4;
 
-/// An array of nulls spends no bytes on its elements. This many elements are free; every further
-/// one needs a byte of input, which keeps the work linear.
+/// How many more elements than bytes the input may have. The elements of an array of nulls take no
+/// bytes, so without this limit the work would not be linear in the input.
 const FREE_ELEMENTS: usize = 1024;
 
 /// What is wrong with encoded bytes.
@@ -58,16 +58,16 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    /// For what is stored, which must open whatever the settings are now.
+    /// The bounds for stored messages, which must stay readable whatever the settings are now.
     pub const WIDEST: Self = Self { depth: MAX_DEPTH, elements: usize::MAX };
 }
 
-/// Checks the first value of `bytes`. Returns it and the rest.
+/// Checks the first value in `bytes`. Returns that value and the remaining bytes.
 pub fn scan(bytes: &[u8]) -> Result<(View<'_>, &[u8]), Malformed> {
     Scanner::new(Bounds::WIDEST).scan(bytes)
 }
 
-/// Checks values that share their bounds, as the sections of a message do.
+/// Checks several values against one set of bounds, such as the sections of a message.
 #[derive(Debug)]
 pub struct Scanner {
     bounds: Bounds,
@@ -85,7 +85,7 @@ impl Scanner {
         Self { checks_text: false, ..Self::new(bounds) }
     }
 
-    /// Checks the first value of `bytes`, without recursion. Returns it and the rest.
+    /// Checks the first value in `bytes`, without recursion. Returns it and the remaining bytes.
     pub fn scan<'a>(&mut self, bytes: &'a [u8]) -> Result<(View<'a>, &'a [u8]), Malformed> {
         let (root, rest) = View::split(bytes)?;
         self.bytes += bytes.len() - rest.len();
@@ -129,7 +129,8 @@ impl Scanner {
     }
 }
 
-/// Some clients throw on bad text before their application can refuse the message.
+/// Refuses invalid Unicode. Some clients throw on it before their application can reject the
+/// message.
 #[inline(always)]
 fn check_text(value: View<'_>) -> Result<(), Malformed> {
     let is_valid = match value.kind() {
@@ -145,7 +146,7 @@ fn check_text(value: View<'_>) -> Result<(), Malformed> {
 pub(super) fn constructor(bytes: &[u8]) -> Result<(&[u8], u8, &[u8]), Malformed> {
     match bytes {
         [code, rest @ ..] if Kind::of(*code).is_some() => Ok((&[], *code, rest)),
-        // How nearly every performative and section begins.
+        // Fast path: nearly every performative and section has a one-byte ulong descriptor.
         [0x00, 0x53, _, code, rest @ ..] if Kind::of(*code).is_some() => {
             Ok((&bytes[..3], *code, rest))
         }

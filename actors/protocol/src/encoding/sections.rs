@@ -106,10 +106,10 @@ impl<'a> Sections<'a> {
         sections.add_all(message, bounds).map(|()| sections)
     }
 
-    /// The sections that are whole at the start of a message that was cut short.
+    /// Scans the complete sections at the start of a message that may be truncated.
     pub fn scan_head(head: &'a [u8]) -> Self {
         let mut sections = Self::default();
-        // It fails where the head was cut.
+        // An error is expected where the message was truncated.
         drop(sections.add_all(head, Bounds::WIDEST));
         sections
     }

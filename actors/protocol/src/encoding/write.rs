@@ -1,9 +1,9 @@
-//! Writes the values that are on every message's path straight into a buffer.
+//! Encodes the AMQP values that every message needs directly into a buffer.
 
 use bytes::{BufMut, BytesMut};
 use serde::Serialize;
 
-/// Any value or composite type, through serde_amqp.
+/// Writes any value or composite type, using serde_amqp.
 pub fn value(out: &mut BytesMut, value: &impl Serialize) {
     value
         .serialize(&mut serde_amqp::ser::Serializer::new(out.writer()))
@@ -58,7 +58,7 @@ pub fn symbol(out: &mut BytesMut, text: &str) {
     variable(out, 0xa3, text.as_bytes());
 }
 
-/// A string if `bytes` are UTF-8, and binary otherwise.
+/// Writes a string if `bytes` are UTF-8, and binary otherwise.
 pub fn string_or_binary(out: &mut BytesMut, bytes: &[u8]) {
     match str::from_utf8(bytes) {
         Ok(text) => string(out, text),
@@ -66,7 +66,7 @@ pub fn string_or_binary(out: &mut BytesMut, bytes: &[u8]) {
     }
 }
 
-/// A numeric descriptor of the standard's own domain.
+/// Writes the numeric descriptor of a type that the AMQP standard defines.
 #[inline]
 pub fn descriptor(out: &mut BytesMut, code: u8) {
     out.put_slice(&[0x00, 0x53, code]);
@@ -108,7 +108,7 @@ impl<'a> Compound<'a> {
         Self { size_at: out.len() - 8, out, count: 0 }
     }
 
-    /// The buffer into which exactly one more element must be written.
+    /// Counts one more element, and returns the buffer. The caller must write exactly one value.
     #[inline]
     pub fn item(&mut self) -> &mut BytesMut {
         self.count += 1;

@@ -16,8 +16,8 @@ use crate::{
     },
 };
 
-/// An answer is kept while its link waits for Kafka, so it repeats only so much of a list of
-/// capabilities or outcomes. The standard's own have five at most, and short ones.
+/// The most capabilities or outcomes that our attach repeats from the peer's, because it stays in
+/// memory while the link waits for Kafka. The standard's lists have at most five short symbols.
 const MAX_SYMBOLS: usize = 8;
 const MAX_SYMBOL_BYTES: usize = 64;
 
@@ -48,7 +48,7 @@ pub(crate) fn without_unsettled(performative: View<'_>) -> Option<BytesMut> {
     Some(out)
 }
 
-/// `theirs` with only what [`crate::Sender`] and [`crate::Receiver`] read of it.
+/// A copy of `theirs` with only the fields that [`crate::Sender`] and [`crate::Receiver`] read.
 pub fn essentials(theirs: &Attach) -> Attach {
     Attach {
         initial_delivery_count: theirs.initial_delivery_count,
@@ -77,17 +77,18 @@ pub fn request(name: &str, role: Role, source: Source, target: Target) -> Attach
     }
 }
 
-/// For the source of a link that we begin. A link has only the outcomes that its source lists
-/// (3.5.3): without `rejected`, Qpid Broker-J ends the link at a message that it cannot take.
+/// All four outcomes, for the source of a link that we attach. A link has only the outcomes that
+/// its source lists (3.5.3): without `rejected`, Qpid Broker-J detaches at a message that it cannot
+/// take.
 pub fn every_outcome() -> Array<Symbol> {
     let names = ["accepted", "rejected", "released", "modified"];
     Array(names.map(|name| Symbol::from(format!("amqp:{name}:list"))).to_vec())
 }
 
-/// The answer that grants `theirs`, with its termini and its settle modes.
+/// The attach that accepts `theirs`, repeating its termini and settle modes.
 ///
-/// Parts of a terminus that may hold any value are not repeated: serde_amqp's encoder panics on
-/// some maps. The filters of a source at our end are left for the caller to trim.
+/// Terminus fields that may hold any value are dropped, because serde_amqp's encoder panics on some
+/// maps. If the source is at our end, its filters are kept for the caller to trim.
 pub fn answer(theirs: &Attach) -> Attach {
     let role = if theirs.role == Role::Sender { Role::Receiver } else { Role::Sender };
     let (mut source, mut target) = (theirs.source.clone(), theirs.target.clone());
@@ -132,8 +133,8 @@ pub fn is_refusal(answer: &Attach) -> bool {
     }
 }
 
-/// Whether the link's source takes the outcome `rejected` (3.5.3). One that lists no outcomes is
-/// taken to, because most clients list none and still expect it.
+/// Whether the link's source supports the outcome `rejected` (3.5.3). True if the source lists no
+/// outcomes, because most clients list none and still expect `rejected`.
 pub fn allows_rejection(attach: &Attach) -> bool {
     let listed = attach.source.as_ref().and_then(|source| source.outcomes.as_ref());
     listed.is_none_or(|Array(outcomes)| {

@@ -8,7 +8,7 @@ use crate::{
     types::{definitions::ReceiverSettleMode, performatives::Attach},
 };
 
-/// Enough of a discarded message to find its id.
+/// How much of a discarded message is kept: enough to find its message-id.
 const HEAD_BYTES: usize = 4096;
 
 /// The message format in which Event Hubs clients send several messages as one delivery.
@@ -21,7 +21,7 @@ pub struct Delivery {
     pub tag: Option<DeliveryTag>,
     pub settled: bool,
     pub transaction: Option<TransactionId>,
-    /// Whether each of its data sections is a message. Only after [`Receiver::taking_batches`].
+    /// Whether each data section is a whole message. Requires [`Receiver::taking_batches`].
     pub is_batch: bool,
     /// The encoded message.
     pub message: Result<Bytes, Box<Discarded>>,
@@ -32,7 +32,7 @@ pub struct Delivery {
 pub struct Discarded {
     pub reason: CloseReason,
     pub size: u64,
-    /// Its first bytes.
+    /// The first bytes of the message.
     pub head: Vec<u8>,
 }
 
@@ -40,13 +40,14 @@ pub struct Discarded {
 struct Partial {
     id: u32,
     tag: Option<DeliveryTag>,
-    /// It continues a delivery of an earlier link. We keep none, so it must be ignored (2.7.5).
+    /// Whether it resumes a delivery of an earlier link. We keep no such deliveries, so it must be
+    /// ignored (2.7.5).
     is_resumed: bool,
     format: u32,
     settled: bool,
     transaction: Option<TransactionId>,
     size: u64,
-    /// Only the head once the delivery is being discarded.
+    /// The payload so far. Cut to `HEAD_BYTES` once the delivery is being discarded.
     bytes: Vec<u8>,
     discarded_for: Option<Limit>,
 }
@@ -58,7 +59,8 @@ impl Partial {
         }
     }
 
-    /// Doubling the buffer would reserve far more than its budget is charged with.
+    /// Appends `part`, growing the buffer by a quarter. Doubling would reserve far more memory than
+    /// the budget is charged for.
     fn append(&mut self, part: &[u8]) {
         if self.bytes.capacity() - self.bytes.len() < part.len() {
             self.bytes.reserve_exact(part.len().max(self.bytes.len() / 4));
@@ -71,7 +73,8 @@ impl Partial {
 pub struct Receiver {
     delivery_count: u32,
     credit: u32,
-    /// Above `credit` after we have lowered it: deliveries under the old figure may be on the wire.
+    /// How many more deliveries we accept. It exceeds `credit` after we lower the credit, because
+    /// deliveries sent under the old credit may be on the wire.
     tolerated: u32,
     max_message_size: u64,
     settles_first: bool,
@@ -101,17 +104,17 @@ impl Receiver {
         self.credit
     }
 
-    /// The id of the delivery that has begun and not ended.
+    /// The id of the delivery whose last transfer has not arrived yet.
     pub fn partial_id(&self) -> Option<u32> {
         self.partial.as_ref().map(|partial| partial.id)
     }
 
-    /// How much of such a delivery is held.
+    /// How many bytes of the incomplete delivery are buffered.
     pub fn buffered(&self) -> usize {
         self.partial.as_ref().map_or(0, |partial| partial.bytes.len())
     }
 
-    /// Keeps no more of the delivery that has begun, for want of the memory that `limit` allows.
+    /// Stops buffering the incomplete delivery, because the memory that `limit` allows is used up.
     pub fn discard_partial(&mut self, limit: Limit) {
         self.partial.iter_mut().for_each(|partial| partial.discard(limit));
     }
@@ -123,8 +126,8 @@ impl Receiver {
         self.flow()
     }
 
-    /// Returns our flow if the sender asked for an echo. Its delivery count is of no use to us:
-    /// only a drain would move it past our own, and we ask for none.
+    /// Returns our flow if the sender asked for an echo. The sender's delivery count is ignored:
+    /// only a drain would move it past ours, and we never ask for a drain.
     pub fn handle_flow(&self, flow: LinkFlow) -> Option<LinkOutput> {
         flow.echo.then(|| self.flow())
     }
@@ -209,7 +212,7 @@ impl Receiver {
         })
     }
 
-    /// Our flow, with the request that the sender answer with its own.
+    /// A flow with our link state and `echo` set, which asks the sender for its own.
     pub fn ask_for_echo(&self) -> LinkOutput {
         LinkOutput::Flow(LinkFlow { echo: true, ..self.state() })
     }

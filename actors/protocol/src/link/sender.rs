@@ -39,7 +39,7 @@ impl Sender {
         self.max_message_size = theirs.max_message_size.filter(|&max| max > 0).unwrap_or(u64::MAX);
     }
 
-    /// Fails for a message that the receiver has said it cannot take.
+    /// Fails if `size` exceeds the receiver's max-message-size.
     #[inline]
     pub fn check_size(&self, size: usize) -> Result<(), CloseReason> {
         let max = self.max_message_size;
@@ -62,7 +62,7 @@ impl Sender {
         self.presettled
     }
 
-    /// Takes the receiver's flow. If that asks for an echo, [`Self::flow`] is the answer.
+    /// Applies the receiver's flow. If `echo` is set, the caller answers with [`Self::flow`].
     pub fn handle_flow(&mut self, flow: LinkFlow) {
         if let Some(credit) = flow.link_credit {
             let seen = flow.delivery_count.unwrap_or(self.first_delivery_count);
@@ -79,7 +79,8 @@ impl Sender {
         Some(LinkOutput::Deliver { tag, settled: self.presettled, payload })
     }
 
-    /// Uses up the remaining credit and says so (2.6.7). `None` unless the link is draining.
+    /// Uses up the remaining credit, and returns the flow that reports it (2.6.7). `None` unless
+    /// the link is draining.
     pub fn finish_drain(&mut self) -> Option<LinkOutput> {
         self.drain.then(|| {
             self.delivery_count = self.delivery_count.wrapping_add(self.credit);
@@ -90,7 +91,7 @@ impl Sender {
         })
     }
 
-    /// What the receiver meant by settling with `outcome`.
+    /// `outcome`, or the source's default outcome if the receiver settled without one.
     #[inline]
     pub fn outcome(&self, outcome: Option<Outcome>) -> Outcome {
         outcome.unwrap_or_else(|| self.default_outcome.clone())
@@ -100,7 +101,7 @@ impl Sender {
         LinkOutput::Flow(self.state())
     }
 
-    /// Our flow, with the request that the receiver answer with its own.
+    /// A flow with our link state and `echo` set, which asks the receiver for its own.
     pub fn ask_for_echo(&self) -> LinkOutput {
         LinkOutput::Flow(LinkFlow { echo: true, ..self.state() })
     }

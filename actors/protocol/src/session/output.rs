@@ -18,7 +18,7 @@ use crate::{
 #[derive(Debug)]
 pub(super) enum Queued {
     Delivery(Outgoing),
-    /// It counts the deliveries before it, so it cannot overtake them.
+    /// A flow's delivery count includes the deliveries before it, so it must not overtake them.
     Flow(LinkFlow),
     Detach,
 }
@@ -34,7 +34,8 @@ pub(super) struct Outgoing {
 }
 
 impl Session {
-    /// Makes room for all of their frames at once. A buffer that grew would be copied many times.
+    /// Reserves room for all frames of `outputs` at once. A growing buffer would be copied many
+    /// times.
     pub fn reserve_for(&mut self, outputs: &[LinkOutput]) {
         let size = |output: &LinkOutput| match output {
             LinkOutput::Deliver { payload, .. } => {
@@ -71,8 +72,8 @@ impl Session {
         }
     }
 
-    /// Detaches a link. One that was never answered is refused: an attach with a null terminus
-    /// goes first (2.6.3). Without a reason, deliveries that wait for the window go first too.
+    /// Detaches a link. If the peer's attach is still unanswered, an attach with a null terminus
+    /// goes first (2.6.3). Without a `reason`, deliveries that wait for the window also go first.
     pub fn detach(&mut self, link: LinkId, reason: Option<&CloseReason>) {
         let Some(handle) = self.handles.open_mut(link) else { return };
         if let Some(refusal) = handle.refusal.clone() {
@@ -87,8 +88,8 @@ impl Session {
         }
     }
 
-    /// If this link is refused, both of its termini will be null. Only then does the Event Hubs SDK for
-    /// Go wait for the reason.
+    /// Makes both termini null in a refusal of this link. Only then does the Event Hubs SDK for Go
+    /// wait for the detach that has the reason.
     pub fn refuse_without_termini(&mut self, link: LinkId) {
         if let Some(refusal) = self.handles.open_mut(link).and_then(|it| it.refusal.as_mut()) {
             (refusal.source, refusal.target) = (None, None);
@@ -112,7 +113,7 @@ impl Session {
         if is_next && self.try_write(link, &mut item) {
             return;
         }
-        // A peer can ask for echoes without end, and only the last matters.
+        // A peer can ask for any number of echoes, so a new flow replaces the one that is queued.
         if let Queued::Flow(flow) = item
             && let Some((_, Queued::Flow(last))) =
                 self.queue.iter_mut().rfind(|(it, _)| *it == link)
@@ -136,7 +137,7 @@ impl Session {
         }
     }
 
-    /// Drops what a link has waiting, apart from its detach, which is then written.
+    /// Drops a link's queued output. A queued detach is written at once instead.
     pub(super) fn discard_queued(&mut self, link: LinkId) {
         let Some(handle) = self.handles.open_mut(link) else { return };
         if std::mem::take(&mut handle.queued) > 0 {
@@ -188,8 +189,8 @@ impl Session {
         false
     }
 
-    /// Settles deliveries that we sent. The receiver's outcome is not repeated where it may be too
-    /// long for the peer's own frames.
+    /// Settles deliveries that we sent. The error of a `rejected` outcome is not repeated, because
+    /// it may not fit the peer's max-frame-size.
     pub(super) fn confirm(&mut self, first: u32, last: u32, outcome: Outcome) {
         let is_long = matches!(outcome, Outcome::Rejected(_));
         let outcome = if is_long { Outcome::Rejected(None) } else { outcome };
@@ -216,7 +217,7 @@ impl Session {
     fn write_detach(&mut self, link: LinkId, reason: Option<&CloseReason>) {
         let Some(handle) = self.handles.open_mut(link) else { return };
         let closed = !handle.peer_only_suspended;
-        // Outcomes that come after its detach would mean nothing to the link's other end.
+        // Dispositions go first, because the peer would ignore them after the detach.
         self.write_dispositions();
         self.write(&Detach { handle: link.number.into(), closed, error: reason.map(Into::into) });
         self.unsettled.forget(link);

@@ -12,15 +12,15 @@ use crate::{
 /// Deliveries that we sent and the peer has not settled.
 #[derive(Debug)]
 pub(super) struct Unsettled {
-    /// A delivery's id is the lower half of its number, which does not wrap.
+    /// The next delivery's number, which never wraps. A delivery id is the low 32 bits of a number.
     next_number: u64,
     deliveries: Sequence<(LinkId, u64)>,
-    /// Those that have an outcome in an open transaction. They are apart, so that no peer can have
-    /// the same ones reported over and over.
+    /// Deliveries that have an outcome in an open transaction. They are kept separately, so that
+    /// repeated dispositions cannot make us report the same deliveries again and again.
     enlisted: BTreeMap<TransactionId, BTreeMap<u64, (LinkId, u64)>>,
-    /// Those whose transaction has been rolled back.
+    /// Deliveries whose transaction was rolled back.
     restored: BTreeMap<u64, (LinkId, u64)>,
-    /// The lowest and the highest of those whose links have ended.
+    /// The lowest and highest number among the deliveries whose links have ended.
     forgotten: Option<(u64, u64)>,
 }
 
@@ -46,10 +46,12 @@ impl Unsettled {
         number as u32
     }
 
-    /// Gives the id, link and tag of the deliveries from `first` to `last`, which may wrap. They are
-    /// removed, unless they are to stay in the transaction `enlist`. The work depends on how many
-    /// there are, not on the width of the range. True if some may be out of reach: their links have
-    /// ended, or another transaction has them.
+    /// Calls `each` with the id, link and tag of the deliveries from `first` to `last`, which may
+    /// wrap. Removes them, or moves them to the transaction `enlist`. The time depends on the
+    /// number of deliveries, not on the width of the range.
+    ///
+    /// Returns true if some may have been missed, because their links have ended or another
+    /// transaction holds them.
     pub(super) fn take(
         &mut self,
         first: u32,
@@ -112,7 +114,7 @@ impl Unsettled {
         }
     }
 
-    /// The number that an id stands for, among the last 2^32.
+    /// The delivery number for `id`, among the latest 2^32 numbers.
     fn number(&self, id: u32) -> u64 {
         let newest = self.next_number - 1;
         newest - u64::from((newest as u32).wrapping_sub(id))
@@ -124,14 +126,15 @@ impl Unsettled {
             // In serial arithmetic such a range ends before it begins, so it holds nothing.
             _ if last < first && width.cast_signed() < 0 => [None, None],
             true => [Some(from..=to), None],
-            // It reaches past what has been sent.
+            // The range reaches past the newest delivery.
             false => [Some(from..=u64::MAX), Some(0..=to)],
         };
         ranges.into_iter().flatten()
     }
 }
 
-/// Outcomes for deliveries that we received. Neighbours that agree become one range.
+/// Outcomes to send for deliveries that we received. Consecutive ids with the same outcome become
+/// one range.
 #[derive(Debug, Default)]
 pub(super) struct Dispositions {
     ranges: Vec<Range>,
@@ -166,7 +169,8 @@ impl Dispositions {
 }
 
 impl Range {
-    /// By hand, because with many links nearly every message has a disposition of its own.
+    /// Writes the disposition without serde_amqp, for speed: with many links, nearly every message
+    /// has its own disposition.
     pub(super) fn write(&self, out: &mut BytesMut) {
         const ACCEPTED: &[u8] = &[0x00, 0x53, 0x24, 0x45];
         write::descriptor(out, 0x15);

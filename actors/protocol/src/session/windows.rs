@@ -41,7 +41,8 @@ impl Windows {
         self.incoming <= self.size / 2
     }
 
-    /// A flow frame, which opens our window in full. Credit bounds memory; the window does not.
+    /// Builds a flow frame, which restores our full incoming window. That is safe because link
+    /// credit bounds memory, not the window.
     pub(super) fn flow(&mut self, link: Option<(u32, LinkFlow)>) -> Flow {
         self.incoming = self.size;
         let state = link.map(|(_, state)| state).unwrap_or_default();

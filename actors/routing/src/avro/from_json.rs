@@ -19,14 +19,14 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::{EPOCH, MAX_DECIMAL_DIGITS, MAX_DECODED_BYTES, MAX_DEPTH, library::DEFAULT_ATTRIBUTE};
 use crate::json_text::{items, members, string};
 
-/// An error keeps this many steps at each end of a long path, so that its problem is not cut off.
+/// How many steps an error keeps at each end of a long path, so that its text is not truncated.
 const PATH_ENDS: usize = 6;
 
 const MILLISECOND: i128 = 1_000_000;
 const MICROSECOND: i128 = 1_000;
 
 pub(super) fn read(json: &RawValue, of: &Type, names: &NamesRef<'_>) -> Result<Value, String> {
-    // Each level looks at its own text once. Only the branches of unions can need more.
+    // Each nesting level reads its text once. Only trying the branches of unions needs more.
     let effort_left = MAX_DEPTH * json.get().len() + MAX_DECODED_BYTES / 16;
     let values_left = MAX_DECODED_BYTES / size_of::<(String, Value)>();
     let mut reader = Reader { names, effort_left, values_left, is_default: false };
@@ -42,7 +42,7 @@ struct Misfit {
     /// The steps to the value, the last one first.
     path: Vec<String>,
     problem: String,
-    /// Whether it is a limit, which no other branch of a union can help.
+    /// Whether a limit was exceeded, so that trying other branches of a union is pointless.
     is_final: bool,
 }
 
@@ -73,7 +73,8 @@ impl Misfit {
 
 struct Reader<'a> {
     names: &'a NamesRef<'a>,
-    /// In bytes of JSON. Unions of records within unions would otherwise take exponential time.
+    /// How many more bytes of JSON may be read. Without this limit, unions of records within unions
+    /// would take exponential time.
     effort_left: usize,
     values_left: usize,
     /// Whether the JSON is a field's default, which writes bytes as code points.
@@ -126,7 +127,8 @@ impl Reader<'_> {
         Err(Misfit { is_final: true, ..Misfit::new(problem) })
     }
 
-    /// The first branch that fits. Last come those that would round a number, or take a word for base64.
+    /// Reads `json` as the first branch that fits. Branches that would round a number or read a
+    /// string as base64 are tried last.
     fn union(&mut self, json: &RawValue, branches: &[Type], depth: usize) -> Result<Value, Misfit> {
         let mut order = Vec::from_iter(branches.iter().zip(0..));
         order.sort_by_key(|(branch, _)| match branch {
@@ -157,7 +159,7 @@ impl Reader<'_> {
         depth: usize,
     ) -> Result<Value, Misfit> {
         let given = members(json).ok_or_else(|| Misfit::of_type(json, "an object"))?;
-        // Leaving it out would lose it without a word.
+        // An unknown member is an error, because skipping it would lose data silently.
         if let Some(name) = given.keys().find(|it| !of.lookup.contains_key(*it)) {
             return Err(Misfit::new(format!("is not a field of {}", of.name)).under(name));
         }
@@ -175,7 +177,7 @@ impl Reader<'_> {
         Ok(Value::Record(fields))
     }
 
-    /// A field that was left out has its default, or else is null if it may be.
+    /// The value of a field that the JSON omits: its default, or else null if its type allows that.
     fn absent(
         &mut self,
         default: Option<&serde_json::Value>,
@@ -271,7 +273,7 @@ impl Reader<'_> {
     }
 }
 
-/// A number that the type can hold, or the name of one that JSON cannot write.
+/// Reads a number that is finite in `T`, or a string such as `"NaN"` or `"Infinity"`.
 fn float<T: FromStr + Copy>(json: &RawValue, is_finite: fn(T) -> bool) -> Option<T> {
     match string(json) {
         Some(name) if name.contains(|c: char| c.is_ascii_digit()) => None,
@@ -280,7 +282,7 @@ fn float<T: FromStr + Copy>(json: &RawValue, is_finite: fn(T) -> bool) -> Option
     }
 }
 
-/// From a number or a string.
+/// Reads a decimal from a JSON number or string.
 fn decimal(json: &RawValue) -> Option<BigDecimal> {
     let text = string(json).unwrap_or_else(|| json.get().to_owned());
     let number: BigDecimal =
@@ -288,7 +290,7 @@ fn decimal(json: &RawValue) -> Option<BigDecimal> {
     (number.fractional_digit_count().unsigned_abs() <= MAX_DECIMAL_DIGITS).then_some(number)
 }
 
-/// A time as a whole number of `unit`s, from that number or from text. What is finer is cut off.
+/// Reads a time as a whole number of `unit`s, from a number or from text. Text is rounded down.
 fn count<T: TryFrom<i128>>(
     json: &RawValue,
     unit: i128,
@@ -305,7 +307,7 @@ fn nanoseconds_at(time: DateTime) -> i128 {
     time.duration_since(EPOCH).as_nanos()
 }
 
-/// Some writers of JSON make `1.0` or `1e3` of a whole number.
+/// Reads a whole number, also in the forms `1.0` and `1e3` that some JSON writers use.
 fn integer<T: TryFrom<i128>>(json: &RawValue) -> Option<T> {
     let is_number = !json.get().starts_with('"');
     let spelt_otherwise = || decimal(json).filter(|it| is_number && it.is_integer())?.to_i128();

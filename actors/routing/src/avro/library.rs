@@ -1,4 +1,5 @@
-//! Has the Avro library keep our limits, and take the schemas that registries and other writers take.
+//! Configures the Avro library to enforce our limits, and to accept the schemas that registries and
+//! other writers accept.
 
 use std::sync::Once;
 
@@ -14,10 +15,11 @@ use serde_json::Value as Json;
 
 use super::{MAX_DECODED_BYTES, MAX_DEPTH};
 
-/// Where a field's default is kept, so that the library does not check it.
+/// The attribute to which a field's default is moved, so that the library does not check it.
 pub(super) const DEFAULT_ATTRIBUTE: &str = "amqp.default";
 
-/// These settings are the process's. A program that embeds the router and has made its own keeps them.
+/// Sets the library's process-wide options. If a program that embeds the router has set them
+/// already, its values stay.
 pub(super) fn configure() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
@@ -30,11 +32,12 @@ pub(super) fn configure() {
     });
 }
 
-/// Debezium, for one, makes namespaces such as `my-server.shop`, which the specification forbids.
+/// Accepts every name. Debezium, for example, makes namespaces such as `my-server.shop`, which the
+/// specification forbids.
 struct AnyName;
 
 impl SchemaNameValidator for AnyName {
-    /// Where the name begins, behind its namespace.
+    /// Returns the index at which the name begins, after its namespace.
     fn validate(&self, full_name: &str) -> AvroResult<usize> {
         Ok(full_name.rfind('.').map_or(0, |dot| dot + 1))
     }
@@ -52,7 +55,8 @@ macro_rules! takes_any_name {
 
 takes_any_name!(SchemaNamespaceValidator, EnumSymbolNameValidator, RecordFieldNameValidator);
 
-/// Takes out what the library checks more strictly than writers do, and no datum depends on.
+/// Removes the parts of a schema that the library checks more strictly than writers do, and that do
+/// not affect the encoding.
 pub(super) fn relax(schema: &mut Json) {
     match schema {
         Json::Array(all) => all.iter_mut().for_each(relax),
@@ -63,7 +67,7 @@ pub(super) fn relax(schema: &mut Json) {
                     field.insert(DEFAULT_ATTRIBUTE.to_owned(), default);
                 }
             }
-            // Writers do not check that a string or bytes which are called a UUID are one.
+            // Writers do not check that a string or bytes of logical type `uuid` holds a UUID.
             let is_fixed = members.get("type").is_some_and(|it| it == "fixed");
             members.retain(|name, value| match name.as_str() {
                 "doc" | "aliases" | "default" => false,

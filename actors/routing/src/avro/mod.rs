@@ -19,13 +19,14 @@ const MAX_DECODED_BYTES: usize = 64 * 1024 * 1024;
 /// How deep values may nest. Each union, and each use of a type by its name, is a level too.
 const MAX_DEPTH: usize = 100;
 
-/// Converting a decimal takes more than linear time in its digits.
+/// The most digits in a decimal. Converting one takes more than linear time in its digits.
 const MAX_DECIMAL_DIGITS: u64 = 1000;
 
-/// Times are counted from here. jiff's own timestamps end just before 9999-12-31, a common "never".
+/// The Unix epoch as a civil time. jiff's `Timestamp` will not do: it ends just before 9999-12-31,
+/// which is often used for "never".
 const EPOCH: jiff::civil::DateTime = jiff::civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 
-/// The id of the schema that a key or value was written with, and the datum behind it.
+/// Splits a framed key or value into its schema id and its datum.
 pub fn unframe(framed: &[u8]) -> Option<(u32, &[u8])> {
     let (&[0, id @ ..], datum) = framed.split_first_chunk::<5>()? else { return None };
     Some((u32::from_be_bytes(id), datum))

@@ -41,7 +41,8 @@ impl fmt::Debug for Schema {
 }
 
 impl Schema {
-    /// `texts` ends with the schema itself. Before it are its references, each after its own.
+    /// Parses the last of `texts`. The others are the schemas that it refers to, in dependency
+    /// order.
     pub fn parse(id: u32, texts: &[String]) -> Result<Self, String> {
         configure();
         with_stack(|| Self::parse_together(texts))
@@ -49,7 +50,8 @@ impl Schema {
             .map_err(|why| format!("schema {id} is not valid Avro: {why}"))
     }
 
-    /// As fields of one record, each schema can use every name that those before it define.
+    /// Parses `texts` as the fields of one record, so that each can use the names defined before
+    /// it.
     fn parse_together(texts: &[String]) -> Result<Parsed, Box<dyn std::error::Error>> {
         let mut fields = Vec::new();
         for (index, text) in texts.iter().enumerate() {
@@ -63,7 +65,7 @@ impl Schema {
             let root = &record.fields.last().ok_or("it is empty")?.schema;
             let names = ResolvedSchema::new(all)?;
             let reader = GenericDatumReader::builder(root).resolved_writer_schemata(names.clone());
-            // The values are made from the schema, so they fit it.
+            // No validation is needed, because the values are built from the schema.
             let writer =
                 GenericDatumWriter::builder(root).resolved_schemata(names.clone()).validate(false);
             Ok(Codec { root, names, reader: reader.build()?, writer: writer.build()? })
@@ -74,7 +76,7 @@ impl Schema {
         self.id
     }
 
-    /// The name of its field, if it is a record that has only one.
+    /// The field's name, if the schema is a record with exactly one field.
     pub(super) fn only_field(&self) -> Option<&str> {
         let Type::Record(record) = self.parsed.borrow_dependent().root else { return None };
         let [only] = &record.fields[..] else { return None };
@@ -85,7 +87,7 @@ impl Schema {
     pub(super) fn decode(&self, mut datum: &[u8]) -> Result<Vec<u8>, String> {
         let Codec { root, names, reader, .. } = self.parsed.borrow_dependent();
         let value = match root {
-            // Confluent's serializers write such a datum bare, without its length.
+            // Confluent's serializers write a top-level `bytes` datum without its length.
             Type::Bytes => Value::Bytes(std::mem::take(&mut datum).to_vec()),
             _ => with_stack(|| reader.read_value(&mut datum)).map_err(explain)?,
         };
@@ -110,13 +112,15 @@ impl Schema {
     }
 }
 
-/// Makes sure of the stack for the deepest value. Unoptimised, the library takes 35 KB for a level.
+/// Runs `recurse` with enough stack for the deepest value. In a debug build, the library uses 35 KB
+/// for each level.
 fn with_stack<T>(recurse: impl FnOnce() -> T) -> T {
     let needed = MAX_DEPTH * if cfg!(debug_assertions) { 80 * 1024 } else { 10 * 1024 };
     stacker::maybe_grow(needed, needed, recurse)
 }
 
-/// The library's own words for its limits advise calls that no user can make.
+/// The text for a decoding error. The library's own text for its limits recommends function calls
+/// that a user of the router cannot make.
 fn explain(error: Error) -> String {
     match error.details() {
         Details::MemoryAllocation { maximum, .. } => format!("it takes more than {maximum} bytes"),

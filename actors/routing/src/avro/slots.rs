@@ -12,16 +12,16 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::{Schema, unframe};
 use crate::json_text;
 
-/// The place for the registry's answer to one question.
+/// Holds the result of one schema lookup, once the registry has answered.
 #[derive(Debug, Default)]
 pub struct SchemaSlot {
-    /// An error is an answer too: there is no such schema, or it is not Avro.
+    /// The schema, or a final error: there is no such schema, or it is not Avro.
     pub answer: OnceLock<Result<Arc<Schema>, String>>,
     /// Why the registry has not answered yet.
     pub failure: Mutex<Option<String>>,
 }
 
-/// For a record's key and for its value. A part that is not Avro has none.
+/// The schemas of a record's key and value. `None` for a part that is not Avro.
 #[derive(Debug, Clone, Default)]
 pub struct Schemas {
     pub key: Option<Arc<SchemaSlot>>,
@@ -42,7 +42,8 @@ impl SchemaSlot {
         Arc::new(Self { answer: answer.map(Arc::new).into(), failure: Mutex::default() })
     }
 
-    /// A missing answer must never pass for a bad record, so that is a panic.
+    /// The registry's answer. Panics if there is none yet, because an error here would be mistaken
+    /// for a bad record.
     fn schema(&self) -> Result<&Schema, String> {
         let answer = self.answer.get().expect("a record waits until its schemas are ready");
         answer.as_deref().map_err(String::clone)
@@ -75,7 +76,7 @@ impl Schemas {
         [&self.key, &self.value].into_iter().filter_map(Option::as_deref)
     }
 
-    /// Whether the registry has answered for both. Nothing may be converted before.
+    /// Whether the registry has answered for key and value. Nothing may be converted until then.
     pub fn are_ready(&self) -> bool {
         self.slots().all(|slot| slot.answer.get().is_some())
     }
@@ -86,7 +87,7 @@ impl Schemas {
         waiting.find_map(|slot| slot.failure.lock().unwrap_or_else(PoisonError::into_inner).clone())
     }
 
-    /// Why the registry's answer is of no use.
+    /// The registry's final error, if it has no usable schema for the key or the value.
     pub fn refusal(&self) -> Option<&str> {
         self.slots().find_map(|slot| slot.answer.get()?.as_ref().err().map(String::as_str))
     }
@@ -96,7 +97,7 @@ impl Schemas {
         slot.decode("value", value).map(Bytes::from)
     }
 
-    /// A key that is a JSON string loses its quotes.
+    /// Decodes an Avro key to JSON text. A JSON string loses its quotes.
     pub(crate) fn decode_key(&self, key: &Bytes) -> Result<Bytes, CloseReason> {
         let Some(slot) = &self.key else { return Ok(key.clone()) };
         let json = slot.decode("key", key)?;
@@ -108,8 +109,9 @@ impl Schemas {
         slot.encode("body", |schema| schema.encode(parse(&json)?))
     }
 
-    /// A key is taken as a string where its schema allows that, and otherwise as JSON. It may also be
-    /// the value of a record's only field, since many connectors wrap their keys so.
+    /// Encodes a key as a string if its schema allows that, and otherwise reads it as JSON. Failing
+    /// both, the key becomes the value of a record's only field, as many connectors wrap their
+    /// keys.
     pub(crate) fn encode_key(&self, key: Bytes) -> Result<Bytes, CloseReason> {
         let Some(slot) = &self.key else { return Ok(key) };
         slot.encode("key", |schema| {

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::{EPOCH, MAX_DECIMAL_DIGITS};
 
-/// A few bytes can stand for a long name or symbol, again and again.
+/// The most JSON for one datum. A few bytes of Avro can repeat a long name or symbol many times.
 const MAX_JSON_BYTES: usize = 16 * 1024 * 1024;
 
 pub(super) fn write(value: Value, of: &Type, names: &NamesRef<'_>) -> Result<Vec<u8>, String> {
@@ -41,7 +41,7 @@ impl Writer<'_> {
                 self.all(b"{}", fields.map(|((name, value), it)| (Some(name), value, &it.schema)))
             }
             (Value::Map(entries), Type::Map(map)) => {
-                // The library has lost their order, and each delivery is to be the same.
+                // The library loses the order of entries. Sorting makes every delivery the same.
                 let mut entries = Vec::from_iter(entries);
                 entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
                 self.all(b"{}", entries.into_iter().map(|(key, it)| (Some(key), it, &*map.types)))
@@ -119,7 +119,7 @@ impl Writer<'_> {
         }
     }
 
-    /// A string, because most JSON parsers would round a number.
+    /// Writes a decimal as a string, because most JSON parsers would round a number.
     fn decimal(&mut self, number: &BigDecimal) -> Result<(), String> {
         let (unscaled, scale) = number.as_bigint_and_scale();
         // A digit takes just under 3⅓ bits.
@@ -129,7 +129,8 @@ impl Writer<'_> {
         }
     }
 
-    /// `count` units after the Unix epoch. Beyond the years of the calendar it stays a number.
+    /// Writes the time `count` units after the Unix epoch as text, or as a number if it is outside
+    /// the calendar's range.
     fn moment(
         &mut self,
         count: i64,
@@ -154,7 +155,8 @@ impl Writer<'_> {
     }
 }
 
-/// JSON has no such numbers. These are the names that Java and JavaScript parse.
+/// The name that Java and JavaScript parse for an infinity or NaN, which JSON cannot write as
+/// numbers.
 fn name_of(number: f64) -> &'static str {
     match number {
         f64::INFINITY => "Infinity",

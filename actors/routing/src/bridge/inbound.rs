@@ -20,8 +20,8 @@ use crate::{
     key::{field_of, key_from, key_of},
 };
 
-/// A message that is too large and has failed this often will not be dead-lettered by rejecting it
-/// again. It is twice what Azure Service Bus allows by default.
+/// After this many failed deliveries, we assume that rejecting a message again will not get it
+/// dead-lettered. The number is twice Azure Service Bus's default.
 const MAX_FAILED_DELIVERIES: i128 = 20;
 
 /// What is done with a message that is too large for a Kafka record.
@@ -35,19 +35,19 @@ pub enum Oversize {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Intake {
     Record(Addressed),
-    /// Its text names the message by its id, and gives its size.
+    /// The message is too large. The text gives its id and size.
     Oversize(String),
-    /// Oversize too, and the broker has sent it again after each of many rejections.
+    /// Like `Oversize`, but the broker has redelivered the message after many rejections.
     RejectedInVain(String),
     Unreadable(String),
-    /// It does not fit the schema of its topic.
+    /// The message does not fit its topic's schema.
     Misfit {
         reason: CloseReason,
         was_rejected_in_vain: bool,
     },
 }
 
-/// The way from one queue into one topic.
+/// The settings of a bridge from a queue to a topic.
 #[derive(Debug, Clone)]
 pub struct Inbound {
     pub broker: &'static Broker,
@@ -61,7 +61,8 @@ pub struct Inbound {
 }
 
 impl Inbound {
-    /// Neither `to` nor any annotation has a say in where the record goes.
+    /// Converts a message. The bridge's settings decide where the record goes: the message's `to`
+    /// and its key and partition annotations are ignored.
     pub fn take(&self, message: Result<Bytes, Box<Discarded>>, schemas: &Schemas) -> Intake {
         let oversize = |head: &[u8], size: String| {
             let (message, max) = (title(head), self.max_record_size);
@@ -137,15 +138,16 @@ impl Inbound {
         {
             return key_of(message, sections, field, self.binary_keys);
         }
-        // A JMS sender's id is text. It must have the key of another sender's equal 24 bytes.
+        // A JMS sender's id is text. It must give the same key as the same 24 bytes sent as binary.
         Ok(mq::id_of(field_of(sections, field)).map(|id| match self.binary_keys {
             BinaryKeys::Hex => hex::encode(id).into(),
             BinaryKeys::Raw => id.to_vec().into(),
         }))
     }
 
-    /// An application property of the same name keeps the header. Names without `x-` are reserved
-    /// (3.2.10), and could be taken for the stored format's own.
+    /// Adds the chosen annotations as headers, unless a header of that name exists. Names without
+    /// `x-` are skipped: they are reserved (3.2.10), and could clash with the stored format's
+    /// headers.
     fn add_annotations(
         &self,
         record: &mut Record,
@@ -171,7 +173,7 @@ impl Inbound {
     }
 }
 
-/// What to call the message that begins with these bytes.
+/// Names a message by its id, for an error text. `head` is the start of the message.
 fn title(head: &[u8]) -> String {
     let mut encoded = BytesMut::new();
     field_of(&Sections::scan_head(&repair_text(head)), &KeyField::MessageId).write_to(&mut encoded);
@@ -182,7 +184,8 @@ fn title(head: &[u8]) -> String {
     }
 }
 
-/// Taken literally, the largest ttl would let the message expire after 49.7 days.
+/// `message` without its ttl, if that is `u32::MAX`, which means "never". Taken literally, that ttl
+/// would expire the message after 49.7 days.
 fn without_endless_ttl(message: &[u8]) -> Option<Bytes> {
     let (_, rest) = scan(message).ok()?;
     let header = Sections::scan(&message[..message.len() - rest.len()]).ok()?.header;

@@ -1,4 +1,4 @@
-//! Makes a record's message fit to put on a queue.
+//! Adapts a record's message to the broker whose queue it is sent to.
 
 use bytes::{Bytes, BytesMut};
 use router_protocol::encoding::{
@@ -27,7 +27,7 @@ pub enum BodyForm {
     AsSent,
     /// One data section, with what a Kafka consumer would read.
     Bytes,
-    /// The same as a string, if it is UTF-8.
+    /// Like `Bytes`, but sent as a string if the bytes are UTF-8.
     Text,
 }
 
@@ -38,7 +38,7 @@ pub enum OnRefusal {
     DeadLetter,
 }
 
-/// The way from a topic into a queue.
+/// The settings of a bridge from a topic to a queue.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Outbound {
     pub broker: &'static Broker,
@@ -49,7 +49,8 @@ pub struct Outbound {
 }
 
 impl Outbound {
-    /// `message` made durable, and without what the broker would refuse it for or take as an order.
+    /// Returns `message` made durable, and without the parts that the broker would refuse or treat
+    /// as instructions.
     pub(crate) fn put(self, message: &Bytes) -> Result<Bytes, Malformed> {
         let (sections, is_plain) =
             (Sections::scan(message)?, self.broker.takes_only_plain_messages);
@@ -112,7 +113,7 @@ impl Outbound {
         Ok(out.freeze())
     }
 
-    /// What a receiver of bytes could no longer tell from the body itself.
+    /// The content type for a typed body that is sent as bytes, which no longer show the type.
     fn content_type(self, body: &Body<'_>) -> Option<&'static str> {
         let kind = match body {
             Body::Value(value) if self.body == BodyForm::Bytes => value.kind(),

@@ -1,7 +1,7 @@
-//! The annotations and application properties that a broker takes as orders.
+//! The annotations and application properties that a broker treats as instructions ("orders").
 //!
-//! A broker would obey them under the bridge's login, whoever wrote the record, and a malformed
-//! one can make it refuse the message for ever. So a bridge leaves them out.
+//! A broker would obey them under the bridge's login, whoever wrote the record, and a malformed one
+//! can make it refuse the message for ever. So a bridge leaves them out.
 
 use self::{
     Name::{Annotation, Property},
@@ -35,14 +35,14 @@ impl FromIterator<Order> for Orders {
     }
 }
 
-/// In a rule, a `*` at the end stands for any text.
+/// The name of an annotation or application property. In a rule, a trailing `*` matches any text.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Name<'a> {
     Annotation(&'a str),
     Property(&'a str),
 }
 
-/// A name, and its order if that is one that a bridge can pass on.
+/// A name to remove from messages, and the [`Order`] that lets it through, if there is one.
 pub(super) type Rule = (Name<'static>, Option<Order>);
 
 pub(super) const RABBITMQ: &[Rule] = &[
@@ -103,7 +103,7 @@ pub(super) const QPID: &[Rule] = &[
 pub(super) const SERVICE_BUS: &[Rule] =
     &[(Annotation("x-opt-scheduled-enqueue-time"), Some(Schedule))];
 
-/// A `*` at the end of `pattern` stands for any text.
+/// Whether `name` matches `pattern`, in which a trailing `*` matches any text.
 pub(super) fn fits(pattern: &str, name: &str) -> bool {
     pattern.strip_suffix('*').map_or(name == pattern, |prefix| name.starts_with(prefix))
 }

@@ -15,7 +15,7 @@ pub(super) struct BitWriter {
 }
 
 impl BitWriter {
-    /// It must be positive.
+    /// Appends the code of `number`, which must be positive.
     pub(super) fn number(&mut self, number: u64) {
         for place in (0..width(number)).rev() {
             self.bytes.resize(self.count / 8 + 1, 0);
@@ -36,7 +36,7 @@ impl<'a> BitReader<'a> {
         Self { bytes, count: 0 }
     }
 
-    /// `None` at the end of the bytes, and for a number that no offset could be.
+    /// Reads the next number. `None` at the end of the bytes, or if the number overflows an `i64`.
     pub(super) fn number(&mut self) -> Option<i64> {
         let mut zeros = 0;
         while self.bit()? == 0 {

@@ -38,8 +38,8 @@ pub(super) fn write_merged(map: &mut Compound<'_>, stored: View<'_>, added: &[u8
     }
 }
 
-/// One encoded map for two, of which `earlier` may be empty. `None` if the scanner would not pass
-/// it, as with many arrays of nulls.
+/// Merges two encoded maps, of which `earlier` may be empty. `None` if the scanner would refuse the
+/// result, as it does with many arrays of nulls.
 pub(crate) fn merge_annotations(earlier: &[u8], added: &[u8]) -> Option<Box<[u8]>> {
     let earlier = scan(earlier).map_or(View::NULL, |(map, _)| map);
     let mut merged = BytesMut::new();

@@ -16,13 +16,13 @@ use serde_json::{Map, Value as Json};
 
 use super::{json::write_json, plain::body_bytes};
 
-/// The original's later releases left the padding out.
+/// Decodes with or without padding, because later releases of the original bridge left it out.
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
-/// By position in the properties section. The user id, at 1, is not kept.
+/// The JSON name of each field of the properties section. The user id, at 1, is not stored.
 const PROPERTIES: [Option<&str>; 6] =
     [Some("messageId"), None, Some("to"), Some("subject"), Some("replyTo"), Some("correlationId")];
 
@@ -38,20 +38,20 @@ pub(super) fn store(message: &Bytes, sections: &Sections<'_>) -> Result<Bytes, M
     ];
     let members = members.into_iter().filter_map(|(name, json)| Some((name, json?)));
     let text = object(members)?.unwrap_or_else(|| b"{}".to_vec());
-    // What no receiver could be sent must be rejected now, while its sender can be told.
+    // Reject a message that could not be loaded again now, while its sender can still be told.
     Sections::scan(&load(&text)?)?;
     Ok(text.into())
 }
 
 type JsonText = Result<Vec<u8>, Malformed>;
 
-/// `None` for null.
+/// The JSON text of `value`, or `None` for null.
 fn json_of(value: View<'_>) -> Option<JsonText> {
     let mut text = Vec::new();
     (!value.is_null()).then(|| write_json(&mut text, value).map(|()| text))
 }
 
-/// `None` if there are no members. Their names need no escaping.
+/// Builds a JSON object, or `None` if there are no members. The names must need no escaping.
 fn object(
     members: impl Iterator<Item = (&'static str, JsonText)>,
 ) -> Result<Option<Vec<u8>>, Malformed> {
@@ -69,7 +69,7 @@ fn body(message: &Bytes, body: &Body<'_>) -> Result<Option<Vec<u8>>, Malformed> 
             ("amqpValue", json_of(value).unwrap_or_else(|| Ok(b"null".to_vec()))?)
         }
         Body::Sequences(_) => ("amqpValue", bytes()?.into()),
-        // Twice, as the original did by accident and as its readers expect.
+        // Base64 twice: the original bridge did so by accident, and its readers expect it.
         _ => ("data", format!("\"{}\"", BASE64.encode(BASE64.encode(bytes()?))).into_bytes()),
     };
     object([("type", Ok(format!("\"{kind}\"").into_bytes())), ("section", Ok(section))].into_iter())
@@ -101,7 +101,8 @@ pub(super) fn load(value: &[u8]) -> Result<BytesMut, Malformed> {
     Ok(out)
 }
 
-/// Any other JSON would be delivered as an empty message, and so be lost.
+/// Fails on a member that is not `known`. Otherwise unrelated JSON would be delivered as an empty
+/// message, and its content lost.
 fn refuse_others(members: &Map<String, Json>, known: &[Option<&str>]) -> Result<(), Malformed> {
     match members.keys().find(|name| !known.contains(&Some(name))) {
         Some(name) => Err(Malformed::Invalid(format!("it has a member {}", quoted(name)))),
@@ -134,7 +135,7 @@ fn write_body(out: &mut BytesMut, body: &Map<String, Json>) -> Result<(), Malfor
                 .ok_or_else(|| Malformed::Invalid("its data is not base64, twice over".into()))?;
             write::binary(Section::Data.start(out), &bytes);
         }
-        // The original wrote these for bodies that it could not convert.
+        // The original bridge wrote these for bodies that it could not convert.
         (Some("amqpValue"), None) => {}
         (None, None) if body.is_empty() => {}
         _ => return Err(Malformed::Invalid("its body's type is not amqpValue or data".into())),
@@ -142,7 +143,8 @@ fn write_body(out: &mut BytesMut, body: &Map<String, Json>) -> Result<(), Malfor
     Ok(())
 }
 
-/// Numbers get the narrowest of the types that the original's JSON parser gave them.
+/// Writes JSON as an AMQP value. A number gets the narrowest type that fits, as with the original
+/// bridge's JSON parser.
 fn write_value(out: &mut BytesMut, value: &Json) {
     match value {
         Json::Null => write::null(out),

@@ -39,8 +39,8 @@ pub fn write_json(out: &mut Vec<u8>, value: View<'_>) -> Result<(), Malformed> {
     }
 }
 
-/// Whether a map's keys make names that differ, as 1 and "1" do not. A compound key makes none:
-/// its JSON text would have its quotes escaped again at every level.
+/// Whether a map can be a JSON object: its keys must differ as text, which 1 and "1" do not.
+/// Compound keys never qualify, because their quotes would be escaped again at every level.
 fn has_object_keys(map: View<'_>) -> bool {
     let mut names = HashSet::new();
     map.pairs().all(|(key, _)| key.kind() == Kind::String)

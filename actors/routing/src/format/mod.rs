@@ -52,7 +52,7 @@ pub struct Attempt<'a> {
     pub annotations: &'a [u8],
 }
 
-/// What a message shows of the link that it is delivered on.
+/// The details of the receiving link that affect a delivered message.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Recipient<'a> {
     pub(crate) address: &'a str,
@@ -61,8 +61,8 @@ pub(crate) struct Recipient<'a> {
 }
 
 impl Format {
-    /// The record for `message`, whose sections these are. It has no key yet, and `schemas` have
-    /// yet to encode it.
+    /// The record for `message`, which was scanned as `sections`. The record has no key yet, and is
+    /// not yet converted to Avro.
     pub(crate) fn store(
         self,
         message: &Bytes,
@@ -87,13 +87,13 @@ impl Format {
                 let message = fetched.record.value.as_deref().unwrap_or_default();
                 Expiry::of(&Sections::scan_head(message))
             }
-            // They store neither field.
+            // These formats store neither field.
             Self::Body | Self::Json => Expiry::default(),
         };
         expiry.has_passed(fetched, unix_ms)
     }
 
-    /// What keeps a record in order with others in a queue: its key, or else its `group-id`.
+    /// The key by which a queue keeps records in order: the record key, or else the `group-id`.
     pub(crate) fn order_key(self, record: &Record) -> Option<&[u8]> {
         record.key.as_deref().or_else(|| match self {
             Self::Headers => record.header(headers::GROUP_ID),
@@ -102,7 +102,7 @@ impl Format {
                 let [.., group_id] = head.properties.fields::<11>();
                 group_id.text().map(str::as_bytes)
             }
-            // They do not store it.
+            // These formats do not store the `group-id`.
             Self::Body | Self::Json => None,
         })
     }
@@ -115,7 +115,7 @@ impl Format {
         Some(Sections::scan_head(out))
     }
 
-    /// Writes the message for a receiver to `out`. Only `json` and `amqp` can find a record unreadable.
+    /// Writes the message for a receiver to `out`. Only the formats `json` and `amqp` can fail.
     pub(crate) fn load(
         self,
         out: &mut BytesMut,

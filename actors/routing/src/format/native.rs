@@ -1,5 +1,5 @@
-//! Shows receivers a record that Kafka's own clients have written: with its topic's content type,
-//! and with JSON in place of Avro.
+//! Adapts a record from a native Kafka producer for AMQP receivers: adds the topic's content type,
+//! and converts Avro to JSON.
 
 use std::borrow::Cow;
 
@@ -45,7 +45,8 @@ impl Format {
     }
 }
 
-/// Qpid JMS acknowledges a text message before it finds that it cannot decode it, and so loses it.
+/// Whether `value` may be given `content_type`. UTF-8 text must be valid: Qpid JMS acknowledges a
+/// text message before decoding it, and so loses one that it cannot decode.
 fn fits(content_type: &str, value: &[u8]) -> bool {
     let name = content_type.to_ascii_lowercase();
     let is_text = ["text/", "json", "xml", "script"].iter().any(|it| name.contains(it));

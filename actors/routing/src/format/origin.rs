@@ -23,7 +23,8 @@ impl Origin<'_> {
         write::uint(out, ttl_left(stored_ms, self.fetched, self.attempt.unix_ms));
     }
 
-    /// The annotations section: the router's, the sender's from `stored`, and the receiver's.
+    /// Writes the message annotations: the router's, the sender's from `stored`, and the
+    /// receiver's.
     pub(super) fn write_annotations(&self, out: &mut BytesMut, stored: View<'_>) {
         let mut map = Compound::map(Section::MessageAnnotations.start(out));
         let names = [

@@ -19,7 +19,7 @@ pub(crate) fn plain(value: View<'_>) -> Result<Option<Cow<'_, [u8]>>, Malformed>
     }))
 }
 
-/// The same for a value of `message`, of which the result may be a slice.
+/// Like [`plain`], for a value within `message`. The result may be a slice of `message`.
 pub(crate) fn plain_bytes(message: &Bytes, value: View<'_>) -> Result<Option<Bytes>, Malformed> {
     Ok(plain(value)?.map(|bytes| match bytes {
         Cow::Borrowed(part) => message.slice_ref(part),

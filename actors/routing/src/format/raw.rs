@@ -1,4 +1,5 @@
-//! Sends on an encoded message, or a bare body, with what the router sets put in.
+//! Builds a delivery from an encoded message or a bare body, adding the fields that the router
+//! sets.
 
 use bytes::BytesMut;
 use router_protocol::encoding::{
@@ -25,7 +26,7 @@ pub(super) fn load(
     Ok(())
 }
 
-/// One data section, or a null value for a tombstone.
+/// Writes a message whose body is one data section, or a null value for a tombstone.
 pub(super) fn load_body(out: &mut BytesMut, origin: &Origin<'_>, value: Option<&[u8]>) {
     write_head(out, origin, &Sections::default());
     match value {
@@ -34,7 +35,7 @@ pub(super) fn load_body(out: &mut BytesMut, origin: &Origin<'_>, value: Option<&
     }
 }
 
-/// All that comes before the body.
+/// Writes the sections that come before the body.
 fn write_head(out: &mut BytesMut, origin: &Origin<'_>, stored: &Sections<'_>) {
     if !stored.header.is_null() || origin.attempt.delivery_count > 0 {
         let mut list = Compound::list(Section::Header.start(out));

@@ -1,4 +1,4 @@
-//! The text of a simple AMQP value, and the way back.
+//! Converts simple AMQP values to text and back.
 
 use bytes::BytesMut;
 use router_protocol::{
@@ -6,7 +6,7 @@ use router_protocol::{
     types::primitives::{Timestamp, Uuid},
 };
 
-/// The types whose text gives the value back.
+/// The types whose values can be parsed back from their text.
 pub(super) const READABLE_KINDS: [Kind; 17] = [
     Kind::Boolean,
     Kind::Ubyte,
@@ -50,7 +50,8 @@ pub fn text_of(value: View<'_>) -> Result<String, Malformed> {
     text.ok_or(Malformed::NotUnicode(value.kind().name()))
 }
 
-/// Writes the value of type `kind` that `bytes` stand for. Writes nothing if there is none.
+/// Parses `bytes` as a value of type `kind`, and writes it. On failure, writes nothing and returns
+/// `None`.
 pub(crate) fn write_parsed(out: &mut BytesMut, kind: Kind, bytes: &[u8]) -> Option<()> {
     fn parsed<T: std::str::FromStr + serde::Serialize>(out: &mut BytesMut, s: &str) -> Option<()> {
         s.parse::<T>().ok().map(|value| write::value(out, &value))
@@ -85,7 +86,7 @@ pub(crate) fn write_parsed(out: &mut BytesMut, kind: Kind, bytes: &[u8]) -> Opti
     Some(())
 }
 
-/// RFC 3339, or the bare milliseconds outside the years that it can write.
+/// A timestamp in RFC 3339, or as milliseconds if its year is out of range for that.
 fn time(milliseconds: i64) -> String {
     const YEAR_ZERO: i64 = -62_167_219_200_000;
     match jiff::Timestamp::from_millisecond(milliseconds) {

@@ -17,17 +17,18 @@ use crate::{
 /// Azure allows 128 characters. A batch's key is copied into each of its records.
 const MAX_BATCH_KEY_BYTES: usize = 512;
 
-/// Where an SDK's sender writes.
+/// The event hub, and optionally the partition, that an Event Hubs SDK sends to.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HubTarget {
-    /// What a token must cover.
+    /// The path that the sender's token must cover.
     pub path: String,
     pub topic: Topic,
     pub partition: Option<i128>,
 }
 
 impl HubTarget {
-    /// The records of one delivery, in order, and the placement that they share. There is at least one.
+    /// The records of one delivery, in order, and their common placement. There is at least one
+    /// record.
     pub fn records(
         &self,
         message: &Bytes,
@@ -51,7 +52,8 @@ impl HubTarget {
             Body::Data(first, further) => [&[*first][..], further].concat(),
             _ => return Err(invalid("its body is not a row of data sections")),
         };
-        // A buffered producer names a partition and mixes keys, and the envelope repeats only the first.
+        // The batch's key is ignored if the link names a partition: a buffered producer then mixes
+        // keys in one batch, and the envelope repeats only the first.
         let key = key_in(&envelope)?.filter(|_| is_batch && self.partition.is_none());
         if key.as_ref().is_some_and(|it| it.len() > MAX_BATCH_KEY_BYTES) {
             return Err(invalid(&format!(
@@ -60,7 +62,7 @@ impl HubTarget {
         }
         let record = |event| {
             let sections = scan(event)?;
-            // As a record it would be a tombstone that nobody has asked for.
+            // An empty event would become an unintended tombstone.
             if event.is_empty() {
                 return Err(invalid("it holds an event with no bytes"));
             }

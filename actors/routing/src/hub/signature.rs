@@ -7,13 +7,13 @@ use crate::address::decode;
 
 const PREFIX: &str = "SharedAccessSignature ";
 
-/// Each connection keeps the paths of its tokens.
+/// The longest path in a signature. Each connection keeps the paths of its tokens in memory.
 const MAX_PATH_BYTES: usize = 1024;
 
-/// One that has not been checked. It has no `Debug`, because it is a secret.
+/// A parsed signature that is not yet verified. It has no `Debug`, because it is a secret.
 pub struct Signature {
     pub key_name: String,
-    /// What it gives access to.
+    /// The path that the signature gives access to.
     pub path: String,
     pub expires_unix_ms: i64,
     /// The text whose HMAC-SHA256, under the key, must be `hmac`.
@@ -31,7 +31,8 @@ impl Signature {
             token.strip_prefix(PREFIX)?.trim().split('&').filter_map(|it| it.split_once('='));
         let field = |name| pairs.clone().find_map(|(key, value)| (key == name).then_some(value));
         let (resource, expiry) = (field("sr")?, field("se")?);
-        // Azure's own samples also sign `host/path`, with no scheme. A name alone could be either.
+        // Azure's own samples also sign `host/path`, with no scheme. A name with no `/` is refused,
+        // because it could be a host or a path.
         let uri = decode(resource)
             .ok()
             .filter(|it| it.contains('/'))

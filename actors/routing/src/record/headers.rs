@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// A length takes this much in the buffer.
+/// The size of a length field in the buffer.
 const LENGTH_BYTES: usize = size_of::<u32>();
 
 /// The length of a null value. Kafka's own lengths are signed, so no value is this long.
@@ -14,7 +14,7 @@ pub struct Header<'a> {
     pub value: Option<&'a [u8]>,
 }
 
-/// In their order. Several may have one name.
+/// A record's headers, in order. Several may have the same name.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Headers {
     /// For each header: the length of its name, that of its value, the name and the value.

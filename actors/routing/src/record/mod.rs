@@ -1,4 +1,4 @@
-//! A Kafka record, apart from any client library.
+//! A Kafka record, independent of any client library.
 
 mod headers;
 
@@ -34,8 +34,8 @@ impl Record {
         RECORD_OVERHEAD + self.key_and_value_size() + headers
     }
 
-    /// For a record that must wait. Its key and value are slices of a message, or of a whole read
-    /// from a socket, which can be far larger than its weight.
+    /// Copies the key and value, for a record that must wait. As slices they keep a whole message
+    /// or socket read in memory, which can be far more than the record's weight.
     pub fn compact(&mut self) {
         for part in [&mut self.key, &mut self.value].into_iter().flatten() {
             *part = Bytes::copy_from_slice(part);
@@ -68,7 +68,7 @@ pub struct Fetched {
     /// Milliseconds since the Unix epoch.
     pub timestamp: Option<i64>,
     pub record: Record,
-    /// What its key and value were written with, if its topic holds Avro.
+    /// The schemas of the key and value, if the topic holds Avro.
     pub schemas: Schemas,
 }
 
@@ -83,11 +83,11 @@ pub struct Addressed {
 /// What decides a record's partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Placement {
-    /// As the sender gave it. Whether it exists is not known yet.
+    /// The partition that the sender named, which may not exist.
     Partition(i128),
-    /// The hash of its key, or else of its `group-id`.
+    /// The hash of the record's key, or else of its `group-id`.
     Hash(u32),
-    /// The topic's `spread`.
+    /// Any partition, chosen by the topic's `spread` setting.
     Any,
 }
 

@@ -15,7 +15,7 @@ pub(super) enum Value<'a> {
     Long(i64),
     Double(f64),
     Text(Cow<'a, str>),
-    /// Of a type that JMS does not have. It is not null, and equals nothing.
+    /// A value of a type that JMS does not have. It is not null, and equals nothing.
     Other,
 }
 
@@ -37,7 +37,7 @@ impl Value<'_> {
 }
 
 impl Expression {
-    /// `None` is unknown.
+    /// Evaluates the expression as a condition. `None` is "unknown".
     pub(super) fn truth(&self, message: &Sections<'_>) -> Option<bool> {
         let truths =
             |parts: &[Self], decisive| join(parts.iter().map(|part| part.truth(message)), decisive);
@@ -91,7 +91,7 @@ impl Expression {
     }
 }
 
-/// `OR` if true is `decisive`, and `AND` if false is.
+/// Combines `truths` in three-valued logic: `OR` if `decisive` is true, and `AND` if it is false.
 fn join(truths: impl IntoIterator<Item = Option<bool>>, decisive: bool) -> Option<bool> {
     let mut otherwise = Some(!decisive);
     for truth in truths {

@@ -13,7 +13,7 @@ enum Piece {
 pub(super) struct Pattern(Vec<Piece>);
 
 impl Pattern {
-    /// An escape before anything but `%`, `_` or itself stands for itself.
+    /// Parses a pattern. The escape character is literal unless `%`, `_` or itself follows.
     pub(super) fn new(pattern: &str, escape: Option<char>) -> Self {
         let (mut chars, mut pieces) = (pattern.chars().peekable(), Vec::new());
         while let Some(c) = chars.next() {
@@ -28,8 +28,8 @@ impl Pattern {
         Self(pieces)
     }
 
-    /// After a mismatch only the last `%` takes one more character, and earlier ones are never tried
-    /// again. So the time is at most the length of the text times that of the pattern.
+    /// Whether `text` matches. After a mismatch only the last `%` backtracks, so the time is at
+    /// most the length of the text times that of the pattern.
     pub(super) fn matches(&self, text: &str) -> bool {
         let (mut pieces, mut text) = (&self.0[..], text.chars());
         let mut retry = None;

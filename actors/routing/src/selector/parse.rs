@@ -28,7 +28,7 @@ enum Type {
 }
 
 impl Expression {
-    /// Fails, naming the place `at`, if it can never be of the type that its use needs.
+    /// Returns the expression, or an error at offset `at` if it can never have the `wanted` type.
     fn of_type(self, wanted: Type, at: usize) -> Parsed {
         let found = match &self {
             Self::Field(_) | Self::Literal(Value::Null) => wanted,
@@ -192,7 +192,8 @@ impl Parser {
         }
     }
 
-    /// `sign` is for an integer.
+    /// Parses a literal, a name or an expression in parentheses. `sign` applies to an integer
+    /// literal.
     fn primary(&mut self, sign: i128) -> Parsed {
         let at = self.place();
         match self.tokens.next().map(|(_, token)| token) {

@@ -1,4 +1,4 @@
-//! Moves bytes and time between a connection's socket and its state machine.
+//! Drives a connection's state machine from its socket and its timer.
 
 use std::{
     cell::RefCell,
@@ -24,23 +24,23 @@ use crate::{
     runtime::{Exit, Reply, Stop, fault, lock},
 };
 
-/// One read, and so the largest batch. Larger ones delay other connections, and cost memory: all of
-/// a read's frames are decoded at once, and tiny ones then take many times their size.
+/// The size of one read, and so of the largest batch. Larger reads delay other connections and cost
+/// memory: a read's frames are all decoded at once, and tiny frames grow many times over.
 const READ_BYTES: usize = 256 * 1024;
 
-/// A peer that lets this much pile up in answers to its own frames is not read until it catches up.
+/// Reading pauses while more than this many bytes of replies to the peer's frames are unwritten.
 const MAX_ANSWER_BACKLOG: usize = 1024 * 1024;
 
-/// How long the close frame of a connection that panicked may take.
+/// How long a connection that panicked may take to send its close frame.
 const LAST_WORDS_TIMEOUT: Duration = Duration::from_secs(2);
 
 thread_local! {
-    /// Shared by the connections of an arbiter, so that an idle one has no read buffer.
+    /// The read buffer. An arbiter's connections share it, so that an idle one needs none.
     static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; READ_BYTES].into());
 }
 
-/// A future that calls `poll` whenever its actor wakes. That is after the mailbox has been served,
-/// so all that those messages queued goes out in one write.
+/// A future that calls `poll` whenever its actor wakes. It runs after the mailbox has been handled,
+/// so everything that those messages queued goes out in one write.
 pub(crate) fn drive<A: Actor>(poll: Poller<A>) -> impl ActorFuture<A, Output = ()> {
     Driver(poll)
 }
@@ -63,7 +63,7 @@ impl<A: Actor> ActorFuture<A> for Driver<A> {
     }
 }
 
-/// Messages in the output, and whom to tell when they are written.
+/// Messages in the write buffer, and the receipts that tell their links when they are written.
 struct Awaited {
     written_at: u64,
     message_bytes: usize,
@@ -71,11 +71,13 @@ struct Awaited {
 }
 
 pub(super) struct Transport {
-    /// `None` before its handshakes are done, and at the end.
+    /// `None` until the TLS and WebSocket handshakes are done, and after the connection
+    /// has finished.
     socket: Option<Socket>,
     input_ended: bool,
     is_over_budget: bool,
-    /// Output that TLS or WebSocket has taken, and that counts as written once TCP has it too.
+    /// Bytes that TLS or WebSocket has buffered. They count as written once they are
+    /// flushed to TCP.
     unflushed: usize,
     hung_up: bool,
     timer: Pin<Box<Sleep>>,
@@ -139,7 +141,7 @@ impl Connection {
         self.dispatch(ctx);
         if self.machine.is_finished() {
             if let Some(mut socket) = self.transport.socket.take() {
-                // TLS and WebSocket say goodbye if that needs no wait.
+                // Send TLS's or WebSocket's own close, if that can be done without waiting.
                 drop(socket.as_mut().poll_shutdown(cx));
             }
             if self.sessions.is_empty() {
@@ -149,7 +151,7 @@ impl Connection {
         }
     }
 
-    /// Reads once, and comes back after the sessions and links have had their turn.
+    /// Reads once. The next read comes after the sessions and links have had their turn.
     fn poll_read(&mut self, cx: &mut task::Context<'_>, now: Instant) {
         let transport = &mut self.transport;
         let Some(socket) = transport.socket.as_mut().filter(|_| !transport.input_ended) else {
@@ -170,7 +172,7 @@ impl Connection {
         };
         let read = SCRATCH.with_borrow_mut(|scratch| {
             let mut buffer = ReadBuf::new(&mut scratch[..allowed.min(READ_BYTES)]);
-            // AMQP has a close of its own, so TLS's need not be insisted on.
+            // AMQP has its own close frame, so a missing TLS `close_notify` is no error.
             let read = socket.as_mut().poll_read(cx, &mut buffer).map(|read| {
                 read.or_else(
                     |it| if it.kind() == ErrorKind::UnexpectedEof { Ok(()) } else { Err(it) },
@@ -229,7 +231,7 @@ impl Connection {
         }
     }
 
-    /// Most deadlines only move away, so the timer is left to fire early and is then set again.
+    /// Most deadlines only move later, so the timer is left to fire early and is then set again.
     fn poll_timer(&mut self, cx: &mut task::Context<'_>, now: Instant) {
         let Some(due) = self.machine.poll_timeout() else { return };
         if due <= now {
@@ -259,7 +261,8 @@ fn poll_send(
     socket.as_mut().poll_flush(cx).map_ok(|()| std::mem::take(unflushed))
 }
 
-/// Only a panic leaves the socket open. The peer is still told why it is being closed.
+/// The socket is still open here only after a panic. The peer then gets a close frame
+/// with an error.
 impl Drop for Connection {
     fn drop(&mut self) {
         let (Some(mut socket), Some(arbiter)) =
@@ -276,7 +279,7 @@ impl Drop for Connection {
                 socket.flush().await?;
                 tokio::io::copy(&mut socket, &mut tokio::io::sink()).await
             };
-            // The socket is dropped whatever came of it.
+            // The socket is dropped whether or not the close frame was sent.
             drop(timeout(LAST_WORDS_TIMEOUT, farewell).await);
         });
     }

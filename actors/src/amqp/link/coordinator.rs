@@ -19,7 +19,7 @@ use crate::{
 struct Request {
     ticket: Ticket,
     answer: Option<SinkEvent>,
-    /// Holds a discharge back until those before it are done, so that messages keep their order.
+    /// Holds a discharge back until earlier ones are done, so that messages keep their order.
     turn: Option<TransactionGuard>,
 }
 
@@ -32,9 +32,10 @@ impl Request {
 pub(super) struct Coordinator {
     connection: Arc<ConnectionContext>,
     link: Recipient<Discharged>,
-    /// Those that this link has declared. They are rolled back if it ends.
+    /// The open transactions that this link declared. They are rolled back if the link ends.
     open: BTreeSet<TransactionId>,
-    /// They are answered in order: JMS declares its next transaction right behind a commit.
+    /// Requests are answered in order, because JMS declares its next transaction right after a
+    /// commit, without waiting.
     requests: VecDeque<Request>,
     is_announced: bool,
 }
@@ -90,7 +91,8 @@ impl Sink for Coordinator {
         let answers =
             std::iter::from_fn(|| self.requests.pop_front_if(|it| it.answer.is_some())?.answer);
         let events: Vec<_> = ready.into_iter().chain(answers).collect();
-        // Behind a commit whose result is unknown, the others end with the link, and roll back.
+        // Let the next discharge proceed, unless a commit's result is unknown. In that case the
+        // link ends, and the remaining transactions roll back.
         if !events.iter().any(|it| matches!(it, SinkEvent::Failed(_))) {
             self.requests
                 .front_mut()
@@ -117,7 +119,7 @@ impl Handler<Discharged> for IngressLink<Coordinator> {
             Err(Failure::RolledBack(cause)) => {
                 SinkEvent::Answered(ticket, Outcome::rejected(rollback(cause)).into())
             }
-            // Either outcome could be a lie, so the link ends with the discharge unsettled.
+            // Either outcome could be wrong, so the link ends with the discharge unsettled.
             Err(Failure::Unknown(reason)) => SinkEvent::Failed(reason),
         };
         if let Some(request) = self.sink.requests.iter_mut().find(|it| it.ticket == ticket) {
@@ -127,7 +129,8 @@ impl Handler<Discharged> for IngressLink<Coordinator> {
     }
 }
 
-/// Clients know a rollback by its condition, whatever caused it (4.5.8).
+/// The error for a failed commit. Clients recognise a rollback by its condition, so every cause
+/// except a time-out gets `amqp:transaction:rollback` (4.5.8).
 fn rollback(cause: CloseReason) -> CloseReason {
     let is_late = cause.condition == Condition::TRANSACTION_TIMEOUT;
     let condition = if is_late { cause.condition } else { Condition::ROLLED_BACK };

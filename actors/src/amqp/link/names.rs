@@ -1,4 +1,4 @@
-//! The names of all links, so that a client which comes back can steal its old one (2.6.1).
+//! The names of all links, so that a client which reconnects can steal its old link (2.6.1).
 //!
 //! Healthy clients share names too, so a link is stolen only if its connection stays silent after
 //! the router has asked it for an echo.
@@ -25,8 +25,8 @@ use crate::{
 /// How long a challenged link's peer has to answer. That covers a slow network and one lost packet.
 pub(super) const ECHO_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// How many links of its name a new link looks at, the newest first. It keeps an attach cheap when
-/// thousands of devices have been given one name.
+/// How many links with the same name a new link challenges, newest first. The limit keeps an attach
+/// cheap when thousands of devices share one name.
 const MAX_CHALLENGED: usize = 16;
 
 /// A hash of the login, the container id, the link's name and its role. Names can be long.
@@ -38,27 +38,29 @@ pub(super) struct Challenge(pub(super) LinkId);
 messages!(Challenge);
 
 struct Holder {
-    /// The number of its connection.
+    /// The number of the link's connection.
     connection: u64,
     link: LinkId,
     supervisor: Recipient<Challenge>,
 }
 
-/// By key, and then by the number that each link has in the router, which rises.
+/// All links, by key and then by link number. A newer link has a higher number.
 #[derive(Default)]
 pub(crate) struct LinkNames(Mutex<BTreeMap<(Key, u64), Holder>>);
 
-/// A link's entry among the names. Dropping it removes the entry.
+/// A link's entry in [`LinkNames`]. Dropping it removes the entry.
 pub(super) struct LinkName {
     connection: Arc<ConnectionContext>,
     key: Key,
     number: u64,
-    /// Qpid Proton made the name up, and gives the same one to each connection of a process.
+    /// Whether Qpid Proton generated the name. It uses the same one on each connection
+    /// of a process.
     is_proton_default: bool,
 }
 
 impl LinkName {
-    /// Enters the link that `ours` answers, and challenges those of its name on other connections.
+    /// Registers the link that `ours` answers, and challenges same-named links on other
+    /// connections.
     pub(super) fn take(
         connection: &Arc<ConnectionContext>,
         ours: &Attach,
@@ -79,10 +81,11 @@ impl LinkName {
         Self { connection: Arc::clone(connection), key, number, is_proton_default }
     }
 
-    /// How long its peer may stay silent after a challenge. `None` if silence proves nothing.
+    /// How long the link's peer may stay silent after a challenge. `None` if silence
+    /// proves nothing.
     ///
-    /// Proton answers no echo. Under one of its default names, which healthy connections share, it
-    /// therefore has until its next heartbeat is due: half of the idle time-out after its last frame.
+    /// Proton does not answer an echo, and healthy connections share its default names. So such a
+    /// link has until its next heartbeat is due: half of the idle time-out after its last frame.
     pub(super) fn time_to_answer(&self) -> Option<Duration> {
         if !self.is_proton_default {
             return Some(ECHO_TIMEOUT);
@@ -93,7 +96,7 @@ impl LinkName {
         )
     }
 
-    /// Whether its peer has been silent since it was `challenged`, and a newer link has the name.
+    /// Whether the peer has been silent since `challenged`, and a newer link has the same name.
     pub(super) fn is_lost(&self, challenged: Instant) -> bool {
         let newer = (self.key, self.number + 1)..=(self.key, u64::MAX);
         *lock(&self.connection.last_heard) < challenged

@@ -14,12 +14,12 @@ use crate::{
     runtime::{Child, Exit, Stop},
 };
 
-/// Its reports are dropped unused if the link ends first.
+/// If the link ends before a result is known, that result's channel is dropped unused.
 pub(crate) struct ProbeLink {
     context: LinkContext,
-    /// For the attach that grants the link.
+    /// Gets the peer's attach, if the peer accepts the link.
     answer: Option<oneshot::Sender<Box<Attach>>>,
-    /// For whether the link would get messages, if the peer says.
+    /// Gets whether the link is its queue's active consumer, if the peer says so in a flow frame.
     is_active: Option<oneshot::Sender<bool>>,
 }
 
@@ -39,7 +39,7 @@ impl ProbeLink {
 
 fn report<T>(channel: &mut Option<oneshot::Sender<T>>, finding: T) {
     if let Some(channel) = channel.take() {
-        // With nobody waiting, the connection is being closed.
+        // The send fails only if nobody is waiting, and then the connection is being closed.
         drop(channel.send(finding));
     }
 }

@@ -1,4 +1,4 @@
-//! The temporary queues and topics that this copy has, and whose they are.
+//! The temporary queues and topics of this copy of the router, and the connections that own them.
 
 use std::{
     collections::HashMap,
@@ -19,9 +19,10 @@ use crate::{
 };
 
 pub(crate) struct Temporaries {
-    /// It is in each address, so that this copy knows which of them have ended.
+    /// The random id of this copy of the router. Each address contains it, so an unknown address
+    /// with this id is known to have been deleted.
     copy: u64,
-    /// With the number of the connection that has made each.
+    /// The number of the connection that created each address.
     owners: Mutex<HashMap<TemporaryAddress, u64>>,
 }
 
@@ -50,7 +51,7 @@ impl ConnectionContext {
 }
 
 impl Temporary {
-    /// It is ready for messages when this returns. `owner` is told if its reader fails.
+    /// Creates a temporary queue or topic, ready for messages. `owner` is told if its reader fails.
     pub(super) async fn open(
         kind: DestinationKind,
         connection: Arc<ConnectionContext>,

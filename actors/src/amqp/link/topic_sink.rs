@@ -33,14 +33,14 @@ pub(super) struct TopicSink {
     /// Tells of a reload.
     security: watch::Receiver<Arc<Security>>,
     addresser: Addresser,
-    /// Those of the message that is put next.
+    /// The schemas for the next message to be put.
     schemas: Schemas,
     outbox: Outbox,
-    /// The link's target, until Kafka has said that it exists.
+    /// The link's target, until Kafka has confirmed that the topic exists.
     unverified: Option<SendAddress>,
     /// Messages in transactions, until each has its partition.
     posting: BTreeMap<Ticket, Posting>,
-    /// When each delayed message is due, until it has its partition in its own topic.
+    /// When each delayed message is due, until it has a partition in its destination topic.
     delayed: BTreeMap<Ticket, i64>,
     events: Vec<SinkEvent>,
     status: Arc<LinkStatus>,
@@ -96,7 +96,7 @@ impl TopicSink {
 
     fn address(&mut self, ticket: Ticket, message: Arrival) -> Option<Addressed> {
         let addressed = match message {
-            // As a record it would be a tombstone that nobody has asked for.
+            // An empty payload would become a tombstone that nobody asked for.
             Ok(nothing) if nothing.is_empty() => {
                 Err(Malformed::Invalid("its transfer has no payload".into()).in_a("message"))
             }
@@ -109,7 +109,8 @@ impl TopicSink {
         addressed.map_err(|reason| self.refuse(ticket, reason)).ok()
     }
 
-    /// Notes a message that is for later.
+    /// Refuses a message for a deleted temporary queue or topic. Notes a delayed message's due
+    /// time, and the topic whose permission a transaction must check again at its commit.
     fn check(&mut self, ticket: Ticket, routed: Routed) -> Result<Addressed, CloseReason> {
         let Routed { addressed, delivery_time, temporary } = routed;
         if let Some(posting) = self.posting.get_mut(&ticket).filter(|_| temporary.is_none()) {
@@ -133,12 +134,14 @@ impl TopicSink {
         }
     }
 
-    /// A delayed message has its partition, so its topic exists. It goes to the schedule instead.
+    /// Writes a delayed message to the schedule. It has been given a partition by now, which shows
+    /// that its destination topic exists.
     fn schedule(&mut self, ticket: Ticket, delayed: Delayed) {
         match self.connection.services.kafka.known_topics.check(&delayed.partition, &delayed.record)
         {
             Ok(()) => {
-                // A level's wait must begin when the record is written, and a commit may come at any time.
+                // A schedule level's wait must begin when the record is written, and a transaction
+                // may commit at any time. So a transactional message gets the shortest level.
                 let by_ms = if self.posting.contains_key(&ticket) { 0 } else { delayed.due_ms };
                 self.push(ticket, delayed.wait(by_ms, unix_ms()), Instant::now());
             }
@@ -146,7 +149,7 @@ impl TopicSink {
         }
     }
 
-    /// Its transaction fails too: JMS commits without waiting for outcomes.
+    /// Rejects a message and fails its transaction, since JMS commits without waiting for outcomes.
     fn refuse(&mut self, ticket: Ticket, reason: CloseReason) {
         self.delayed.remove(&ticket);
         if let Some(Posting { guard, .. }) = self.posting.remove(&ticket) {
@@ -193,7 +196,8 @@ impl Sink for TopicSink {
     }
 
     fn prepare_for(&mut self, message: &[u8]) -> Option<Schemas> {
-        // The permissions decide on the topic too, so they change here or not at all.
+        // Permissions also affect the choice of topic, and so of schemas. They must therefore not
+        // change between this call and the put.
         if self.security.has_changed().unwrap_or(false) {
             self.security.mark_unchanged();
             self.addresser.set_principal(self.connection.principal());

@@ -13,9 +13,9 @@ use crate::{
 pub(super) struct Unsettled {
     /// When each was sent, and its size, by tag.
     deliveries: Sequence<(Instant, usize)>,
-    /// Deliveries that were sent together and have ended alike, and are not counted yet.
+    /// Deliveries with the same send time and outcome that are not yet counted in the metrics.
     run: Option<((Instant, Counted), Totals)>,
-    /// Those of the traced deliveries, by tag.
+    /// The spans of the traced deliveries, by tag.
     spans: BTreeMap<u64, Box<MessageSpan>>,
 }
 
@@ -29,7 +29,7 @@ impl Unsettled {
         self.deliveries.insert(tag, (now, size));
     }
 
-    /// False if it has ended already. [`Self::count`] must follow the last of a batch.
+    /// Settles a delivery. False if it was settled already. Call [`Self::count`] after each batch.
     pub(super) fn settle(&mut self, tag: u64, outcome: &Outcome, telemetry: &Telemetry) -> bool {
         let Some((sent, size)) = self.deliveries.remove(tag) else { return false };
         if let Some(tracer) = &telemetry.tracer
@@ -52,7 +52,7 @@ impl Unsettled {
         }
     }
 
-    /// The link has ended.
+    /// Counts the deliveries that are still unsettled when the link ends.
     pub(super) fn abandon(&self, telemetry: &Telemetry) {
         let bytes = self.deliveries.from(0).map(|(_, &(_, size))| size as u64).sum();
         telemetry.series.count(Counted::EgressUnsettled, self.len() as u64, bytes);

@@ -11,7 +11,7 @@ pub(super) struct InFlight {
     pub(super) id: u32,
     pub(super) tag: Option<DeliveryTag>,
     pub(super) settled: bool,
-    /// The open transaction that it was sent in.
+    /// The open transaction that the delivery was sent in.
     pub(super) transaction: Option<TransactionId>,
     pub(super) size: usize,
     pub(super) arrived: Instant,
@@ -25,7 +25,7 @@ enum Slot {
     Reported,
 }
 
-/// Spans the deliveries from the oldest that is not reported to the newest.
+/// The deliveries from the oldest whose outcome has not been reported to the newest.
 #[derive(Debug)]
 pub(super) struct Window {
     slots: VecDeque<Slot>,
@@ -63,7 +63,7 @@ impl Window {
         })
     }
 
-    /// The number of deliveries that are not reported.
+    /// The number of deliveries whose outcome has not been reported.
     pub(super) fn unsettled(&self) -> usize {
         self.unsettled
     }
@@ -73,7 +73,7 @@ impl Window {
     }
 
     pub(super) fn push(&mut self, delivery: InFlight) -> Ticket {
-        // Rises at once and falls slowly, since too much credit cannot be taken back.
+        // The size estimate rises at once and falls slowly, since credit cannot be taken back.
         self.typical_size = delivery.size.max(self.typical_size - self.typical_size.div_ceil(16));
         self.unsettled += 1;
         self.slots.push_back(Slot::Waiting(delivery));
@@ -118,8 +118,8 @@ impl Window {
         }
     }
 
-    /// The credit to grant to a sender that has `credit`, unless it is too little more to be
-    /// worth a frame.
+    /// The new credit for a sender that has `credit`. `None` if the gain is too small
+    /// for a flow frame.
     pub(super) fn top_up(&self, credit: u32) -> Option<u32> {
         let (span, _) = self.span();
         let due = span.saturating_sub(self.slots.len()) as u32;

@@ -34,7 +34,8 @@ impl Directory {
         Self { open: Mutex::default(), declared: 0.into(), quota, budget }
     }
 
-    /// Starts a transaction's actor. It lives until [`Self::remove`] and its last guard are gone.
+    /// Starts a transaction's actor. The transaction is decided once [`Self::remove`] has been
+    /// called and its last guard is gone.
     pub(crate) fn declare(
         &self,
         services: &Arc<Services>,

@@ -66,11 +66,11 @@ pub(crate) async fn connect(socket: std::net::TcpStream, peer: Peer) -> io::Resu
     Ok(Opened { socket, certified: None })
 }
 
-/// Also ties the socket to the arbiter that runs this.
+/// Sets the socket's options, and registers it with the current arbiter's runtime.
 fn tuned(socket: std::net::TcpStream) -> io::Result<TcpStream> {
     socket.set_nodelay(true)?;
-    // Otherwise Linux takes megabytes, and asks for more only when a third of them has gone. A
-    // slow reader would then look like one that has stopped.
+    // Otherwise Linux buffers megabytes, and reports the socket writable only when a third of them
+    // has been sent. A slow reader would then look like one that has stopped.
     #[cfg(target_os = "linux")]
     socket2::SockRef::from(&socket).set_tcp_notsent_lowat(128 * 1024)?;
     TcpStream::from_std(socket)

@@ -5,14 +5,15 @@ use std::{io, net::SocketAddr};
 use ppp::{v1, v2};
 use tokio::{io::AsyncReadExt, net::TcpStream};
 
-/// Both limits are the protocol's own.
+/// The PROXY protocol sets both sizes: the longest version 1 header, and version 2's fixed part.
 const MAX_TEXT_BYTES: usize = 107;
 const FIXED_BINARY_BYTES: usize = 16;
 
 /// Enough to tell the two versions from each other, and from AMQP's header of eight bytes.
 const FIRST_BYTES: usize = 6;
 
-/// Reads no byte past the header. `None` if the balancer speaks for itself, as in a health check.
+/// Returns the client's address, and reads no byte past the header. `None` if the header names no
+/// client, as in a load balancer's health check.
 pub(crate) async fn read(socket: &mut TcpStream) -> io::Result<Option<SocketAddr>> {
     let bad = |what: &str| io::Error::new(io::ErrorKind::InvalidData, what.to_owned());
     let mut header = Vec::new();
@@ -48,7 +49,7 @@ pub(crate) async fn read(socket: &mut TcpStream) -> io::Result<Option<SocketAddr
     })
 }
 
-/// Memory is taken as the bytes arrive, and not for what is only announced.
+/// Reads `count` more bytes. Memory is allocated as they arrive, not for the announced length.
 async fn extend(header: &mut Vec<u8>, count: usize, socket: &mut TcpStream) -> io::Result<()> {
     let read = socket.take(count as u64).read_to_end(header).await?;
     if read == count { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }

@@ -14,7 +14,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::Socket;
 use crate::access::Identity;
 
-/// An HTTP request with its cookies, and a few SASL frames.
+/// How much a client may send before its login: an HTTP request with cookies, and a few
+/// SASL frames.
 const RATION_BYTES: usize = 64 * 1024;
 
 pub(super) struct Rationed {

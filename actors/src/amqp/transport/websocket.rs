@@ -31,10 +31,11 @@ use super::{Rationed, Socket};
 /// The standard's name, the one from its draft, and the one that older Qpid clients ask for.
 const SUBPROTOCOLS: [&str; 3] = ["amqp", "AMQPWSB10", "binary"];
 
-/// A message is held whole. Qpid JMS puts up to 1 MiB of frames into one.
+/// The largest incoming message, which is buffered whole. Qpid JMS puts up to 1 MiB of
+/// frames in one.
 const MAX_INCOMING_BYTES: usize = 1024 * 1024 + 64 * 1024;
 
-/// Netty's clients refuse a longer one by default.
+/// The largest outgoing message. Netty's clients refuse longer ones by default.
 const MAX_OUTGOING_BYTES: usize = 32 * 1024;
 
 /// Each connection keeps this much even when it is idle.
@@ -73,7 +74,8 @@ impl Callback for CheckRequest {
         request: &Request,
         mut answer: Response,
     ) -> Result<Response, ErrorResponse> {
-        // A browser always names its page. Any other client could write what it likes.
+        // Only a browser's `Origin` is reliable, and a browser always sends it. Other clients could
+        // send any value, so a request without one is allowed.
         if let Some((origin, allowed)) = request.headers().get(ORIGIN).zip(self.origins) {
             let origin = String::from_utf8_lossy(origin.as_bytes()).to_ascii_lowercase();
             if !allowed.is_match(&origin) {
@@ -103,6 +105,8 @@ impl Callback for CheckRequest {
 #[error("a WebSocket message has more than {MAX_INCOMING_BYTES} bytes")]
 pub(crate) struct TooLarge;
 
+/// The general adapters, such as tokio-util's `SinkWriter`, make one message of a whole write. This
+/// one cuts writes to [`MAX_OUTGOING_BYTES`], which also shows the write time-out any progress.
 struct WebSocket {
     messages: WebSocketStream<Rationed>,
     unread: Bytes,
@@ -129,7 +133,7 @@ impl AsyncRead for WebSocket {
                     return Poll::Ready(Err(io::Error::other(TooLarge)));
                 }
                 Some(Err(error)) => return Poll::Ready(Err(io::Error::other(error))),
-                // An endless row of pings must not keep the thread.
+                // Yield, so that an endless stream of pings cannot monopolise the thread.
                 Some(Ok(_)) => {
                     cx.waker().wake_by_ref();
                     return Poll::Pending;

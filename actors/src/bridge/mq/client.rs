@@ -16,13 +16,14 @@ use router_routing::bridge::{
 
 use crate::runtime::Peer;
 
-/// The most that MQ allows. The channel's own limit applies if it is lower.
+/// The largest message that MQ allows. The channel's own limit applies if it is lower.
 const MAX_MESSAGE_BYTES: MQLONG = 100 * 1024 * 1024;
 
 /// How soon a silent connection is noticed. The channel's own interval applies if it is longer.
 const HEARTBEAT_SECONDS: MQLONG = 15;
 
-/// It is never unloaded, because it has threads of its own. A failure is not remembered.
+/// Loads IBM's library on first use. It is never unloaded, because it runs threads of its own.
+/// After a failed load, the next call tries again.
 fn library() -> Result<&'static MqmContainer, CloseReason> {
     static LIBRARY: OnceLock<MqmContainer> = OnceLock::new();
     if let Some(library) = LIBRARY.get() {
@@ -39,7 +40,7 @@ fn library() -> Result<&'static MqmContainer, CloseReason> {
     Ok(LIBRARY.get_or_init(|| loaded))
 }
 
-/// Makes a call, and gives the reason for its warning, or `MQRC_NONE`.
+/// Makes an MQI call. Returns the reason code of its warning, or `MQRC_NONE` if there was none.
 fn checked(
     call: &'static str,
     make: impl FnOnce(&mut MQLONG, &mut MQLONG),
@@ -53,7 +54,7 @@ fn checked(
     }
 }
 
-/// For a call whose warning means that it has not done its job.
+/// Like `checked`, but a warning is a failure too, for calls where it means the work was not done.
 fn strictly(
     call: &'static str,
     make: impl FnOnce(&mut MQLONG, &mut MQLONG),
@@ -71,21 +72,21 @@ pub(super) struct Queue(MQHOBJ);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Access {
     Get,
-    /// Also to ask for the queue's settings, which needs the authority `inq`.
+    /// Get, and also inquire about the queue's attributes, which needs the authority `inq`.
     GetAndInquire,
     Put,
 }
 
-/// What `MQGET` has found.
+/// The descriptor, length and warning of a message that `MQGET` returned.
 pub(super) struct Got {
     pub(super) descriptor: MQMD2,
-    /// The message's own, which can be more than the buffer holds.
+    /// The full length of the message, which can be more than the buffer holds.
     pub(super) length: usize,
     /// `MQRC_NONE`, or why the message is cut short or not converted.
     pub(super) warning: MQLONG,
 }
 
-/// Dropping it backs out what is not committed.
+/// A connection to a queue manager. Dropping it backs out the uncommitted work.
 pub(super) struct Connection {
     library: &'static MqmContainer,
     handle: MQHCONN,
@@ -146,7 +147,7 @@ impl Connection {
     }
 
     pub(super) fn open(&self, name: &str, access: Access) -> Result<Queue, CloseReason> {
-        // Messages that the library has read ahead are lost with the connection.
+        // Read-ahead is off: messages that the library has read ahead are lost with the connection.
         let input = mq::MQOO_INPUT_EXCLUSIVE | mq::MQOO_NO_READ_AHEAD;
         let options = mq::MQOO_FAIL_IF_QUIESCING
             | match access {
@@ -190,8 +191,9 @@ impl Connection {
         Ok(trimmed(&name))
     }
 
-    /// Gets the next message into `buffer`, under syncpoint and with its text in UTF-8. One that is
-    /// too long stays on the queue, unless it `may_be_cut`. `None` if there is none.
+    /// Gets the next message into `buffer`, under syncpoint and with its text in UTF-8. A
+    /// message that is too long stays on the queue, unless it `may_be_cut`. `None` if no
+    /// message comes within `wait`.
     pub(super) fn get(
         &self,
         queue: Queue,
@@ -241,7 +243,7 @@ impl Connection {
         let mut descriptor = message.descriptor;
         let mut options = mq::MQPMO {
             Version: mq::MQPMO_VERSION_1,
-            // A queue can be set to answer puts later, and a failure would then go unseen.
+            // A queue can default to asynchronous put responses, which would hide a failed put.
             Options: mq::MQPMO_SYNCPOINT | mq::MQPMO_SYNC_RESPONSE | mq::MQPMO_FAIL_IF_QUIESCING,
             ..default::MQPMO_DEFAULT
         };
@@ -264,7 +266,7 @@ impl Connection {
         .map(drop)
     }
 
-    /// MQ reports a commit that has become a backout as a mere warning.
+    /// Commits. If MQ backs out instead, it reports only a warning, so a warning is a failure here.
     pub(super) fn commit(&self) -> Result<(), Failure> {
         // SAFETY: the handle is connected, on this thread.
         strictly("MQCMIT", |completion, reason| unsafe {
@@ -281,7 +283,8 @@ impl Connection {
 }
 
 impl Drop for Connection {
-    /// `MQDISC` commits, so it may only follow a backout, or the end of the connection.
+    /// `MQDISC` commits, so it is called only after a backout, or when the connection is
+    /// already broken.
     fn drop(&mut self) {
         if let Err(failure) = self.back_out()
             && failure.reason != mq::MQRC_HCONN_ERROR

@@ -1,4 +1,4 @@
-//! The MQ connection actor: is to a bridge's link what a connection and a session are over AMQP.
+//! The MQ connection actor, which stands in for the AMQP connection and session of a bridge's link.
 
 use std::{
     sync::{Arc, mpsc},
@@ -21,19 +21,20 @@ use crate::{
     telemetry::{ActorKind, BridgeStatus, ConnectionStatus, Listed, Presence},
 };
 
-/// How long the thread may take over its last commit or backout. A call on a connection that has
-/// fallen silent returns only after minutes.
+/// How long to wait for the MQ thread's last commit or backout. A call on an unresponsive
+/// connection returns only after minutes.
 const PARTING_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) struct MqConnection {
     bridge: Arc<BridgeStatus>,
     services: Arc<Services>,
-    /// `None` once the link has started, and the thread has its assignment.
+    /// The MQ thread, while it waits for its assignment. `None` once the link has started.
     idle_thread: Option<(Opened, mpsc::Receiver<Vec<LinkOutput>>)>,
     is_thread_working: bool,
-    /// Dropping it tells the thread that the link has ended.
+    /// Carries the link's outputs to the MQ thread. Dropping it tells the thread that
+    /// the link ended.
     outputs: Option<mpsc::Sender<Vec<LinkOutput>>>,
-    /// `None` once it has stopped.
+    /// The link supervisor, or `None` once it has stopped.
     supervisor: Option<Child>,
     /// The first failure, of the link or of the thread.
     exit: Exit,
@@ -112,7 +113,7 @@ impl Handler<LinkNews> for MqConnection {
                 let Some((thread, outputs)) = self.idle_thread.take() else { return };
                 let max_message_size = max_message_size(&self.services);
                 self.is_thread_working = true;
-                // If the thread is gone, the guard says so.
+                // If the thread is gone, the assignment is dropped and its guard reports the exit.
                 drop(thread.assignments.send(Assignment {
                     link: LinkEnd { address, outputs, max_message_size },
                     status: Arc::clone(&self.bridge),
@@ -129,7 +130,7 @@ impl Handler<SendOutputs> for MqConnection {
     type Result = ();
 
     fn handle(&mut self, SendOutputs(_, outputs): SendOutputs, _: &mut Context<Self>) {
-        // A thread that has failed settles nothing, and reports that by its guard.
+        // A failed send can be ignored: a dead thread settles nothing, and its guard reports it.
         drop(self.outputs.as_ref().map(|thread| thread.send(outputs)));
     }
 }

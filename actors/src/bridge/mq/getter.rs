@@ -20,20 +20,21 @@ use super::{
     client::{Access, Connection, Got, Queue},
 };
 
-/// How long a get waits for a message. The end of the link is noticed only after it.
+/// How long `MQGET` waits for a message. The thread notices the link's end only between waits.
 const WAIT: Duration = Duration::from_millis(500);
 
-/// A larger message is a batch by itself. If it halts the bridge, no other is backed out with it
-/// and written twice. Even as JSON, a smaller one fits a record of the default size.
+/// A message larger than this gets a batch to itself, so that if it halts the bridge, no other
+/// message is backed out with it and written twice. A smaller message fits a Kafka record of the
+/// default size, even as JSON.
 const SHARING_BYTES: usize = 128 * 1024;
 
-/// A channel that takes less than this is of no use.
+/// The smallest buffer to try. A channel whose `MAXMSGL` is lower is of no use.
 const MIN_ROOM: usize = 1024;
 
-/// A batch ends when it has this much. It is held until Kafka has it.
+/// A batch ends at this many bytes, because it stays in memory until Kafka has stored it.
 const BATCH_BYTES: usize = 4 * 1024 * 1024;
 
-/// What the link is given in place of the data of a message that it will not keep.
+/// Zeros that are sent to the link in place of an oversize message's data, which it would discard.
 static FILLER: [u8; 64 * 1024] = [0; 64 * 1024];
 
 pub(super) struct Getter {
@@ -42,14 +43,14 @@ pub(super) struct Getter {
     /// Where rejected messages go, if the bridge rejects any.
     backout_queue: Option<Queue>,
     buffer: Vec<u8>,
-    /// How much of it a message may take that shares its batch.
+    /// How many bytes of `buffer` a message may take if it shares its batch with others.
     shared_room: usize,
 }
 
-/// A message that is off the queue until the next commit or backout.
+/// A message that was got under syncpoint, and is not yet committed or backed out.
 struct Taken {
     message: MqMessage,
-    /// Its size, if that is more than the link takes. Its data may then be cut short.
+    /// The message's size, if it exceeds the link's maximum. The data may then be truncated.
     excessive_size: Option<usize>,
 }
 
@@ -133,7 +134,8 @@ impl Getter {
             };
             match got {
                 None | Some(Got { warning: MQRC_TRUNCATED_MSG_FAILED, .. }) => break,
-                // It is off the queue and not whole, and only a backout of all can bring it back.
+                // The message was got but is incomplete. Only backing out the whole
+                // batch restores it.
                 Some(got) if needs_more_room(&got, self.shared_room) => {
                     self.connection.back_out()?;
                     return self.get_batch(batch.len(), max_size);
@@ -147,11 +149,13 @@ impl Getter {
         Ok(batch)
     }
 
-    /// MQ refuses a buffer that is larger than the channel's `MAXMSGL`, and does not say what that is.
-    /// So the buffer grows only as the message needs, and shrinks if it is refused.
+    /// Gets the first message of a batch. MQ refuses a buffer larger than the channel's
+    /// `MAXMSGL`, and does not report that limit. So the buffer grows only as needed, and
+    /// shrinks if it is refused.
     fn get_first(&mut self, max_size: usize) -> Result<Option<Taken>, Failure> {
         let mut room = self.shared_room.min(max_size);
-        // The least room that may do, and the most that is worth asking for to convert text.
+        // Bounds on the buffer: the least that may fit the message, and the most to try for
+        // text conversion.
         let (mut least, mut most) = (MIN_ROOM, max_size);
         loop {
             // A message that goes to the backout queue must be whole.
@@ -185,7 +189,7 @@ impl Getter {
                 };
                 (room, most) = (least, max_size);
             } else {
-                // Its text has grown in the conversion.
+                // Converting the message's text to UTF-8 made it too long for the buffer.
                 (least, room) = (room, (2 * room).min(most));
             }
         }
@@ -227,7 +231,8 @@ fn open_backout_queue(
     })
 }
 
-/// `None` if the link ends first. It sends nothing else before it has the answer.
+/// Waits for the link's attach and answers it. `None` if the link ends first. The link sends
+/// nothing else before it has the answer.
 fn answer_attach(link: &LinkEnd) -> Option<Sender> {
     loop {
         if let Some(LinkOutput::Attach(theirs)) = link.receive(WAIT)?.pop() {
@@ -239,7 +244,7 @@ fn answer_attach(link: &LinkEnd) -> Option<Sender> {
     }
 }
 
-/// A delivery's id is its place in the batch.
+/// Sends the batch to the link as transfers. A delivery's id is its index in the batch.
 fn send_batch(batch: &[Taken], sender: &mut Sender, link: &LinkEnd) {
     let mut transfers = Vec::new();
     for (id, Taken { message, excessive_size }) in (0..).zip(batch) {
@@ -256,7 +261,7 @@ fn send_batch(batch: &[Taken], sender: &mut Sender, link: &LinkEnd) {
             transfers.push(transfer(message.to_amqp(), false));
             continue;
         };
-        // The link only reads its id and counts its bytes.
+        // Of an oversize message, the link only reads the id and counts the bytes.
         let head = MqMessage { descriptor: message.descriptor, data: Vec::new() }.to_amqp();
         let mut left = size.saturating_sub(head.len());
         transfers.push(transfer(head, left > 0));

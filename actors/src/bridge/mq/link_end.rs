@@ -11,15 +11,15 @@ use crate::messages::{InputsReceived, LinkAddress, TransactionGuards, Written};
 
 pub(super) struct LinkEnd {
     pub(super) address: LinkAddress,
-    /// Its other end is dropped when the link has ended.
+    /// The link's outputs. The channel disconnects when the link has ended.
     pub(super) outputs: Receiver<Vec<LinkOutput>>,
-    /// The link takes no larger message.
+    /// The largest message that the link accepts.
     pub(super) max_message_size: usize,
 }
 
 impl LinkEnd {
-    /// All that the link has said, after waiting up to `patience` for the first of it. `None` once
-    /// the link has ended.
+    /// Returns all pending outputs of the link, after waiting up to `patience` for the first.
+    /// `None` once the link has ended.
     pub(super) fn receive(&self, patience: Duration) -> Option<Vec<LinkOutput>> {
         match self.outputs.recv_timeout(patience) {
             Ok(first) => Some(first.into_iter().chain(self.outputs.try_iter().flatten()).collect()),

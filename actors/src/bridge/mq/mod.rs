@@ -1,4 +1,4 @@
-//! A bridge's way to IBM MQ through IBM's client library.
+//! Connects a bridge to IBM MQ through IBM's client library.
 //!
 //! The library's calls block, so each connection has a thread. That thread plays the broker's end of
 //! the bridge's link, and so the link actors are the same as for any other broker.
@@ -30,18 +30,19 @@ use crate::{
     telemetry::BridgeStatus,
 };
 
-/// The library itself waits for minutes, while the next host may be up.
+/// The library's own time-out is minutes long, too long to wait when the next host may be up.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What a connection's thread is given once the link has started.
 struct Assignment {
     link: LinkEnd,
     status: Arc<BridgeStatus>,
-    /// Dropped once the queue is free for the next connection.
+    /// Reports the thread's exit. It is dropped once the queue is closed and free
+    /// to be opened again.
     guard: ExitGuard<Thread>,
 }
 
-/// Names the thread in the news of its exit.
+/// Identifies the MQ thread in an `Exited` message.
 struct Thread;
 
 /// The bridge's queue, opened for its direction.
@@ -72,7 +73,8 @@ impl OpenQueue {
     }
 }
 
-/// A thread that has the queue open. It disconnects and ends if this is dropped unused.
+/// A handle to a thread that has the queue open. If the handle is dropped without an assignment,
+/// the thread disconnects and ends.
 struct Opened {
     address: SocketAddr,
     assignments: mpsc::Sender<Assignment>,
@@ -92,7 +94,7 @@ async fn open(bridge: &Arc<Bridge>, peer: &Peer) -> Result<Opened, CloseReason> 
     let run = move || {
         let _alive = alive;
         let queue = OpenQueue::open(&bridge, &peer);
-        // If nobody waits for the answer any more, no assignment comes either.
+        // If the caller has given up, no assignment comes either, and the thread ends.
         drop(answer.send(queue.as_ref().map(drop).map_err(Clone::clone)));
         if let (Ok(queue), Ok(assignment)) = (queue, assigned.recv()) {
             queue.serve(assignment);

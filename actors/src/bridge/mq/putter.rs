@@ -21,7 +21,7 @@ const RETRY_DELAY: Duration = Duration::from_millis(250);
 pub(super) struct Putter {
     connection: Connection,
     queue: Queue,
-    /// By their delivery tags, in the order of the link.
+    /// The messages that are not put yet, each with its delivery tag, in delivery order.
     waiting: VecDeque<(u64, Bytes)>,
     /// How many deliveries have had an outcome.
     settled: u32,
@@ -33,7 +33,7 @@ impl Putter {
         Ok(Self { connection, queue, waiting: VecDeque::new(), settled: 0 })
     }
 
-    /// Runs until the link ends. What it has not put by then stays in Kafka.
+    /// Runs until the link ends. Messages that are not put by then stay unfinished in Kafka.
     pub(super) fn run(mut self, link: LinkEnd, status: &BridgeStatus) -> Result<(), CloseReason> {
         let mut patience = RETRY_DELAY;
         while let Some(outputs) = link.receive(patience) {
@@ -65,7 +65,7 @@ impl Putter {
         Ok(())
     }
 
-    /// Puts and commits what waits. The result is why the rest must wait longer, if it must.
+    /// Puts and commits the waiting messages. Returns the failure that makes the rest wait, if any.
     fn put_batch(&mut self, link: &LinkEnd) -> Result<Option<Failure>, Failure> {
         let (mut inputs, mut bytes, mut obstacle) = (Vec::new(), 0, None);
         while let Some((tag, payload)) = self.waiting.front() {

@@ -22,10 +22,11 @@ use crate::{
     runtime::lock,
 };
 
-/// A broker that gives a topic's partitions and no more must not hold up its writers for long.
+/// How long a look-up waits for a topic's id and settings. A broker that answers only with the
+/// partitions must not hold up the topic's writers for long.
 const DETAILS_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A client that only asks. Its threads serve its log.
+/// A client used only for queries. It is a threaded producer, whose own thread polls its log.
 struct Asker {
     client: DropsAside<ThreadedProducer<Log>>,
     rebootstrap: Rebootstrap,
@@ -53,10 +54,12 @@ impl Asker {
 
 pub(in crate::kafka) struct Admin {
     asker: Asker,
-    /// Its questions create a topic, where the cluster does that. It is built when one is missing.
+    /// A client whose metadata requests create the topic, if the cluster auto-creates topics. It is
+    /// built the first time a topic is missing.
     creator: OnceLock<Result<Asker, String>>,
-    /// librdkafka cannot ask for the brokers alone, and all topics can be megabytes. So it asks
-    /// about one topic, which an answer about all of them has shown to exist and be permitted.
+    /// The topic that `count_brokers` asks about: one that Kafka has shown to exist and be
+    /// permitted. librdkafka cannot ask for the brokers alone, and all topics' metadata can be
+    /// megabytes.
     sample: Mutex<Option<String>>,
     properties: Properties,
 }
@@ -86,17 +89,18 @@ impl Admin {
             *lock(&self.sample) = smallest.map(|topic| topic.name().to_owned());
             metadata.brokers().len()
         });
-        // librdkafka does not repeat itself, so the cause is kept for as long as the outage lasts.
+        // librdkafka reports a connection failure only once, so keep it until the outage ends.
         let mut cause = client.context().last_failure();
         cause.take_if(|_| answer.is_ok());
         match answer.map_err(|error| cause.clone().unwrap_or_else(|| describe(error)))? {
-            // One that is starting, or that its controller has fenced.
+            // The broker is starting, or its controller has fenced it.
             0 => Err("a broker answers, and knows of none that is live".to_owned()),
             count => Ok(count),
         }
     }
 
-    /// Blocks. `None` for a missing topic. Asking creates it, if the cluster is set to do that.
+    /// Blocks. A topic's partition count, id and write rules, or `None` if it is missing. Asking
+    /// creates the topic, if the cluster auto-creates topics.
     pub(in crate::kafka) fn look_up(
         &self,
         topic: &Topic,
@@ -113,7 +117,7 @@ impl Admin {
             return Ok(None);
         }
         let mut facts = TopicFacts { partitions, ..TopicFacts::default() };
-        // Half of the time is left for the answer to reach whoever waits for it.
+        // Use at most half of the time left, so that the result still reaches the caller in time.
         let deadline = Instant::now() + DETAILS_TIMEOUT.min(left_until(deadline) / 2);
         drop(self.add_details(topic, &mut facts, deadline));
         Ok(Some(facts))
@@ -143,7 +147,8 @@ impl Admin {
         Ok(())
     }
 
-    /// Blocks. False also if Kafka does not show the router its settings.
+    /// Blocks. Whether asking about a missing topic creates it. False also if Kafka does not show
+    /// the router the broker's settings.
     pub(in crate::kafka) fn creates_topics(&self, missing: &Topic, deadline: Instant) -> bool {
         let is_on =
             |value: Option<&String>| value.is_some_and(|it| it.eq_ignore_ascii_case("true"));
@@ -153,7 +158,7 @@ impl Admin {
             && settings().is_ok_and(|all| is_on(all.get("auto.create.topics.enable")))
     }
 
-    /// Blocks. 0 for a missing topic, which is not created.
+    /// Blocks. Returns 0 for a missing topic, and does not create it.
     pub(in crate::kafka) fn partition_count(
         &self,
         topic: &Topic,
@@ -169,7 +174,7 @@ impl Admin {
         Ok(topics.filter(|topic| !topic.is_internal()).collect())
     }
 
-    /// For the questions of `groups.rs`.
+    /// A describer for the consumer group queries in `groups.rs`.
     pub(in crate::kafka) fn groups(&self, deadline: Instant) -> Describer<'_, impl ClientContext> {
         Describer::of_groups(self.asker.client(), deadline)
     }

@@ -1,9 +1,9 @@
 //! Gives a running client new certificates for its next connection.
 //!
-//! librdkafka reads them once, into an OpenSSL context that it shows to nobody. To replace every
-//! client would rebalance every group. So OpenSSL is asked to tell us of each context that librdkafka
-//! makes, and of each handshake under it. If the certificates have changed by then, the handshake is
-//! moved to a context that librdkafka has built from the new ones.
+//! librdkafka reads certificates once, into an OpenSSL context that it does not expose. Replacing
+//! every client would rebalance every group. So OpenSSL callbacks tell us of each context that
+//! librdkafka makes, and of each handshake under it. If the certificates have changed by then, the
+//! handshake is moved to a context that librdkafka has built from the new ones.
 
 use std::{
     cell::RefCell,
@@ -24,7 +24,7 @@ const SSL_CB_HANDSHAKE_START: c_int = 0x10;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
-// openssl-sys links the library, and lacks these two.
+// openssl-sys links OpenSSL, but does not declare these two functions.
 unsafe extern "C" {
     fn SSL_CTX_set_info_callback(
         context: *mut SSL_CTX,
@@ -37,12 +37,12 @@ unsafe extern "C" {
     );
 }
 
-/// It changes with the properties, and with the files that they name.
+/// Detects new certificates: the `ssl.*` properties, and the size and time of each file they name.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Stamp(Vec<(String, String)>, Vec<Option<(u64, SystemTime)>>);
 
 impl Stamp {
-    /// Brings `properties` up to date first.
+    /// Brings `properties` up to date, and returns their stamp.
     pub(super) fn after_update(properties: &mut Properties) -> Self {
         properties.update();
         let tls = Vec::from_iter(
@@ -56,7 +56,7 @@ impl Stamp {
     }
 }
 
-/// A counted reference.
+/// A counted reference to an OpenSSL context.
 struct Context(NonNull<SSL_CTX>);
 
 // SAFETY: OpenSSL's contexts may be used from any thread, and this one is no longer changed.
@@ -64,7 +64,7 @@ unsafe impl Send for Context {}
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: this holds one count.
+        // SAFETY: `self` holds one reference count.
         unsafe { ssl::SSL_CTX_free(self.0.as_ptr()) };
     }
 }
@@ -73,15 +73,17 @@ impl Drop for Context {
 #[derive(Default)]
 pub(in crate::kafka) struct LatestCertificates {
     tried: Option<Stamp>,
-    /// If they failed. The cause may pass without a new stamp, as when a file gets its right owner.
+    /// When to retry a failed load. The cause may go away without a new stamp, as when a file gets
+    /// its right owner.
     retry_at: Option<Instant>,
     context: Option<Context>,
 }
 
-/// What a client's context knows: its properties, and their stamp when it was built.
+/// Stored in a client's OpenSSL context: the client's properties, and their stamp when it was
+/// built.
 struct Origin(Properties, Stamp);
 
-/// What to do with the context that this thread makes next.
+/// What to do with the next OpenSSL context that this thread makes.
 enum Order {
     Follow(Box<Origin>),
     Keep(Option<Context>),
@@ -91,7 +93,7 @@ thread_local! {
     static ORDER: RefCell<Option<Order>> = const { RefCell::new(None) };
 }
 
-/// The place in each context for its [`Origin`].
+/// The index of the ex-data slot in which each OpenSSL context keeps its [`Origin`].
 fn slot() -> c_int {
     static SLOT: OnceLock<c_int> = OnceLock::new();
     // SAFETY: the callbacks have the types that OpenSSL expects.
@@ -106,7 +108,8 @@ fn under<T>(order: Order, build: impl FnOnce() -> T) -> (T, Option<Order>) {
     (build(), ORDER.take())
 }
 
-/// Runs `build`, which builds a client from `properties`. That client then follows their certificates.
+/// Runs `build`, which builds a client from `properties`. That client's later handshakes use the
+/// latest certificates.
 pub(super) fn renewable<T>(properties: &Properties, stamp: Stamp, build: impl FnOnce() -> T) -> T {
     under(Order::Follow(Box::new(Origin(properties.clone(), stamp))), build).0
 }
@@ -151,7 +154,8 @@ unsafe extern "C" fn freed(
     }
 }
 
-/// It runs on one of the client's own threads, which may block.
+/// Switches a starting handshake to the latest certificates. OpenSSL calls this on one of the
+/// client's own threads, which may block.
 unsafe extern "C" fn handshake_event(connection: *const SSL, event: c_int, _: c_int) {
     // SAFETY: the connection keeps its context alive, and the slot is empty or holds an origin.
     let origin = unsafe {
@@ -181,12 +185,12 @@ unsafe extern "C" fn handshake_event(connection: *const SSL, event: c_int, _: c_
         }
     }
     if let Some(Context(context)) = &latest.context {
-        // SAFETY: nothing has been sent yet, and the connection takes a count of its own.
+        // SAFETY: nothing has been sent yet, and the connection takes its own reference count.
         unsafe { ssl::SSL_set_SSL_CTX(connection.cast_mut(), context.as_ptr()) };
     }
 }
 
-/// Has librdkafka build a context, in a client that does nothing else.
+/// Loads the certificates into a new OpenSSL context, by building a throwaway librdkafka client.
 fn load(properties: &Properties) -> Result<Context, String> {
     let mut config = offline(properties);
     config.remove("transactional.id");
@@ -195,7 +199,8 @@ fn load(properties: &Properties) -> Result<Context, String> {
     let Some(Order::Keep(Some(context))) = order else {
         return Err("librdkafka made no TLS context".to_owned());
     };
-    // SAFETY: no connection uses the context yet. This callback points to the client, which now ends.
+    // SAFETY: no connection uses the context yet. The callback is cleared because it points to the
+    // client, which is about to be dropped.
     unsafe { SSL_CTX_set_cert_cb(context.0.as_ptr(), None, ptr::null_mut()) };
     Ok(context)
 }

@@ -27,7 +27,7 @@ fn ask<F: Future>(
     Ok(tokio::runtime::Handle::current().block_on(request(&admin, &options)))
 }
 
-/// One of the router's own gets the settings that it needs. It is no error if the topic exists.
+/// Creates a topic, unless it exists. One of the router's own topics gets the settings it needs.
 pub(in crate::kafka) fn create_topic(
     properties: Properties,
     topic: &Topic,
@@ -47,7 +47,7 @@ pub(in crate::kafka) fn create_topic(
     Err(own.map_or(why.clone(), |own| format!("{why}; {}", own.recipe())))
 }
 
-/// False if the group has members. It is no error if there is no such group.
+/// Deletes a consumer group. Returns false if it has members. A missing group is no error.
 pub(in crate::kafka) fn delete_group(
     properties: Properties,
     group: &str,
@@ -97,12 +97,13 @@ impl ProducerContext for Reporter {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        // Nobody listens once the time is up.
+        // Sending fails only if `write_state` has returned already.
         drop(self.1.send(result.as_ref().map(drop).map_err(|(error, _)| error.clone())));
     }
 }
 
-/// Writes one record to the first partition of a compacted topic. Without a `value` it deletes the key.
+/// Writes one record to the first partition of a compacted topic. Without a `value` it writes a
+/// tombstone.
 pub(in crate::kafka) fn write_state(
     mut properties: Properties,
     topic: &Topic,

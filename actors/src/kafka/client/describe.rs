@@ -1,7 +1,7 @@
 //! Asks Kafka for what plain metadata lacks: ids, settings, and the router's own rights.
 //!
 //! These are librdkafka's admin calls, which work on any client. rdkafka wraps only one of them,
-//! and only for a client of its own. Every call here blocks.
+//! and only on its `AdminClient`. Every call here blocks.
 
 use std::{
     collections::BTreeMap,
@@ -70,17 +70,17 @@ pub(super) fn topic_ids(
     Ok(described.into_iter().filter_map(|(topic, it)| Some((topic, it.id?))).collect())
 }
 
-/// Puts questions to one broker, until a deadline.
+/// Sends admin requests to one broker, until a deadline.
 pub(in crate::kafka) struct Describer<'a, C: ClientContext> {
     pub(super) client: &'a Client<C>,
-    /// `None` for a question that librdkafka finds the broker for.
+    /// `None` lets librdkafka choose the broker.
     broker: Option<i32>,
     deadline: Instant,
 }
 
 impl<'a, C: ClientContext> Describer<'a, C> {
-    /// Chooses the broker that answers a question about `topic`. Left to itself, librdkafka would
-    /// wait for the one that was last named as the controller, even if that one is down.
+    /// Picks a broker that is up, by fetching the metadata of `topic`. Left to itself, librdkafka
+    /// would wait for the broker last named as the controller, even if that one is down.
     pub(super) fn new(
         client: &'a Client<C>,
         topic: &Topic,
@@ -93,12 +93,12 @@ impl<'a, C: ClientContext> Describer<'a, C> {
         Ok(Self { client, broker, deadline })
     }
 
-    /// For questions about groups, whose brokers librdkafka finds by itself.
+    /// A describer for consumer groups, whose brokers librdkafka finds by itself.
     pub(super) fn of_groups(client: &'a Client<C>, deadline: Instant) -> Self {
         Self { client, broker: None, deadline }
     }
 
-    /// Leaves out a topic that does not exist, or that the router may not describe.
+    /// Describes `topics`, leaving out any that does not exist or that the router may not describe.
     pub(in crate::kafka) fn topics(
         &self,
         topics: &[Topic],
@@ -115,8 +115,8 @@ impl<'a, C: ClientContext> Describer<'a, C> {
             }
         })?;
         let mut found = BTreeMap::new();
-        // SAFETY: all that is read belongs to the answer, which is alive. It has the order of the
-        // question.
+        // SAFETY: all that is read belongs to the answer, which is alive. Its topics are in the
+        // order of the request.
         unsafe {
             let result = rd::rd_kafka_event_DescribeTopics_result(answer.0.as_ptr());
             let all = entries(|count| rd::rd_kafka_DescribeTopics_result_topics(result, count));
@@ -183,7 +183,7 @@ impl<'a, C: ClientContext> Describer<'a, C> {
         }
     }
 
-    /// Has `send` make a request with the options and the queue that it is given.
+    /// Calls `send` to make a request with the given options and queue, and waits for the response.
     pub(super) fn ask(
         &self,
         request: Request,

@@ -25,7 +25,8 @@ impl EmbeddedKafka {
             .map_err(describe)?;
         let cluster = owner.client().mock_cluster().ok_or("the cluster did not start")?;
         let address = cluster.bootstrap_servers();
-        // It takes no request to create a topic, and would give these too few partitions by itself.
+        // The mock cluster does not support CreateTopics, and would auto-create these topics with
+        // too few partitions.
         for own in OwnTopic::ALL {
             cluster.create_topic(own.topic().as_str(), own.partitions(), 1).map_err(describe)?;
         }

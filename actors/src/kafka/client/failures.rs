@@ -9,7 +9,8 @@ use router_routing::names::KAFKA_SUBSCRIBE;
 
 use crate::kafka::batch_limit::BatchLimit;
 
-/// `None` for an error that librdkafka gets over by itself, such as an outage.
+/// Why a consumer's error ends its links. `None` if librdkafka recovers by itself, as from an
+/// outage.
 pub(super) fn lasting_failure(
     code: Code,
     client: &BaseConsumer<impl ConsumerContext>,

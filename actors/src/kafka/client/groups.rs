@@ -1,7 +1,7 @@
 //! Asks Kafka about consumer groups, of either protocol. Every call here blocks.
 //!
-//! These calls are for commands only. They abort the process if a group's coordinator goes away at
-//! the wrong moment.
+//! These calls are only for command-line commands, because librdkafka aborts the process if a
+//! group's coordinator goes away at the wrong moment.
 
 use std::{ptr, slice};
 
@@ -18,7 +18,7 @@ use super::{
 
 #[derive(Debug)]
 pub struct GroupDescription {
-    /// As Kafka names it, such as `Stable` or `Empty`. One that does not exist is `Dead`.
+    /// The state as Kafka names it, such as `Stable` or `Empty`. A missing group is `Dead`.
     pub state: String,
     pub members: Vec<MemberDescription>,
     pub(in crate::kafka) rights: Rights,
@@ -33,7 +33,7 @@ pub struct MemberDescription {
 }
 
 impl<C: ClientContext> Describer<'_, C> {
-    /// Those that the router may describe.
+    /// The names of the groups that the router may describe.
     pub(in crate::kafka) fn group_names(&self) -> Result<Vec<String>, QueryError> {
         // SAFETY: the client, the options and the queue are alive.
         let answer =
@@ -43,7 +43,7 @@ impl<C: ClientContext> Describer<'_, C> {
         // SAFETY: all that is read belongs to the answer, which is alive.
         unsafe {
             let result = rd::rd_kafka_event_ListConsumerGroups_result(answer.0.as_ptr());
-            // A broker that fails has groups that would be missing from the list.
+            // If any broker failed, its groups would be missing from the list.
             let errors = entries(|it| rd::rd_kafka_ListConsumerGroups_result_errors(result, it));
             errors.into_iter().try_for_each(|error| check(code_of(error)))?;
             let all = entries(|it| rd::rd_kafka_ListConsumerGroups_result_valid(result, it));
@@ -90,7 +90,7 @@ impl<C: ClientContext> Describer<'_, C> {
         }
     }
 
-    /// In all topics.
+    /// The group's commits in all topics.
     pub(in crate::kafka) fn commits(&self, group: &str) -> Result<StoredCommits, QueryError> {
         let (name, client) = (c_string(group), self.client.native_ptr());
         // SAFETY: the name and the question outlive the calls, which copy them.

@@ -1,4 +1,4 @@
-//! Asks Kafka which topics there are, and how far they and groups have got. It is in no group.
+//! Asks Kafka for topic ids, log offsets and groups' commits, without joining a group.
 
 use std::{
     collections::BTreeMap,
@@ -21,7 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 /// For how long it is remembered that a topic does not exist.
 const MISSING_KEPT: Duration = Duration::from_secs(10);
 
-/// Every method blocks.
+/// The client for queries about offsets and topic ids. Its queries block.
 pub(crate) struct LagClient {
     settings: KafkaSettings,
     state: Mutex<State>,
@@ -31,7 +31,7 @@ pub(crate) struct LagClient {
 struct State {
     /// Built when it is first needed, so that a router with no receivers has no such client.
     client: Option<Arc<DropsAside<Queries>>>,
-    /// The topics as that client has come to know them.
+    /// The id of each topic that `client` has asked about, and when it asked.
     seen: BTreeMap<Topic, Sighting>,
 }
 
@@ -53,7 +53,8 @@ impl State {
     fn note(&mut self, topic: &Topic, sighting: Sighting) {
         match self.seen.get(topic) {
             Some(last) if last.asked > sighting.asked => return,
-            // The client would go on asking the leaders of the earlier topic of this name.
+            // The topic was deleted or recreated. Drop the client, which would keep asking the old
+            // topic's leaders.
             Some(last) if last.id.is_some() && last.id != sighting.id => *self = Self::default(),
             Some(_) => {}
             None => self.seen.retain(|_, it| it.id.is_some() || it.asked.elapsed() < MISSING_KEPT),
@@ -75,14 +76,14 @@ impl LagClient {
         };
         drop(state);
         let Queries(consumer) = &**kafka;
-        // Its queue holds only log lines and errors, which must not pile up.
+        // The consumer's queue holds only log lines and errors, which must not pile up.
         while consumer.poll(Duration::from_millis(1)).is_some() {}
         consumer.context().rebootstrap.check(consumer.client());
         Ok(kafka)
     }
 
-    /// For questions that are about no group's commits. On a consumer's own connections, they would
-    /// wait behind the fetch that is open.
+    /// Runs a query that is not about a group's commits. On a fetching consumer's connections, the
+    /// query would wait behind the open fetch.
     pub(in crate::kafka) fn ask<T>(
         &self,
         question: impl FnOnce(&Queries) -> Result<T, QueryError>,
@@ -110,7 +111,8 @@ impl LagClient {
         Ok(ids)
     }
 
-    /// The same as last seen, which the registry renews for topics in use. It does not block.
+    /// The topics' ids as last seen, without blocking. The registry refreshes them for topics in
+    /// use.
     pub(in crate::kafka) fn last_topic_ids(&self, topics: &[Topic]) -> TopicIds {
         let seen = &lock(&self.state).seen;
         topics.iter().filter_map(|it| Some((it.clone(), seen.get(it)?.id?))).collect()
@@ -124,7 +126,7 @@ impl LagClient {
         let kafka = self.client().ok()?;
         let leaders = kafka.leaders(topic, deadline).ok()?;
         let all = || (0..).map(|index| topic.at(index)).zip(&leaders);
-        // Asking about a partition without a leader would fail the question for all.
+        // One partition without a leader would fail the request for all partitions.
         let led: Vec<_> =
             all().filter_map(|(partition, &is_led)| is_led.then_some(partition)).collect();
         let starts = kafka.offsets_at(&led, Start::Earliest, deadline).ok()?;
@@ -147,7 +149,7 @@ impl LagClient {
         Some(self.visit(group).ok()?.committed(partitions, &ids, deadline).ok()?.valid)
     }
 
-    /// A new consumer, for the commits of a group that it does not join.
+    /// Builds a consumer that can read and write the commits of `group` without joining it.
     pub(in crate::kafka) fn visit(
         &self,
         group: &str,

@@ -1,4 +1,4 @@
-//! Who a consumer is in its group, in librdkafka's form and in ours.
+//! A consumer's group metadata (member id and generation), in librdkafka's form and in ours.
 
 use std::{
     ffi::{CStr, c_char},
@@ -18,7 +18,7 @@ use crate::messages::GroupMembership;
 const JOIN_PATIENCE: Duration = Duration::from_secs(2);
 const JOIN_POLL: Duration = Duration::from_millis(5);
 
-/// librdkafka's form. The pointer is null only for a client that has no group.
+/// librdkafka's group metadata. The pointer is null only for a client that has no group.
 pub(super) struct NativeMembership(*mut rd::rd_kafka_consumer_group_metadata_t);
 
 impl NativeMembership {
@@ -66,8 +66,8 @@ pub(super) fn membership_of(client: &BaseConsumer<Callbacks>) -> Option<GroupMem
     }
 }
 
-/// Blocks until the group has answered the consumer's first request. If the consumer closed before
-/// that, librdkafka would not tell Kafka, which would keep its partitions for a session time-out.
+/// Blocks until the group has answered the consumer's first request. A consumer that closed earlier
+/// would not leave the group, and Kafka would hold its partitions for a session time-out.
 pub(super) fn wait_until_known(
     client: &BaseConsumer<Callbacks>,
     has_consumer_protocol: bool,
@@ -85,8 +85,8 @@ pub(super) fn wait_until_known(
 }
 
 impl Queries {
-    /// `None` for a consumer that should be a member and has lost its place. Kafka would take it
-    /// for one that is in no group, and accept its offsets unchecked.
+    /// The group metadata for a transaction's offsets. `None` if the consumer should be a member
+    /// and is not: Kafka would treat it as outside any group, and accept its offsets unchecked.
     pub(in crate::kafka) fn membership(&self, joins_group: bool) -> Option<GroupMembership> {
         let membership = membership_of(&self.0)?;
         let has_place = membership.generation >= 0 && !membership.member_id.is_empty();

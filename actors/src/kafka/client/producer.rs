@@ -33,7 +33,7 @@ const MAX_FAILED_REPORTS: u32 = 1000;
 
 /// What a producer tells its owner, on one of its own threads.
 pub(in crate::kafka) enum ProducerNews {
-    /// Most errors pass. [`Producer::failure`] tells the bad ones.
+    /// The client reported an error. Most are transient; [`Producer::failure`] returns a fatal one.
     Erred,
     Throttled(Duration),
 }
@@ -59,7 +59,7 @@ impl Logged for Callbacks {
 
 impl ClientContext for Callbacks {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, text: &str) {
-        // The owner says this, in words that fit its cause.
+        // The producer's owner logs a fatal error itself, in words that fit the cause.
         if facility != "FATAL" {
             self.log.log(level, facility, text);
         }
@@ -84,8 +84,9 @@ impl ProducerContext for Callbacks {
         let (report, index) = *opaque;
         let attempt = match result {
             Ok(message) if message.offset() >= 0 => Attempt::Written(message.offset()),
-            // librdkafka takes the success of a later request as proof for one that failed. It is
-            // none: Kafka lets a producer that is new to a partition begin at any sequence number.
+            // Success without an offset: librdkafka inferred it from a later request's success.
+            // That proves nothing, as Kafka lets a producer that is new to a partition begin at any
+            // sequence number.
             Ok(_) => {
                 let cause = "its write failed, and Kafka took a later one";
                 Attempt::Failed(WriteError::unknown(&report.partition, cause))
@@ -102,7 +103,8 @@ fn code_of(error: &KafkaError) -> Code {
     error.rdkafka_error_code().unwrap_or(Code::Fail)
 }
 
-/// `None` if an earlier try may have reached the log, whatever became of the last one.
+/// A copy of a record that was certainly not written. `None` if any try may have reached the log,
+/// whatever became of the last one.
 fn unwritten_record(message: &BorrowedMessage<'_>) -> Option<Record> {
     // SAFETY: the pointer is valid for as long as `message` is borrowed.
     unsafe {
@@ -180,7 +182,9 @@ impl Producer {
         true
     }
 
-    /// To be called with each report. What a denied client has withdrawn, no other could send.
+    /// Call this with each report. It retires the client after too many failed reports. If Kafka
+    /// denies the client, it also fails the withdrawn records, since no other client could send
+    /// them.
     pub(in crate::kafka) fn review(&self, partition: &TopicPartition, attempts: &mut [Attempt]) {
         if attempts.iter().all(|attempt| matches!(attempt, Attempt::Written(_))) {
             return;
@@ -197,7 +201,7 @@ impl Producer {
         }
     }
 
-    /// Tells its users to move to another client. It goes on with the records that it has.
+    /// Marks the client so that its users move to another. It still sends the records that it has.
     pub(in crate::kafka) fn retire(&self) {
         self.is_retired.store(true, Relaxed);
     }
@@ -206,12 +210,12 @@ impl Producer {
         self.is_retired.load(Relaxed) || self.failure().is_some()
     }
 
-    /// Gives up every record that is not on its way to a broker at this moment.
+    /// Purges every queued record that is not in flight to a broker.
     pub(in crate::kafka) fn withdraw_unsent(&self) {
         self.client.purge(PurgeConfig::default().queue().non_blocking());
     }
 
-    /// To be called every second or so, or the client may lose Kafka for good.
+    /// Call this about once a second, or a client that has forgotten every broker never reconnects.
     pub(in crate::kafka) fn stay_in_touch(&self) {
         self.client.context().rebootstrap.check(self.client.client());
     }

@@ -48,7 +48,8 @@ impl fmt::Display for QueryError {
 }
 
 impl QueryError {
-    /// For one of the router's own topics, it says how to create that.
+    /// Like [`Self::refusal`], for a topic. If one of the router's own topics is denied, the error
+    /// also says which rights it needs and how to create it.
     pub(in crate::kafka) fn topic_refusal(
         &self,
         condition: Condition,
@@ -64,7 +65,8 @@ impl QueryError {
         }
     }
 
-    /// The error for a link that could not open because of this. `subject` is what it asked about.
+    /// The error for a link that this failed query kept from opening. `subject` names what was
+    /// queried.
     pub(in crate::kafka) fn refusal(&self, condition: Condition, subject: &str) -> CloseReason {
         let timeout = crate::kafka::ATTACH_TIMEOUT;
         match self {
@@ -78,7 +80,7 @@ impl QueryError {
     }
 }
 
-/// Every method blocks.
+/// A consumer's blocking queries.
 pub(in crate::kafka) struct Queries(pub(super) Arc<BaseConsumer<Callbacks>>);
 
 impl Queries {
@@ -109,7 +111,8 @@ impl Queries {
         Ok(found.groups().first().map_or(0, |group| group.members().len()))
     }
 
-    /// The offset at which each partition has `start`. A time after its last record is its end.
+    /// The offset of `start` in each partition. A time after the last record gives the partition's
+    /// end.
     pub(in crate::kafka) fn offsets_at(
         &self,
         partitions: &[TopicPartition],
@@ -124,7 +127,7 @@ impl Queries {
             Start::Latest => Offset::End,
             Start::Time(milliseconds) => Offset::Offset(milliseconds),
         };
-        // The end is asked for first, so that a record which comes between the two is not passed.
+        // Ask for the end first, so that a record written between the two requests is not skipped.
         let mut found = match start {
             Start::Time(_) => self.offsets_at(partitions, Start::Latest, deadline)?,
             _ => Offsets::new(),

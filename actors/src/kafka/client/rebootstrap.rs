@@ -1,4 +1,4 @@
-//! Gives a client its first brokers again, when it has forgotten them all.
+//! Gives a client its bootstrap servers again, when it has forgotten every broker.
 //!
 //! A broker that is stopping, or was stalled, can answer that no broker is live. librdkafka then
 //! drops every broker that it knows, and does not start over while anything refers to one, as a
@@ -14,7 +14,7 @@ use rdkafka::{ClientContext, bindings as rd, client::Client};
 
 use crate::runtime::lock;
 
-/// The next answer without brokers can make it drop them again.
+/// The time between attempts. Another response without brokers can make the client drop them again.
 const PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -26,13 +26,14 @@ impl Rebootstrap {
     /// To be called every second or so, for any client that lives long.
     pub(super) fn check(&self, client: &Client<impl ClientContext>) {
         let mut last_given = lock(&self.last_given);
-        // An answer without brokers names no controller, which is the only sign of it.
+        // The only sign of a response without brokers is that the client knows no controller.
         // SAFETY: the client is alive.
         let has_controller = unsafe { rd::rd_kafka_controllerid(client.native_ptr(), 0) } >= 0;
         if has_controller || last_given.is_some_and(|it| it.elapsed() < PAUSE) {
             return;
         }
-        // Without a cluster id it has had no answer yet, or from brokers too old to name either.
+        // Without a cluster id, the client has had no response yet, or its brokers are too old to
+        // name a controller or a cluster id.
         if client.fetch_cluster_id(Duration::ZERO).is_some() {
             add_first_brokers(client);
             *last_given = Some(Instant::now());

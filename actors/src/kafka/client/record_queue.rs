@@ -52,7 +52,8 @@ impl RecordQueue {
         }
     }
 
-    /// Sends the records of `partitions` here, then calls `assign`, which starts their fetching.
+    /// Forwards the records of `partitions` to this queue, then calls `assign`, which starts
+    /// fetching.
     pub(super) fn gather<'a, T>(
         &self,
         partitions: impl Iterator<Item = &'a TopicPartition>,
@@ -136,7 +137,8 @@ pub(super) unsafe fn read(
     }
 }
 
-/// Copies key, value and headers. A message would keep its whole fetch in memory.
+/// Copies key, value and headers. Keeping librdkafka's message would keep its whole fetch in
+/// memory.
 ///
 /// # Safety
 /// `raw` must point to a live message.

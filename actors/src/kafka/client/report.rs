@@ -8,15 +8,16 @@ use router_routing::{Record, TopicPartition};
 
 use crate::{kafka::known_topics::WriteRules, messages::WriteError, runtime::lock};
 
-/// One attempt to write a record. A record that comes back was certainly not written.
+/// The result of one attempt to write a record. A variant that holds the record means that it was
+/// certainly not written.
 #[derive(Debug)]
 pub(in crate::kafka) enum Attempt {
-    /// At this offset.
+    /// Written at this offset.
     Written(i64),
     Failed(Arc<WriteError>),
-    /// Kafka refused the batch that it was in, which may be another record's fault.
+    /// Kafka refused the record's batch, which may be another record's fault.
     Refused(Refusal, Box<Record>),
-    /// The client gave it up unsent.
+    /// The client purged the record before sending it.
     Withdrawn(Box<Record>),
 }
 
@@ -50,8 +51,8 @@ impl Refusal {
 }
 
 impl Attempt {
-    /// For an error of the client. `unwritten` is the record, unless an earlier try may have
-    /// reached the log.
+    /// Classifies an error of the client. `unwritten` is the record, or `None` if an earlier try
+    /// may have reached the log.
     ///
     /// Only the errors named here are sure to leave the log untouched. Time-outs and fatal errors
     /// are not among them, and neither is any error that we do not know.
@@ -87,7 +88,8 @@ impl Attempt {
     }
 }
 
-/// Collects the attempts of some records. When the last clone is dropped, it hands them over.
+/// Collects the results of some records, and passes them to `deliver` when the last `Arc` is
+/// dropped.
 pub(in crate::kafka) struct Report {
     pub(super) partition: TopicPartition,
     attempts: Mutex<Vec<Option<Attempt>>>,

@@ -7,13 +7,13 @@ use std::{
 
 use rdkafka::{ClientContext, bindings as rd, client::Client};
 
-/// A client's context that wants to know.
+/// A client context that is told when Kafka throttles the client.
 pub(super) trait Throttled: ClientContext {
     /// Kafka reads no more from one of the client's connections for this long.
     fn throttled(&self, pause: Duration);
 }
 
-/// To be called as soon as the client is built.
+/// Installs the throttle callback. Call this as soon as the client is built.
 pub(super) fn report_throttling<C: Throttled>(client: &Client<C>) {
     unsafe extern "C" fn call<C: Throttled>(
         _: *mut rd::rd_kafka_t,

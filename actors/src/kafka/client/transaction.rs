@@ -20,22 +20,24 @@ use crate::{
     runtime::fault,
 };
 
-/// An abort only lets readers go on sooner than Kafka's own time-out would.
+/// Short, because an abort only unblocks consumers sooner than Kafka's own time-out would.
 const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The attempts of some records, once the client has made them all.
+/// A partition, and the channel on which the results of its records arrive together.
 type Awaited = (TopicPartition, mpsc::Receiver<Vec<Attempt>>);
 
 /// A producer with a transactional id. After any failure it is dropped, not repaired.
 pub(in crate::kafka) struct Transactor {
     producer: Producer,
-    /// Without an id, as for the embedded Kafka, it only writes the records.
+    /// False without a transactional id, as with the embedded Kafka. Then only the records are
+    /// written.
     is_atomic: bool,
     batch_size: usize,
 }
 
 impl Transactor {
-    /// A producer with a `name` ends the transactions of each earlier one with that name.
+    /// A producer with a `name` fences every earlier producer of that name, and ends its
+    /// transaction.
     pub(in crate::kafka) fn new(
         settings: &KafkaSettings,
         name: Option<&str>,
@@ -52,8 +54,8 @@ impl Transactor {
         begun.map(|()| transactor).map_err(refused).map_err(Failure::RolledBack)
     }
 
-    /// The records and offsets must be with Kafka by `deadline`. The commit then has `timeout`.
-    /// Returns where its records end in each partition.
+    /// Writes records and offsets in one transaction, and returns where the records end in each
+    /// partition. Kafka must have them by `deadline`. The commit may then take `timeout`.
     pub(in crate::kafka) fn write(
         &self,
         posted: Vec<Posted>,
@@ -77,7 +79,7 @@ impl Transactor {
                 Failure::Unknown(reason)
             });
         }
-        // rdkafka's own commit first waits for up to 100 ms.
+        // Call librdkafka directly, because rdkafka's commit first waits for up to 100 ms.
         // SAFETY: the client is alive.
         let committed = self.call(Instant::now() + timeout, |it, ms| unsafe {
             rd::rd_kafka_commit_transaction(it, ms)
@@ -118,8 +120,8 @@ impl Transactor {
         Ok(())
     }
 
-    /// Takes from each partition's records as many as are sure not to make a batch that is too
-    /// large for its topic. With Kafka's default limit that is all of them.
+    /// Sends as many of each partition's records as are sure not to make a batch that is too large
+    /// for the topic. With Kafka's default limit that is all of them.
     fn send_some(
         &self,
         unsent: &mut Vec<&[Posted]>,
@@ -160,7 +162,7 @@ impl Transactor {
             let attempts = attempts.recv_timeout(left_until(deadline));
             is_whole &= attempts.is_ok();
             let mut suspects = Vec::new();
-            // One refusal makes the client give up on all the rest, and that one is the cause.
+            // One refused record makes the client fail all the rest, so report that record's error.
             for attempt in attempts.into_iter().flatten() {
                 match attempt {
                     Attempt::Written(offset) => _ = ends.insert(partition.clone(), offset + 1),
@@ -185,10 +187,11 @@ impl Transactor {
         Err(self.explain("some of its records were not acknowledged", deadline))
     }
 
-    /// Adds the transaction's first error, of which `why` may be only a consequence.
+    /// Adds the transaction's first error to `why`, which may be only a consequence of that error.
     fn explain(&self, why: &str, deadline: Instant) -> CloseReason {
-        // A transaction that has failed answers any call with its cause, and this one does no harm.
-        // One that librdkafka still holds open only objects to the call.
+        // After a failure librdkafka answers any call with the cause, and `begin` is a harmless
+        // call. If the transaction is still open, the error only says that `begin` is not valid
+        // now.
         match self.begin(deadline) {
             Err(cause) if cause != why && !cause.starts_with("Operation not valid in state") => {
                 refused(format!("{why}. {cause}"))
@@ -202,7 +205,8 @@ impl Transactor {
         self.call(deadline, |it, _| unsafe { rd::rd_kafka_begin_transaction(it) })
     }
 
-    /// Makes a call with the milliseconds that are left, and gives the text of its error.
+    /// Makes a transactional call with the milliseconds left until `deadline`, and returns its
+    /// error as text. It does nothing without a transactional id.
     fn call(
         &self,
         deadline: Instant,

@@ -16,7 +16,7 @@ struct Letter {
     failures: u32,
     last_failure: Option<CloseReason>,
     is_pointer: bool,
-    /// `None` while it is being written.
+    /// `None` while the letter is being written.
     retry_at: Option<Instant>,
 }
 
@@ -68,7 +68,7 @@ impl DeadLetters {
         }
     }
 
-    /// The attempts that have ended: either Kafka now has the letter, or it must be tried again.
+    /// Returns the results of the writes that have ended, and schedules a retry for each failure.
     pub(super) fn flush(&mut self, now: Instant) -> Vec<(Ticket, Result<(), CloseReason>)> {
         let results = self.outbox.flush().into_iter().map(|(ticket, result)| {
             self.in_flight -= 1;

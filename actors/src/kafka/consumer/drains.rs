@@ -17,7 +17,7 @@ pub(super) type Asked = Vec<(LinkKey, u64)>;
 struct Drain {
     id: u64,
     deadline: Instant,
-    /// Where its link's partitions ended, once that is known.
+    /// The end offsets of the link's partitions, once they are known.
     ends: Option<Arc<Offsets>>,
 }
 
@@ -29,13 +29,13 @@ pub(super) struct Drains {
     question: Question,
 }
 
-/// One question for the ends serves all drains that began before it.
+/// The state of the query for end offsets. One query serves all drains that began before it.
 #[derive(Default, PartialEq, Eq)]
 enum Question {
     #[default]
     None,
     Asked,
-    /// Until the next tick.
+    /// The query failed, and is not retried until the next tick.
     Failed,
 }
 
@@ -66,7 +66,7 @@ impl Drains {
         self.open.values_mut().for_each(|drain| drain.ends = None);
     }
 
-    /// Those whose time is up, or whose links have been offered all that there was.
+    /// Takes the drains that have timed out, or whose links have been offered all that there was.
     pub(super) fn take_answerable(
         &mut self,
         now: Instant,
@@ -80,7 +80,8 @@ impl Drains {
         over
     }
 
-    /// The drains to ask Kafka for the ends for, and by when. [`Self::end_question`] must follow.
+    /// Begins a query for end offsets, if one is needed, and returns its drains and its deadline.
+    /// [`Self::end_question`] must follow.
     pub(super) fn begin_question(&mut self) -> Option<(Asked, Instant)> {
         let asking = self
             .open

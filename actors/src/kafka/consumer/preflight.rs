@@ -1,4 +1,4 @@
-//! Asks Kafka what must be known before reading can start. All of it blocks.
+//! Asks Kafka what must be known before reading can start. The queries here block.
 
 use std::time::{Duration, Instant};
 
@@ -17,23 +17,23 @@ use crate::kafka::{
 /// A new topic or a new leader makes a query fail for a moment.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-/// A commit may have to wait behind the question.
+/// Short, since a commit may have to wait behind this query.
 const MEMBERS_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Default)]
 pub(super) struct StartPlan {
     /// The partitions that exist now, or the one that a filter names.
     pub(super) partitions: Vec<TopicPartition>,
-    /// The offset of a filter.
+    /// The offset that the link's filter names.
     pub(super) seek: Option<i64>,
     pub(super) starts: Starts,
     /// Whether the group has a commit by now.
     pub(super) is_group_placed: bool,
-    /// The topics that these offsets are of.
+    /// The ids of the topics that these offsets belong to.
     pub(super) ids: TopicIds,
 }
 
-/// What must be known before the attach is answered.
+/// Finds a link's partitions and start offsets, which must be known before its attach is answered.
 pub(super) fn plan(
     kafka: &Queries,
     lag_client: &LagClient,
@@ -42,8 +42,8 @@ pub(super) fn plan(
     deadline: Instant,
 ) -> Result<StartPlan, CloseReason> {
     let refuse = |error| refusal(&error, subscription);
-    // The ids come first. Offsets of a topic that is made anew after this are then dropped, and
-    // those of one that is made before are not taken for the old one's.
+    // Ask for the ids before the offsets. If a topic is recreated after this, its offsets are
+    // dropped. If it was recreated before, they are not mistaken for the old topic's.
     let ids =
         retry(deadline, || lag_client.topic_ids(&subscription.topics, Duration::ZERO, deadline));
     let ids = ids.map_err(refuse)?;
@@ -65,7 +65,7 @@ pub(super) fn plan(
             })?;
         plan.seek = Some(offset.max(first));
     } else if let Some(stored) = &subscription.stored {
-        // They count only if Kafka has expired the group's commits.
+        // The stored start offsets apply only if Kafka has expired the group's commits.
         let (topic, id) =
             (&subscription.topics[0], plan.ids.values().next().map(ToString::to_string));
         let starts = stored.start.iter().filter(|_| stored.topic_id == id);
@@ -76,8 +76,9 @@ pub(super) fn plan(
         plan.starts.may_skip = subscription.commits;
         if !plan.is_group_placed {
             plan.starts.chosen = offsets_at(start)?;
-            // A member that attaches before the first assignment would choose a later start. Kafka
-            // takes this commit only from an empty group; otherwise it is made at the assignment.
+            // Commit the start now, or a member that joins before the first assignment would choose
+            // a later one. Kafka accepts this commit only while the group is empty; otherwise it is
+            // made at the assignment.
             let commit = |(partition, &offset): (&TopicPartition, _)| {
                 Commit::of_start(new_place(
                     partition.clone(),
@@ -95,7 +96,7 @@ pub(super) fn plan(
     Ok(plan)
 }
 
-/// The offset at which each of a link's partitions has `start` now.
+/// Resolves `start` to an offset in each of a link's partitions.
 pub(in crate::kafka) fn offsets_at(
     KafkaServices { lag_client, recent_commits, .. }: &KafkaServices,
     subscription: &Subscription,
@@ -113,7 +114,7 @@ pub(in crate::kafka) fn offsets_at(
     if start == Start::Latest { recent_commits.await_ends(ask) } else { ask() }.map_err(refuse)
 }
 
-/// Whether a member that has these partitions keeps none from another member.
+/// Whether the member with the `assigned` partitions has them all, and is alone in its group.
 pub(super) fn is_only_member(
     kafka: &Queries,
     subscription: &Subscription,
@@ -121,7 +122,7 @@ pub(super) fn is_only_member(
 ) -> Result<bool, QueryError> {
     let deadline = Instant::now() + MEMBERS_TIMEOUT;
     let all = partitions(kafka, &subscription.topics, deadline)?;
-    // Another member would have been given a part of any topic that can be divided.
+    // A second member would have been assigned part of any topic with two or more partitions.
     let are_divisible = subscription.topics.iter().all(|topic| all.contains(&topic.at(1)));
     Ok(all.len() == assigned.len()
         && (are_divisible || kafka.count_members(&subscription.group, deadline)? == 1))
@@ -132,7 +133,7 @@ fn refusal(error: &QueryError, subscription: &Subscription) -> CloseReason {
     error.refusal(KAFKA_SUBSCRIBE, &format!("topic {}", names.join(", ")))
 }
 
-/// Those of its topics' partitions that a link reads. It fails if a filter names another.
+/// The partitions among `all` that a link reads. Fails if its filter names one that does not exist.
 pub(super) fn filtered(
     subscription: &Subscription,
     all: Vec<TopicPartition>,

@@ -1,11 +1,12 @@
-//! How far a member reads ahead of its links: as far as they have lately gone in a short while.
+//! How far a member reads ahead of its links: as many bytes as they recently took in [`HORIZON`].
 //!
 //! A consumer whose queue has filled up rests for `fetch.queue.backoff.ms`, and then has to fetch.
 //! What was read ahead keeps a fast link busy meanwhile. A slow link would only waste the memory.
 
 use std::time::{Duration, Instant};
 
-/// Twice the longer of the default rests, so that the amount grows for as long as rests hold the link back.
+/// Twice the longer of the default back-offs, so that the read-ahead grows for as long as back-offs
+/// slow the link down.
 const HORIZON: Duration = Duration::from_millis(20);
 
 pub(super) struct ReadAhead {
@@ -19,7 +20,7 @@ impl ReadAhead {
         Self { bytes: 0, since: now, offered_before: 0 }
     }
 
-    /// `offered` is the running total of the bytes that the links were given.
+    /// How many bytes to read ahead. `offered` is the running total of bytes offered to the links.
     pub(super) fn bytes(&mut self, offered: u64, now: Instant) -> u64 {
         let elapsed = now.saturating_duration_since(self.since);
         if elapsed >= HORIZON {

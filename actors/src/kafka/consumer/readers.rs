@@ -1,5 +1,5 @@
-//! The consumer supervisor's readers: one for each topic that has plain subscribers, and one for all
-//! temporary queues.
+//! The consumer supervisor's readers: one for each topic that has plain subscribers, and one for
+//! all temporary queues.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -20,8 +20,8 @@ use crate::{
 /// A reader has a consumer at the end of the log, and at times one that catches up.
 const CONSUMERS_PER_READER: usize = 2;
 
-/// From a reader that has had nobody to serve for a while, with the number of newcomers that it has
-/// seen. It is stopped only if no further one is in its mailbox.
+/// From a reader that has been idle for a while, with the number of [`Newcomer`] messages that it
+/// has handled. The reader is stopped only if no further one is in its mailbox.
 pub(super) struct Unused(pub(super) Topic, pub(super) u64);
 
 messages!(Unused);
@@ -38,7 +38,7 @@ struct Serving {
 #[derive(Default)]
 pub(super) struct Readers {
     serving: HashMap<Topic, Serving>,
-    /// Also those that have been told to stop.
+    /// All running readers, including those that have been told to stop.
     children: HashMap<SourceId, Child>,
 }
 
@@ -65,7 +65,8 @@ impl ConsumerSupervisor {
         }
     }
 
-    /// The caller must send it a newcomer.
+    /// Finds or starts a topic's reader. The caller must send it one [`Newcomer`], which is counted
+    /// here.
     fn reader_of(
         &mut self,
         topic: &Topic,

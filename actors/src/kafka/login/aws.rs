@@ -23,10 +23,11 @@ use url::Url;
 use super::{MSK_IAM, Token, Values};
 use crate::runtime::{WebClient, unix_ms};
 
-/// As in AWS's own clients.
+/// A token's lifetime, as in AWS's own clients.
 const LIFETIME: Duration = Duration::from_secs(900);
 
-/// MSK's host names end in `kafka.REGION.amazonaws.com`, or the like.
+/// The AWS region, from the brokers' names or else the environment. MSK's host names end in
+/// `kafka.REGION.amazonaws.com`, or the like.
 pub(super) fn region(values: &Values) -> Result<String, String> {
     let labels =
         Vec::from_iter(values.get("bootstrap.servers").into_iter().flat_map(|it| it.split('.')));
@@ -88,7 +89,7 @@ fn signed(
     Ok(Url::parse_with_params(url, instructions.params())?)
 }
 
-/// Blocks. With the time at which they expire, if they do.
+/// Blocks. The credentials from AWS's default chain, and when they expire, if they do.
 fn find_credentials() -> Result<(Credentials, Option<i64>), String> {
     let system = System(WebClient::new(None)?);
     let context = Context::new().with_env(OsEnv).with_crypto(RustCryptoProvider::new());
@@ -115,7 +116,8 @@ fn find_credentials() -> Result<(Credentials, Option<i64>), String> {
     ))
 }
 
-/// What the chain of credentials may use. It has its thread to itself, so all of this blocks.
+/// Gives the credential chain files, HTTP and commands. The chain has its own thread, so these
+/// async methods may block.
 #[derive(Debug, Clone)]
 struct System(WebClient);
 

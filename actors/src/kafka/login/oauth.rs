@@ -1,7 +1,7 @@
 //! Gets a token for Kafka by OAuth's client credentials grant.
 //!
-//! The properties are librdkafka's. It would ask for a token for each of its clients, and the router
-//! makes many, so the router reads them itself.
+//! The properties have librdkafka's names, but the router reads them itself: librdkafka would
+//! request a token for each client, and the router makes many clients.
 
 use std::{path::Path, time::Duration};
 
@@ -77,7 +77,7 @@ impl Grant {
         })
     }
 
-    /// Blocks. An error never repeats an answer, which may hold a token.
+    /// Blocks. Requests a token. An error never quotes the response's body, which may hold a token.
     pub(super) fn token(self) -> Result<Token, String> {
         let (place, asked) = (self.endpoint.to_string(), unix_ms());
         let client =
@@ -103,8 +103,9 @@ impl Grant {
     }
 }
 
-/// librdkafka needs only `access_token`, so some servers leave out `token_type`, give `expires_in` as
-/// text, or leave the lifetime to the token's own `exp`.
+/// Rewrites a token response into OAuth's standard form. librdkafka needs only `access_token`, so
+/// some servers leave out `token_type`, give `expires_in` as text, or leave the lifetime to the
+/// token's own `exp`.
 fn standard_form(body: Vec<u8>) -> Vec<u8> {
     let Ok(mut answer) = serde_json::from_slice::<Map<String, Value>>(&body) else { return body };
     let claims = answer

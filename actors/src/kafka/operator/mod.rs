@@ -32,7 +32,7 @@ pub struct Operator {
     settings: KafkaSettings,
     admin: Admin,
     logs: LagClient,
-    /// It sees the records behind an open transaction too.
+    /// Uses `read_uncommitted`, and so also sees the records behind an open transaction.
     whole_logs: LagClient,
 }
 
@@ -58,12 +58,13 @@ impl Operator {
         extents(&self.logs, topic)
     }
 
-    /// The same with the offsets that wait behind a transaction which is still open.
+    /// Like [`Self::extents`], including the offsets that wait behind an open transaction.
     pub fn whole_extents(&self, topic: &Topic) -> Result<Extents, String> {
         extents(&self.whole_logs, topic)
     }
 
-    /// Where each partition has `start`. A time after its last record is its end.
+    /// The offset of `start` in each partition. A time after the last record gives the partition's
+    /// end.
     pub fn offsets_at(&self, among: &Extents, start: Start) -> Result<Offsets, String> {
         if self.settings.is_embedded() && matches!(start, Start::Time(_)) {
             return Err("the embedded Kafka cannot look up an offset by time".to_owned());
@@ -103,9 +104,11 @@ impl Operator {
         Ok(all)
     }
 
-    /// The same in some partitions of one topic. The embedded Kafka answers only this question.
+    /// A group's commits in some partitions of one topic. Unlike [`Self::all_commits`], this works
+    /// with the embedded Kafka.
     pub fn commits(&self, group: &str, among: &Extents) -> Result<StoredCommits, String> {
-        // A consumer that is denied its group only waits, and this says so at once.
+        // A consumer that is denied its group would only time out. Describing the group fails at
+        // once.
         if !self.settings.is_embedded() {
             self.describe(group)?;
         }
@@ -116,7 +119,7 @@ impl Operator {
         })
     }
 
-    /// Kafka refuses this while the group has members.
+    /// Sets a group's commits. Kafka refuses this while the group has members.
     pub fn commit(&self, group: &str, commits: StoredCommits) -> Result<(), String> {
         let commits = Vec::from_iter(commits.into_iter().map(|(at, it)| Commit::of_stored(at, it)));
         let kafka = ask(&title(group), |_| self.logs.visit(group))?;

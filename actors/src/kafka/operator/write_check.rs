@@ -11,7 +11,7 @@ use crate::kafka::{
 };
 
 pub struct WriteCheck {
-    /// With the producer's login, which may have other rights than the consumer's.
+    /// Uses the producer's login, which may have other rights than the consumer's.
     admin: Admin,
     max_record_size: usize,
     is_embedded: bool,
@@ -55,7 +55,7 @@ impl WriteCheck {
         self.topics.rules(topic).is_compacted
     }
 
-    /// Why a topic that has been checked would refuse a record.
+    /// Fails if Kafka would refuse the record. Call [`Self::topic`] for its topic first.
     pub fn record(&self, partition: &TopicPartition, record: &Record) -> Result<(), String> {
         let (size, max) = (record.wire_size(), self.max_record_size);
         match size > max {

@@ -10,7 +10,7 @@ use crate::{
     messages::{Failure, GroupMembership, GroupOffsets, Posted},
 };
 
-/// What Kafka takes for a client that is no member of the group.
+/// The generation that tells Kafka that a client is not a member of the group.
 const NO_GENERATION: i32 = -1;
 
 pub struct AtomicWriter<'a> {
@@ -20,7 +20,7 @@ pub struct AtomicWriter<'a> {
 }
 
 impl Operator {
-    /// Any earlier writer for `group` can write no more once this returns, and its last commit stands.
+    /// A writer for `group`. It fences any earlier writer for that group, whose last commit stands.
     pub fn writer(&self, group: &str) -> Result<AtomicWriter<'_>, String> {
         let transactor = Transactor::new(&self.settings, Some(group), Instant::now() + TIMEOUT);
         Ok(AtomicWriter {
@@ -54,7 +54,7 @@ impl AtomicWriter<'_> {
         self.transactor
             .write(posted, &offsets, &checked.topics, Instant::now() + timeout, TIMEOUT)
             .map_err(explain)?;
-        // It has no transactions, so it has been given only the records.
+        // The embedded Kafka has no transactions, so only the records have been written so far.
         match self.operator.settings.is_embedded() {
             true => self.operator.commit(&self.group, commits),
             false => Ok(()),

@@ -22,11 +22,11 @@ use crate::{
     runtime::lock,
 };
 
-/// A cluster that creates a topic when it is asked about says "unknown" while it does so, and works
-/// through such topics in turn. So a topic is missing once none has appeared for this long.
+/// A cluster that auto-creates topics reports each as unknown until it is made, and makes them in
+/// turn. So a topic counts as missing once no awaited topic has appeared for this long.
 const CREATION_PATIENCE: Duration = Duration::from_secs(2);
 
-/// The same for a cluster whose settings show that it creates topics.
+/// Replaces `CREATION_PATIENCE` when the broker's settings show that it auto-creates topics.
 const KNOWN_CREATION_PATIENCE: Duration = Duration::from_secs(10);
 
 /// However many other topics appear, a look-up ends after this long.
@@ -35,10 +35,11 @@ const MAX_CREATION_TIME: Duration = Duration::from_secs(60);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// Each takes a thread while it waits for Kafka.
+/// Each query takes a thread while it waits for Kafka.
 const MAX_QUERIES_AT_ONCE: usize = 16;
 
-/// Its questions have connections of their own. Kafka stops reading one that is over a quota.
+/// Looks topics up on its own connections, because Kafka stops reading a producer's connection that
+/// is over a quota.
 pub(super) struct Lookups {
     pub(super) admin: Admin,
     turns: Semaphore,
@@ -66,7 +67,8 @@ impl Lookups {
         }
     }
 
-    /// With `create`, a missing topic is created even where asking for it would not do that.
+    /// Looks a topic up. With `create`, a missing topic is created even if the cluster does not
+    /// auto-create topics.
     pub(super) async fn look_up(
         self: Arc<Self>,
         topic: &Topic,
@@ -138,8 +140,9 @@ impl Lookups {
         asked_at > (last_sign + wait.patience).min(wait.since + MAX_CREATION_TIME)
     }
 
-    /// Waits for a turn, and runs a blocking call on a thread. `None` once the deadline has passed,
-    /// which is put off by as much of that wait as Kafka spent answering others.
+    /// Waits for a permit, and runs a blocking call on a thread. `None` once `deadline` has passed.
+    /// The deadline is extended by the part of the wait in which Kafka was answering other
+    /// look-ups.
     async fn query<T: Send + 'static>(
         self: &Arc<Self>,
         deadline: &mut Instant,

@@ -23,16 +23,16 @@ use crate::{
     telemetry::{ActorKind, Listed, Presence, ProducerStatus},
 };
 
-/// Only a user's own limit on the client's queue can make it full.
+/// How long to wait when the client's queue is full, which only a limit set by the user can cause.
 const FULL_QUEUE_PAUSE: Duration = Duration::from_millis(5);
 
-/// Writes that go unanswered for this long may be for a topic that has been made again.
+/// Writes that go unanswered for this long may be for a topic that was deleted and recreated.
 const STALL_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// From the client's thread, when it has a result for every record of a flight.
 struct Answered(Flight, Vec<Attempt>);
 
-/// From the supervisor. `None` if it has failed.
+/// From the supervisor: the Kafka client to use, or `None` if the supervisor has failed.
 pub(super) struct ClientLent(pub(super) Option<Arc<Producer>>);
 
 messages!(Answered, ClientLent);
@@ -45,7 +45,7 @@ struct Request {
     reply: Reply<ProducerEvent>,
 }
 
-/// A flight that the client has taken up to `next`.
+/// A flight's records, of which the client has taken those before `next`.
 struct Submission {
     records: Vec<Record>,
     next: usize,
@@ -65,7 +65,7 @@ pub(super) struct PartitionProducer {
     supervisor: Addr<ProducerSupervisor>,
     client: Client,
     pipeline: Pipeline<Request>,
-    /// Waits for room in the client's queue.
+    /// A flight that waits for room in the client's queue.
     interrupted: Option<Submission>,
     /// Whether records have been in flight since the last check, with no answer.
     is_unanswered: bool,
@@ -123,7 +123,8 @@ impl PartitionProducer {
         }
     }
 
-    /// A retired client is given up once it has answered for every record, which keeps their order.
+    /// Whether records can be sent now. A retired client is replaced only once it has answered for
+    /// every record, which keeps their order.
     fn has_usable_client(&mut self, ctx: &mut Context<Self>) -> bool {
         match &self.client {
             Client::Lent(client, _) if !client.is_retired() => return true,
@@ -170,7 +171,8 @@ impl PartitionProducer {
         }
     }
 
-    /// A client that knew an earlier topic of this name may never find the leader of the new one.
+    /// Has the topic looked up if writes go unanswered, and withdraws the records if it was
+    /// recreated. A client that knew the old topic may never find the leader of the new one.
     fn check_for_stall(&mut self, _: &mut Context<Self>) {
         let was_unanswered =
             std::mem::replace(&mut self.is_unanswered, self.pipeline.has_flights());
@@ -233,7 +235,8 @@ impl Handler<ClientLent> for PartitionProducer {
 
     fn handle(&mut self, ClientLent(client): ClientLent, ctx: &mut Context<Self>) {
         let Some(client) = client else {
-            // Its writers are told that their results are unknown, and find the next supervisor.
+            // The supervisor has failed. Writers are told that their results are unknown, and turn
+            // to the next supervisor.
             self.guard.set_exit(Exit::Clean);
             return ctx.stop();
         };

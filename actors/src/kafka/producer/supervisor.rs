@@ -45,16 +45,16 @@ pub(super) struct ClientWanted(pub(super) Reply<ClientLent>);
 /// From a partition producer that Kafka has not answered for a while.
 pub(super) struct WritesStalled(pub(super) Topic);
 
-/// From a look-up's task. The flag says whether it was to create the topic.
+/// From a look-up's task. The flag says whether the look-up was to create a missing topic.
 struct LookUpEnded((Topic, bool), Result<TopicFacts, CloseReason>);
 
 messages!(ClientWanted, WritesStalled, ProducerNews, LookUpEnded);
 
 /// The client that writes.
 enum Client {
-    /// It is built when it is next wanted.
+    /// The client is built when it is next wanted.
     Absent,
-    /// With those who wait for it.
+    /// Holds the replies to the partition producers that wait for the client.
     Building(Vec<Reply<ClientLent>>),
     Ready(Arc<Producer>),
 }
@@ -153,7 +153,7 @@ impl ProducerSupervisor {
                 self.client = Client::Building(Vec::new());
                 self.client_failed(&why, ctx, Self::build_client);
             }
-            // It is no failure of the router, which may be there only for receivers.
+            // A denial is not a failure, since the router may be serving only receivers.
             Some(ProducerFailure::Denied) => {
                 if !std::mem::replace(&mut self.has_reported_denial, true) {
                     tracing::info!(
@@ -177,7 +177,7 @@ impl ProducerSupervisor {
         self.after_back_off("kafka_client", ctx, rebuild);
     }
 
-    /// Has `reply` answered by the look-up that is under way, or by a new one.
+    /// Answers `reply` from the running look-up of this topic, or starts a new one.
     fn look_up(
         &mut self,
         key: (Topic, bool),
@@ -188,7 +188,7 @@ impl ProducerSupervisor {
         let is_new = !self.look_ups.contains_key(&key);
         self.look_ups.entry(key.clone()).or_default().extend(reply);
         if is_new {
-            // Not a future of this actor, which would poll all of them at every message.
+            // Spawned as a task, because an actor polls all of its own futures at every message.
             let me = ctx.address();
             actix_rt::spawn(async move {
                 let found = lookups.look_up(&key.0, key.1).await;
@@ -197,8 +197,9 @@ impl ProducerSupervisor {
         }
     }
 
-    /// A client refuses a partition that it has not heard of. And it holds on to a partition's
-    /// leader epoch, so it ignores the leader of a topic that is made again under the same name.
+    /// Replaces the clients after a topic has grown or was recreated. A client refuses a partition
+    /// that it has not heard of. It also keeps a partition's old leader epoch, and so ignores the
+    /// leader of a recreated topic.
     fn retire_clients(&self) {
         if let Client::Ready(client) = &self.client {
             client.retire();
@@ -225,7 +226,7 @@ impl ProducerSupervisor {
         std::mem::take(&mut self.deferred).into_iter().for_each(|it| self.handle(it, ctx));
     }
 
-    /// Asks Kafka whether it is there, over and over. A client that is idle would not notice.
+    /// Checks over and over that Kafka is reachable. An idle client would not notice an outage.
     fn probe(&mut self, ctx: &mut Context<Self>) {
         let Some(lookups) = self.lookups.clone() else {
             ctx.run_later(PROBE_INTERVAL / 100, Self::probe);
@@ -374,7 +375,7 @@ impl Handler<Exited<TopicPartition>> for ProducerSupervisor {
     type Result = ();
 
     fn handle(&mut self, Exited { id, exit }: Exited<TopicPartition>, ctx: &mut Context<Self>) {
-        // A successor may have taken the partition already.
+        // A new producer may be running for the partition already.
         let is_running = |handle: Arc<ProducerHandle>| handle.produce.connected();
         if !self.producers.get(&id).and_then(Weak::upgrade).is_some_and(is_running) {
             self.producers.remove(&id);

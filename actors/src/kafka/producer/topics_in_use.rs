@@ -8,10 +8,12 @@ use std::{
 use router_protocol::{CloseReason, Limit};
 use router_routing::Topic;
 
-/// A writer asks about its topic again every ten seconds while it has messages.
+/// How long a topic counts as in use after a look-up. A writer repeats its look-up every ten
+/// seconds while it has messages.
 const IN_USE: Duration = Duration::from_secs(60);
 
-/// Refusals can come in floods, and each search for idle topics goes through all of them.
+/// The least time between searches for idle topics. Refusals can come in floods, and each search
+/// goes through every topic.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct TopicsInUse {
@@ -25,7 +27,7 @@ impl TopicsInUse {
         Self { max, last_asked: HashMap::new(), last_search: None }
     }
 
-    /// Notes that a writer asks about `topic`, unless that is one too many.
+    /// Counts `topic` as in use, or fails if that would exceed the limit.
     pub(super) fn admit(&mut self, topic: &Topic, now: Instant) -> Result<(), CloseReason> {
         let is_full = |all: &HashMap<_, _>| all.len() >= self.max && !all.contains_key(topic);
         if is_full(&self.last_asked)
@@ -42,7 +44,7 @@ impl TopicsInUse {
         Ok(())
     }
 
-    /// For a topic that turned out not to exist.
+    /// Stops counting a topic that turned out not to exist.
     pub(super) fn forget(&mut self, topic: &Topic) {
         self.last_asked.remove(topic);
     }

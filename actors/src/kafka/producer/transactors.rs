@@ -1,4 +1,4 @@
-//! The pool of transactional producers. A transaction has one only while it commits.
+//! The pool of transactional producers. A transaction borrows a producer only while it commits.
 
 use std::{
     collections::VecDeque,
@@ -16,14 +16,15 @@ use crate::{
     telemetry::Presence,
 };
 
-/// Kafka turns a producer away while it finishes that producer's last transaction, which takes about
-/// this long at most. So even one client that commits without a pause is given two, in turn.
+/// Kafka refuses a producer's next transaction while it finishes the last, which takes about this
+/// long at most. So even a single client that commits without a pause alternates between two
+/// producers.
 const REST: Duration = Duration::from_millis(20);
 
 pub(super) struct Transactors {
     services: Arc<KafkaServices>,
     turns: Arc<Semaphore>,
-    /// The longest idle first, with when each was last used.
+    /// The idle producers, longest idle first, with when each was last used.
     idle: Mutex<VecDeque<(Transactor, Presence, Instant)>>,
 }
 

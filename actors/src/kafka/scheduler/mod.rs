@@ -1,7 +1,8 @@
 //! The scheduler actor: moves delayed messages through the schedule, and to their topics when due.
 //!
-//! It receives the schedule from a group member as a link would. So the copies of the router share
-//! its partitions, and a record is committed only after Kafka has what became of it.
+//! The schedule is the router's own topic of delayed messages. The scheduler receives it from a
+//! group member, as a link would. So the copies of the router share its partitions, and a record is
+//! committed only after Kafka has acknowledged the write that moves it on.
 
 mod moving;
 mod upkeep;
@@ -27,23 +28,25 @@ use crate::{
     telemetry::{LinkStatus, SchedulerTelemetry},
 };
 
-/// How often a copy that has seen no delayed message asks whether another has made the schedule.
+/// How often a copy that has seen no delayed message checks whether another has created the
+/// schedule.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(3);
 
-/// Each denial is a line in the log of Kafka's authorizer.
+/// How often to check after a denial, since each is a line in the log of Kafka's authorizer.
 const DENIED_INTERVAL: Duration = Duration::from_secs(600);
 
 const TICK: Duration = Duration::from_secs(1);
 
 pub(crate) struct Scheduler {
     services: Arc<KafkaServices>,
-    /// `None` until there is a schedule. A router that delays nothing needs no right for this.
+    /// `None` until the schedule exists. A router that delays nothing needs no rights to that
+    /// topic.
     telemetry: Option<SchedulerTelemetry>,
     moving: Option<Moving>,
     has_source: bool,
     status: Arc<LinkStatus>,
     upkeep: upkeep::Upkeep,
-    /// Why something has last failed, and when.
+    /// The last failure's reason, and when it happened.
     trouble: Option<(String, Instant)>,
     source_failures: u32,
     is_stopping: bool,
@@ -158,7 +161,7 @@ impl Handler<ProducerEvent> for Scheduler {
     }
 }
 
-/// The source has stopped. What was not settled comes again from the next.
+/// The source has stopped. The next source delivers again whatever was not settled.
 impl Handler<Exited<()>> for Scheduler {
     type Result = ();
 

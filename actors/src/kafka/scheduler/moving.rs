@@ -1,4 +1,5 @@
-//! Takes the records that the schedule offers, and writes each to a shorter level or to its topic.
+//! Writes each record that the schedule offers to its topic, or back to the schedule for a shorter
+//! wait.
 
 use std::{
     collections::BTreeMap,
@@ -16,10 +17,11 @@ use crate::{
     runtime::{Reply, Totals, fault, unix_ms},
 };
 
-/// How much of the schedule it has at once: what is nearly due, and what is being written.
+/// How much of the schedule the scheduler holds at once: records nearly due, or being written.
 const WINDOW: Totals = Totals { messages: 10_000, bytes: 8 * 1024 * 1024 };
 
-/// A message that its topic has refused waits about this long in the schedule, where it holds up no other.
+/// A message that its topic has refused waits about this long in the schedule, where it holds up no
+/// other message.
 const REFUSED_WAIT_MS: i64 = 5000;
 
 /// A write to the schedule itself is tried again after this long.
@@ -29,7 +31,7 @@ const RETRY_MS: i64 = 1000;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Step {
     Topic,
-    /// It is looked at again before this time.
+    /// Back to the schedule, to be read again before this Unix time in milliseconds.
     Schedule(i64),
 }
 
@@ -44,10 +46,10 @@ pub(super) struct Moving {
     /// Whether the source takes demands yet.
     pub(super) is_ready: bool,
     pub(super) outbox: Outbox,
-    /// By the time at which each is written, and then by its tag.
+    /// Messages not yet being written, by the time at which to write each, and then by its tag.
     waiting: BTreeMap<(i64, u64), Taken>,
     writing: BTreeMap<Ticket, (u64, Taken)>,
-    /// The offers that it has let go of.
+    /// The offers that no longer count against `WINDOW`.
     done: Totals,
     settlements: Vec<(u64, Outcome)>,
     last_allowance: Allowance,
@@ -83,7 +85,8 @@ impl Moving {
                     record: record.clone(),
                 },
             };
-            // A result for an earlier source may still come, and must match no ticket of this one.
+            // The ticket is random, so that a late result from before the source was reopened
+            // matches no new ticket.
             let ticket = fastrand::u64(..);
             self.outbox.push(ticket, addressed, now);
             self.writing.insert(ticket, (tag, taken));
@@ -110,7 +113,8 @@ impl Scheduler {
     pub(super) fn take(&mut self, Offer { tag, message }: Offer) {
         let (Some(moving), unix_ms) = (&mut self.moving, unix_ms()) else { return };
         let Some(delayed) = Delayed::read(&message) else {
-            // A later release may have written it. It stays unsettled, so that no commit passes it.
+            // A later release may have written this record. It stays unsettled, so that no commit
+            // passes it.
             moving.done.add(message.len());
             self.upkeep.has_unreadable = true;
             return;
@@ -123,7 +127,7 @@ impl Scheduler {
         moving.waiting.insert((at, tag), Taken { delayed, size: message.len(), step });
     }
 
-    /// Carries out whatever the last message made possible.
+    /// Writes the messages that are due, settles those that are written, and sets the next timer.
     pub(super) fn advance(&mut self, ctx: &mut Context<Self>) {
         let (Some(moving), Some(telemetry), unix_ms) =
             (&mut self.moving, &mut self.telemetry, unix_ms())

@@ -77,7 +77,7 @@ impl Scheduler {
     }
 }
 
-/// Blocks.
+/// Blocks. How many records wait in this copy's partitions of the schedule.
 fn count_waiting(kafka: &KafkaServices, own: &[Progress]) -> Option<i64> {
     let logs = kafka.lag_client.log(OwnTopic::Schedule.topic())?;
     let waiting = |it: &Progress| {
@@ -87,7 +87,7 @@ fn count_waiting(kafka: &KafkaServices, own: &[Progress]) -> Option<i64> {
     Some(own.iter().filter_map(waiting).sum())
 }
 
-/// Blocks. It deletes only what the commits in Kafka have passed.
+/// Blocks. Deletes the schedule's records below the group's committed offsets.
 fn trim(kafka: &KafkaServices, own: &[Progress]) -> Result<(), QueryError> {
     let partitions = Vec::from_iter(own.iter().map(|it| it.partition.clone()));
     let commits = kafka.lag_client.commits(SCHEDULER_GROUP, &partitions).unwrap_or_default();

@@ -21,8 +21,8 @@ use crate::{
 pub(super) const OTHER_TERMS: &str = "so its topic and its selector cannot be changed";
 pub(super) const NOT_DELETED: &str = "so it cannot be deleted";
 
-/// A subscription that is not durable has ended if its group is empty. For this long after it was
-/// made, its first member may still be joining.
+/// A subscription that is not durable has ended if its group is empty. But for this long after it
+/// was created, its first member may still be joining.
 const JOINING_MS: i64 = 5000;
 
 pub(super) fn find_or_make(
@@ -32,8 +32,8 @@ pub(super) fn find_or_make(
 ) -> Result<StoredSubscription, CloseReason> {
     let (table, group, deadline) =
         (&kafka.subscriptions.table, &asked.group, Instant::now() + ATTACH_TIMEOUT);
-    // The start is asked for first. If another copy makes the subscription at the same moment, this
-    // start is then no later than the answer to that one's attach.
+    // Ask for the start offsets first. If another copy creates the subscription at the same moment,
+    // these offsets are then no later than that copy's answer to its attach.
     let ids = preflight::retry(deadline, || {
         kafka.lag_client.topic_ids(&asked.topics, Duration::ZERO, deadline)
     });
@@ -47,11 +47,12 @@ pub(super) fn find_or_make(
         {
             return Ok(found);
         }
-        // The old terms must not outlast a failure below, or they would go on from the new start.
+        // Delete the old subscription first. If it survived a failure below, it would resume from
+        // the new start offsets.
         Some(found) if !is_same(&found) => delete(kafka, group, OTHER_TERMS)?,
         _ => {}
     }
-    // These replace whatever an earlier subscription of this name has left.
+    // These commits replace any that an earlier subscription of this name has left.
     let commit = |(partition, &offset): (&_, _)| {
         Commit::of_start(new_place(Clone::clone(partition), offset, StartOrigin::Chosen, &ids))
     };
@@ -61,7 +62,7 @@ pub(super) fn find_or_make(
         Err(CommitError::NotAMember(_)) => match table.find(kafka, group)? {
             Some(found) if is_same(&found) => return Ok(found),
             Some(_) => return Err(in_use(group, OTHER_TERMS)),
-            // A copy has deleted it while another's first member was joining.
+            // One copy deleted the subscription while another copy's first member was joining.
             None => {}
         },
         Err(CommitError::Denied(why)) => {
@@ -75,8 +76,8 @@ pub(super) fn find_or_make(
     table.write(kafka, group, Some(&made)).map(|()| made)
 }
 
-/// The group goes first. If the rest then fails, the subscription repeats records, and skips none.
-/// `if_used` ends the sentence that refuses it.
+/// Deletes a subscription's group, and then its stored record. If the second step fails, the
+/// subscription repeats records, and skips none. `if_used` ends the error text for one in use.
 pub(super) fn delete(kafka: &KafkaServices, group: &str, if_used: &str) -> Result<(), CloseReason> {
     match delete_group(kafka, group)? {
         true => kafka.subscriptions.table.write(kafka, group, None),
@@ -84,7 +85,8 @@ pub(super) fn delete(kafka: &KafkaServices, group: &str, if_used: &str) -> Resul
     }
 }
 
-/// False if it has members. Commits that cannot be deleted do no harm, and Kafka expires them.
+/// Returns false if the group has members. Commits that cannot be deleted do no harm, and Kafka
+/// expires them.
 fn delete_group(kafka: &KafkaServices, group: &str) -> Result<bool, CloseReason> {
     if kafka.settings.is_embedded() {
         return Ok(true);

@@ -23,10 +23,11 @@ use tokio::{
 use self::table::Table;
 use super::{ATTACH_TIMEOUT, KafkaServices};
 
-/// So many subscriptions can be changed at once. Each takes a thread while it waits for Kafka.
+/// The number of locks, and so of subscriptions that can be changed at once. Each change takes a
+/// thread while it waits for Kafka.
 const STRIPES: usize = 16;
 
-/// Each link of a subscription on this copy holds it.
+/// A subscription in use on this copy of the router. Each of its links holds an `Arc` of this.
 pub(crate) struct InUse {
     group: String,
     is_durable: bool,
@@ -35,7 +36,7 @@ pub(crate) struct InUse {
 
 #[derive(Default)]
 pub(crate) struct SubscriptionStore {
-    /// By group. Whoever changes a subscription holds its lock meanwhile.
+    /// The subscriptions in use, by group. Whoever changes a subscription holds its stripe's lock.
     in_use: [Mutex<HashMap<String, Weak<InUse>>>; STRIPES],
     table: Table,
 }
@@ -45,7 +46,7 @@ impl SubscriptionStore {
         self.in_use[FixedState::default().hash_one(group) as usize % STRIPES].lock().await
     }
 
-    /// While Kafka is away, attaches must not each wait out their turn.
+    /// Locks with a time-out, so that in a Kafka outage attaches do not time out one after another.
     async fn lock_for_attach(
         &self,
         group: &str,
@@ -64,7 +65,8 @@ fn in_use(group: &str, why: &str) -> CloseReason {
 }
 
 impl KafkaServices {
-    /// Finds or makes the subscription, and returns it with its start. One with other terms is replaced.
+    /// Finds or creates the subscription, and returns it with its start offsets. An existing one
+    /// with another topic, selector or no-local flag is replaced.
     pub(crate) async fn open_subscription(
         self: &Arc<Self>,
         asked: Arc<Subscription>,
@@ -106,8 +108,8 @@ impl KafkaServices {
         found.map(|it| it.terms).ok_or(missing)
     }
 
-    /// A link has ended. The last one takes its subscription with it, if that is not durable or if
-    /// the link `was_closed` for good.
+    /// Call this when a link has ended. The last link deletes the subscription, if it is not
+    /// durable or if the link `was_closed` for good.
     pub(crate) async fn leave_subscription(
         self: &Arc<Self>,
         used: Arc<InUse>,
@@ -121,7 +123,8 @@ impl KafkaServices {
         }
         let deleted =
             self.in_kafka(move |kafka| changes::delete(kafka, &group, changes::NOT_DELETED)).await;
-        // One that is not durable goes on at the other copies, or is replaced by its next link.
+        // Failing to delete a non-durable subscription is no error: it goes on at the other copies,
+        // or its next link replaces it.
         deleted.or_else(|why| if is_durable { Err(why) } else { Ok(()) })
     }
 

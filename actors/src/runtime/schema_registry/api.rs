@@ -11,7 +11,7 @@ use url::Url;
 
 use crate::runtime::{ClientTls, WebClient};
 
-/// How many schemas one may refer to, also through others.
+/// How many other schemas a schema may refer to, directly or indirectly.
 const MAX_REFERENCES: usize = 100;
 
 /// The registry's own codes for a missing subject, version and schema. Any other 404 may be from
@@ -34,13 +34,13 @@ impl fmt::Display for Question {
     }
 }
 
-/// The registry's answer, and the size of its texts.
+/// The registry's answer, and the size of its schema texts.
 pub(super) struct Found {
     pub(super) schema: Result<Arc<Schema>, String>,
     pub(super) bytes: usize,
 }
 
-/// It has no `Debug`, because of the password.
+/// A schema registry's URL and login. It has no `Debug`, because of the password.
 pub struct RegistryServer {
     url: Url,
     authorization: Option<String>,
@@ -94,12 +94,13 @@ impl RegistryServer {
         self.authorization.is_some()
     }
 
-    /// Blocks. An error says why the registry would be of no use now.
+    /// Blocks. Checks that the registry answers, and says why if it does not.
     pub fn probe(&self) -> Result<(), String> {
         self.find(&Question::Id(1), None).map(drop)
     }
 
-    /// Blocks. An error means that there is no answer yet. `known` is not parsed again.
+    /// Blocks. Fetches a schema. An error means that the registry has not answered, and a retry may
+    /// help. `known` is reused without parsing if it has the same id.
     pub(super) fn find(
         &self,
         question: &Question,

@@ -1,7 +1,8 @@
 //! Finds Avro schemas in a registry, on a thread of its own, and remembers them.
 //!
-//! Asking never blocks. It gives a slot, which is filled at once if the answer is remembered, and
-//! otherwise when the registry has answered. Until then the asker waits with a [`SchemaWait`].
+//! Asking for a schema never blocks. It returns a slot, which is filled at once if the schema is
+//! cached, and otherwise when the registry has answered. Until then the caller waits with a
+//! [`SchemaWait`].
 
 mod api;
 
@@ -26,22 +27,24 @@ use super::{back_off, lock};
 /// How much schema text is remembered. Parsed, a schema takes about ten times its text.
 const MAX_REMEMBERED_BYTES: usize = 4 * 1024 * 1024;
 
-/// What each answer counts besides its text.
+/// What each cached answer counts against `MAX_REMEMBERED_BYTES`, besides its text.
 const ANSWER_BYTES: usize = 1024;
 
 /// A sender writes with a subject's new version after this long at the latest.
 const LATEST_LIFETIME: Duration = Duration::from_secs(5);
 
-/// While the registry is away, a subject's last known version serves this long between attempts.
+/// While the registry is unreachable, a subject's last known version is used this long between
+/// attempts.
 const STALE_LIFETIME: Duration = Duration::from_secs(30);
 
 /// A subject that is in use is asked about again this long before its answer expires.
 const REFRESH_AHEAD: Duration = Duration::from_secs(2);
 
-/// After a pause in its use, a subject's new answer is waited for this long. Then the old one serves.
+/// How long senders wait for a refresh of a subject that expired while unused. After that, the old
+/// version is used.
 const REFRESH_PATIENCE: Duration = Duration::from_millis(500);
 
-/// A schema that is missing may be registered at any moment.
+/// How long a refusal is cached. A missing schema may be registered at any moment.
 const REFUSAL_LIFETIME: Duration = Duration::from_secs(1);
 
 const COMMAND_PATIENCE: Duration = Duration::from_secs(3);
@@ -55,7 +58,7 @@ struct State {
     answers: LruCache<Question, Remembered>,
     remembered_bytes: usize,
     open: HashMap<Question, Open>,
-    /// It runs while any question is open.
+    /// The thread that queries the registry. It runs while any question is open.
     thread: Option<Thread>,
 }
 
@@ -108,7 +111,7 @@ impl SchemaRegistry {
         }
     }
 
-    /// The schema that a key or value names in its frame.
+    /// The schema whose id begins a key or value in Confluent's wire format.
     pub fn of(self: &Arc<Self>, framed: &[u8]) -> Arc<SchemaSlot> {
         match unframe(framed) {
             Some((id, _)) => self.ask(Question::Id(id)),
@@ -118,7 +121,8 @@ impl SchemaRegistry {
         }
     }
 
-    /// Blocks, for a command that has nothing else to do. It gives up after some failed attempts.
+    /// Blocks until the schemas are ready, for a command that has nothing else to do. It gives up
+    /// if attempts still fail after `COMMAND_PATIENCE`.
     pub fn wait_for(&self, schemas: &Schemas) -> Result<(), String> {
         let Some(wait) = SchemaWait::of(schemas) else { return Ok(()) };
         while !schemas.are_ready() {
@@ -165,7 +169,8 @@ impl SchemaRegistry {
         slot
     }
 
-    /// Blocks until no question is open. They take turns, so one that fails holds no other for long.
+    /// Blocks until no question is open. Questions take turns, so a failing one does not delay the
+    /// others for long.
     fn answer_all(&self) {
         loop {
             let mut state = lock(&self.state);
@@ -184,7 +189,7 @@ impl SchemaRegistry {
         }
     }
 
-    /// `known` is an earlier answer that has expired.
+    /// Asks the registry once. `known` is an earlier answer that is due for a refresh.
     fn attempt(&self, question: Question, known: Option<(Arc<Schema>, usize)>) {
         let (found, lifetime) = match (self.server.find(&question, known.as_ref()), known) {
             (Ok(found @ Found { schema: Err(_), .. }), _) => (found, Some(REFUSAL_LIFETIME)),
@@ -246,7 +251,8 @@ impl SchemaWait {
         (!schemas.are_ready()).then(|| Self { since: Instant::now(), schemas: schemas.clone() })
     }
 
-    /// When to look again. Most answers take milliseconds, and an outage should cost no CPU.
+    /// How long to wait before checking again. Most answers take milliseconds, and an outage should
+    /// cost no CPU.
     pub(crate) fn pause(&self) -> Duration {
         (self.since.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(500))
     }

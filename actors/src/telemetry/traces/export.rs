@@ -59,7 +59,8 @@ impl Collector {
             .with_max_queue_size(QUEUED_SPANS)
             .with_scheduled_delay(BATCH_DELAY);
         let processor = BatchSpanProcessor::builder(exporter).with_batch_config(batches.build());
-        // The library finds a name in its environment variables, or else makes up this one.
+        // The library takes the service name from its environment variables, or else uses
+        // `unknown_service`.
         let given = Resource::builder().build().get(&"service.name".into());
         let name = given.filter(|it| !it.as_str().starts_with("unknown_service"));
         let resource = Resource::builder()
@@ -80,7 +81,7 @@ struct Client {
 
 #[async_trait::async_trait]
 impl HttpClient for Client {
-    /// It blocks, which the library's thread expects.
+    /// Blocks, which is safe because the library calls it on its own export thread.
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
         let Collector { url, web } = &self.collector;
         let answer = web.send(request.map(Vec::from));

@@ -38,7 +38,8 @@ pub struct Tracer {
     tracer: SdkTracer,
 }
 
-/// The write of one message to Kafka, or one delivery of it. Dropped, it ends with no known result.
+/// The span of one message's write to Kafka, or of one delivery. If it is dropped without a result,
+/// it ends with the error `unsettled`.
 pub(crate) struct MessageSpan {
     span: Span,
     topic: String,
@@ -51,13 +52,13 @@ impl Tracer {
         Ok(Self { tracer: provider.tracer("amqp-kafka-router"), provider })
     }
 
-    /// Blocks.
+    /// Exports the remaining spans and shuts down. Blocks for up to `FLUSH_TIMEOUT`.
     pub fn stop(&self) {
-        // A collector that is away has been logged.
+        // The HTTP client has already logged an unreachable collector.
         drop(self.provider.shutdown_with_timeout(FLUSH_TIMEOUT));
     }
 
-    /// `topic` is asked for only if the message is traced.
+    /// Starts the span of a write to Kafka, if the message is traced. Only then is `topic` called.
     pub(crate) fn write<'a>(
         &self,
         message: &[u8],
@@ -69,7 +70,7 @@ impl Tracer {
         Some(self.span(("send", "send", SpanKind::Client), topic, &parent, ids(&head)))
     }
 
-    /// `source` is asked for only if the message is traced.
+    /// Starts the span of a delivery, if the message is traced. Only then is `source` called.
     pub(crate) fn delivery<S: AsRef<Subscription>>(
         &self,
         message: &[u8],
@@ -88,7 +89,7 @@ impl Tracer {
                 .then(|| KeyValue::new("messaging.consumer.group.name", group.clone())),
             Some(KeyValue::new("amqp.delivery_count", failures.integer().unwrap_or(0) as i64)),
         ];
-        // A bridge to some brokers sends no annotations. It has only one topic.
+        // A bridge sends no annotations to some brokers, but then there is only one topic.
         let topic = named(head.annotations, TOPIC_ANNOTATION).and_then(|it| it.text());
         let attributes = ids(&head).chain(place.into_iter().flatten());
         let operation = ("deliver", "process", SpanKind::Consumer);
@@ -143,13 +144,14 @@ impl MessageSpan {
         self.is_decided = true;
     }
 
-    /// A transaction has taken the message, and writes it at its commit.
+    /// Ends the span of a message that a transaction has taken, and will write when it commits.
     pub(crate) fn enlist(mut self) {
         self.span.set_attribute(KeyValue::new("amqp.in_transaction", true));
         self.succeed();
     }
 
-    /// A reason's description is left out, since it can quote the message.
+    /// Ends the span with an error condition. The description is left out, since it can
+    /// quote the message.
     pub(crate) fn fail(mut self, condition: &Condition) {
         self.set_error(condition.as_str().to_owned());
     }

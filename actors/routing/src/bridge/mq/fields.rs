@@ -3,20 +3,21 @@
 use libmqm_sys::{MQBYTE24, MQCHAR, MQENC_REVERSED, MQLONG, MQMD2};
 use router_protocol::encoding::{Kind, View};
 
-/// IBM's number for that character set.
+/// IBM's character set id (CCSID) for UTF-8.
 pub const UTF_8: MQLONG = 1208;
 
-/// How numbers in a body are written, unless its message says otherwise: as on x86 and ARM.
+/// The default encoding of numbers in a body: little-endian, as on x86 and ARM.
 pub(super) const USUAL_ENCODING: MQLONG = MQENC_REVERSED;
 
-/// With this and a field's name, IBM's JMS client names the property for that field.
+/// IBM's JMS client exposes each descriptor field as a property with this prefix.
 pub(super) const FIELD_PREFIX: &str = "JMS_IBM_MQMD_";
 
 pub(super) const NO_ID: MQBYTE24 = [0; 24];
 
 pub(super) const TEXT_FORMAT: &str = "MQSTR";
 
-/// What a message's data is, as its descriptor or the header before the data says.
+/// The format and encoding of a message's data, as the descriptor or the preceding header gives
+/// them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Content {
     /// Empty for bytes of no format.
@@ -40,13 +41,13 @@ impl Content {
     }
 }
 
-/// `text` as a field of fixed length holds it.
+/// `text` as a fixed-length MQ field: truncated, or padded with spaces.
 pub fn padded<const N: usize>(text: &str) -> [MQCHAR; N] {
     let mut bytes = text.bytes();
     std::array::from_fn(|_| bytes.next().unwrap_or(b' ') as MQCHAR)
 }
 
-/// The text of such a field. A NUL ends it too.
+/// The text of a fixed-length MQ field, up to any NUL and without trailing spaces.
 pub fn trimmed(field: &[MQCHAR]) -> String {
     let bytes = field.iter().map(|it| it.to_ne_bytes()[0]).take_while(|&it| it != 0);
     String::from_utf8_lossy(&Vec::from_iter(bytes)).trim_end_matches(' ').to_owned()
@@ -67,7 +68,8 @@ pub(crate) fn id_of(field: View<'_>) -> Option<MQBYTE24> {
     (id != NO_ID).then_some(id)
 }
 
-/// As in IBM's JMS client: `ID:` and hex digits spell the bytes, and other text is cut or padded.
+/// Converts text to an MQ id as IBM's JMS client does: `ID:` with hex digits gives the bytes, and
+/// other text is truncated or padded.
 pub(super) fn id_of_text(text: &str) -> MQBYTE24 {
     spelt_id(text).unwrap_or_else(|| id_of_bytes(text.as_bytes()))
 }

@@ -1,6 +1,6 @@
 //! IBM MQ's own messages and reason codes, for a bridge that uses IBM's client library.
 //!
-//! Such a message becomes an AMQP message and then a record, like any other. `docs/ibm-mq.md` has
+//! An MQ message becomes an AMQP message and then a record, like any other. `docs/ibm-mq.md` has
 //! the mapping.
 
 mod fields;

@@ -15,18 +15,18 @@ use crate::bridge::{
 /// A call that has failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Failure {
-    /// Such as `MQOPEN`.
+    /// The name of the call, such as `MQOPEN`.
     pub call: &'static str,
     pub reason: i32,
 }
 
-/// What a bridge does about a put that has failed. After any other call it connects again.
+/// What a bridge does after a failed put. After any other failed call it reconnects.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Remedy {
     Reconnect(Obstacle),
-    /// The same message may go in later.
+    /// A later put of the same message may succeed.
     Wait,
-    /// The fault is this message's own.
+    /// The message itself is at fault.
     RefuseMessage,
 }
 
@@ -162,7 +162,7 @@ impl fmt::Display for Failure {
     }
 }
 
-/// With the condition that an AMQP broker would give, so that it leads to the same state.
+/// Uses the condition that an AMQP broker would give, so that the bridge reaches the same state.
 impl From<Failure> for CloseReason {
     fn from(failure: Failure) -> Self {
         let condition = match failure.remedy() {

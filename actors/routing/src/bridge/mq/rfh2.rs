@@ -1,6 +1,7 @@
 //! Reads and writes the `MQRFH2` header, in which a message's properties travel.
 //!
-//! It has a fixed part and then folders, each an XML element: `<usr><count dt='i4'>7</count></usr>`.
+//! The header has a fixed part and then folders, each an XML element such as
+//! `<usr><count dt='i4'>7</count></usr>`.
 
 use std::{collections::BTreeMap, fmt::Write};
 
@@ -22,11 +23,12 @@ const FORMAT: &str = "MQHRF2";
 const STRUCTURE_ID: &[u8; 4] = b"RFH ";
 const FIXED_BYTES: usize = 36;
 
-/// The other character sets that a folder may have.
+/// The CCSIDs of UTF-16, which a folder may use instead of UTF-8.
 const UTF_16: [i32; 3] = [1200, 13488, 17584];
 
-/// A property's name repeats those of the elements around it. All names together may have this many
-/// times the size of their folder, so that a long name around many short ones cannot fill the memory.
+/// The total size of a folder's property names, as a multiple of the folder's size. Each name
+/// repeats those of its enclosing elements, so one long name around many short ones could fill the
+/// memory.
 const MAX_NAME_GROWTH: usize = 16;
 
 /// The values of the attribute `dt`. Without it, or with any other, a property is a string.
@@ -44,7 +46,7 @@ const TYPES: [(&str, Kind); 9] = [
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Property {
-    /// Its folder, any groups and its own name, with dots between them: `usr.count`.
+    /// The folder, any groups and the property's own name, joined by dots: `usr.count`.
     pub(super) name: String,
     pub(super) kind: Kind,
     /// A boolean is `0` or `1`, and bytes are in hex.
@@ -57,8 +59,8 @@ impl Property {
     }
 }
 
-/// Takes the headers off the start of `data`, and leaves `content` describing the rest. A header that
-/// cannot be read stays in the data, so nothing of it is lost.
+/// Takes the headers off the start of `data`, and leaves `content` describing the rest. An
+/// unreadable header stays in the data, so that nothing is lost.
 pub(super) fn take_headers(content: &mut Content, data: &mut &[u8]) -> Vec<Property> {
     let mut all = Vec::new();
     while content.format == FORMAT
@@ -106,7 +108,7 @@ fn read_folder(folder: &str, properties: &mut Vec<Property>) -> Option<()> {
     reader.config_mut().expand_empty_elements = true;
     // The names of the open elements, and where each begins in `path`.
     let (mut path, mut starts) = (String::new(), Vec::new());
-    // The type of the innermost element, and where its text begins, until it shows to be a group.
+    // The innermost element's type and the start of its text. `None` once it proves to be a group.
     let mut leaf = None;
     let mut room = folder.len() * MAX_NAME_GROWTH;
     loop {
@@ -127,7 +129,7 @@ fn read_folder(folder: &str, properties: &mut Vec<Property>) -> Option<()> {
                 path.truncate(starts.pop()?);
             }
             Event::Eof => return starts.is_empty().then_some(()),
-            // A property's text is taken at its end. Any other text would be lost.
+            // A property's text is read at its end tag. Text anywhere else would be lost.
             Event::Text(_) | Event::GeneralRef(_) if starts.len() > 1 && leaf.is_some() => {}
             Event::Text(text) if text.trim().is_empty() => {}
             _ => return None,
@@ -144,7 +146,7 @@ fn kind_of(element: &BytesStart<'_>) -> Option<Kind> {
     Some(TYPES.iter().find(|(it, _)| *it == name).map_or(Kind::String, |&(_, kind)| kind))
 }
 
-/// Writes a header for data that is `content`. The result describes the header itself.
+/// Writes a header for data that `content` describes. Returns the `Content` of the header itself.
 pub(super) fn write_header(
     out: &mut Vec<u8>,
     properties: &[Property],

@@ -1,4 +1,4 @@
-//! Turns a message that was got from IBM MQ into an AMQP message.
+//! Turns a message read from IBM MQ into an AMQP message.
 
 use std::collections::HashSet;
 
@@ -22,14 +22,14 @@ use super::{
 };
 use crate::format::write_parsed;
 
-/// What JMS repeats of the descriptor and of the queue's name.
+/// JMS properties that only repeat the descriptor or the queue's name, and so are dropped.
 const REPEATED: [&str; 5] = ["jms.Dst", "jms.Dlv", "jms.Exp", "jms.Pri", "jms.Seq"];
 
 impl MqMessage {
     pub fn to_amqp(&self) -> Bytes {
         let (mut content, mut body) = (Content::of(&self.descriptor), &self.data[..]);
         let mut properties = rfh2::take_headers(&mut content, &mut body);
-        // MQ does not convert an empty body, so that keeps its character set.
+        // MQ does not convert an empty body, which therefore keeps its original character set.
         let is_text =
             content.format == TEXT_FORMAT && (content.character_set == UTF_8 || body.is_empty());
         let text = str::from_utf8(body).ok().filter(|_| is_text);
@@ -55,7 +55,7 @@ impl MqMessage {
     }
 }
 
-/// Removes the first property of this name, if its text is wanted.
+/// Removes the first property of this name and returns its text, if `is_wanted` accepts the text.
 fn take(all: &mut Vec<Property>, name: &str, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
     let index = all.iter().position(|it| it.name == name).filter(|&it| is_wanted(&all[it].text))?;
     Some(all.remove(index).text)
@@ -70,7 +70,7 @@ fn write_header(out: &mut BytesMut, descriptor: &MQMD2) {
     write::value(header.item(), &ttl);
 }
 
-/// Takes from `properties` those that JMS has for these fields.
+/// Writes the properties section, and removes from `properties` the JMS properties that it uses.
 fn write_properties(out: &mut BytesMut, descriptor: &MQMD2, properties: &mut Vec<Property>) {
     let MQMD2 { MsgId: message_id, CorrelId: correlation_id, GroupId: group_id, .. } = *descriptor;
     let present = |text: String| Some(text).filter(|it| !it.is_empty());
@@ -87,7 +87,7 @@ fn write_properties(out: &mut BytesMut, descriptor: &MQMD2, properties: &mut Vec
     write::value(list.item(), &take("mcd.Type", &|_| true));
     let reply_to = take("jms.Rto", &|_| true);
     write::value(list.item(), &present(trimmed(&descriptor.ReplyToQ)).or(reply_to));
-    // JMS keeps the whole of an id that it has had to cut or pad.
+    // JMS keeps the full text in `jms.Cid` when it had to truncate or pad the `CorrelId`.
     match take("jms.Cid", &|it| id_of_text(it) == correlation_id) {
         Some(text) if spelt_id(&text).is_none() => write::string(list.item(), &text),
         _ => binary(list.item(), &correlation_id),
@@ -104,7 +104,7 @@ fn write_properties(out: &mut BytesMut, descriptor: &MQMD2, properties: &mut Vec
     }
 }
 
-/// In milliseconds since 1970. MQ writes `YYYYMMDD` and `HHMMSSTH`, in UTC.
+/// The put time in Unix milliseconds. MQ writes `YYYYMMDD` and `HHMMSSTH`, in UTC.
 fn put_time(descriptor: &MQMD2) -> Option<i64> {
     let (date, time) = (trimmed(&descriptor.PutDate), trimmed(&descriptor.PutTime));
     let (seconds, hundredths) = time.split_at_checked(6)?;
@@ -112,8 +112,8 @@ fn put_time(descriptor: &MQMD2) -> Option<i64> {
     Some(time.as_millisecond())
 }
 
-/// The fields that AMQP has no place for, unless they have their usual values. `content` is `None`
-/// for text.
+/// Properties for the descriptor fields that AMQP lacks, unless a field has its default value.
+/// `content` is `None` for a text body.
 fn field_properties(descriptor: &MQMD2, content: Option<&Content>) -> Vec<Property> {
     let expects_reply = !trimmed(&descriptor.ReplyToQ).is_empty();
     let numbers = [
@@ -152,7 +152,7 @@ fn field_properties(descriptor: &MQMD2, content: Option<&Content>) -> Vec<Proper
 fn write_application_properties(out: &mut BytesMut, properties: &[Property]) {
     let mut map = Compound::map(Section::ApplicationProperties.start(out));
     let (mut taken, mut names) = (HashSet::new(), Vec::new());
-    // An AMQP map has each key once. The last keeps the name, as with Kafka's headers.
+    // An AMQP map's keys must differ. The last duplicate keeps the name, as with Kafka's headers.
     for (index, property) in properties.iter().enumerate().rev() {
         let name = property.name.strip_prefix("usr.").unwrap_or(&property.name);
         names.push(if taken.insert(name) { name.to_owned() } else { format!("{name}#{index}") });

@@ -13,13 +13,13 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct LinkReport {
     pub partitions: Vec<Progress>,
-    /// Whether records wait here to be offered to it.
+    /// Whether records are waiting to be offered to the link.
     pub has_waiting: bool,
-    /// Whether it would take another message.
+    /// Whether the link has credit for another message.
     pub has_room: bool,
-    /// Whether another link has a partition that is to move to it.
+    /// Whether a partition is to move to this link from another.
     pub awaits_partition: bool,
-    /// The limit on unsettled records that keeps it from getting more, if one does.
+    /// The limit on unsettled records that keeps the link from getting more, if one does.
     pub limit: Option<Limit>,
     pub oldest: Option<OldestRecord>,
     pub blockage: Option<Blockage>,
@@ -38,7 +38,7 @@ pub struct Blockage {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum BlockageCause {
     AckMapFull,
-    /// They wait for the links that hold their keys, or for their redelivery.
+    /// Too many records wait for the links that hold their keys, or for their redelivery.
     TooManyWaiting,
 }
 
@@ -56,14 +56,15 @@ pub struct OldestRecord {
     pub partition: TopicPartition,
     pub offset: i64,
     pub taken: Instant,
-    /// For a commit, a dead letter or its body, and not for the receiver.
+    /// Whether the record waits for a commit, a dead letter or its body, and not for the receiver.
     pub waits_for_kafka: bool,
 }
 
 pub type FirstRecords = BTreeMap<TopicPartition, FirstRecord>;
 
 impl Dispatcher {
-    /// Without a `key`: what holds for every link that is not among [`Self::active_links`].
+    /// Reports on one link. Without a `key`, returns the report shared by all links that are not
+    /// among [`Self::active_links`].
     pub fn report(&self, key: Option<LinkKey>) -> LinkReport {
         let link = key.and_then(|key| Some((key, self.links.get(&key)?)));
         if self.is_queue {
@@ -86,7 +87,7 @@ impl Dispatcher {
         }
     }
 
-    /// For the partitions whose first unfinished record has been read.
+    /// Each partition's first unfinished record, where that record has been read.
     pub fn first_records(&self) -> FirstRecords {
         let first = |state: &PartitionState| {
             let offset = state.first_unfinished();
@@ -104,7 +105,7 @@ impl Dispatcher {
         self.is_done_before(key, ends, |state| state.next_waiting().map(|(offset, _)| offset))
     }
 
-    /// Whether a link that is to stop at an end has finished everything before it.
+    /// Whether a link with `until=end` has finished everything before its end.
     pub fn is_exhausted(&self, key: LinkKey) -> bool {
         let Some((link, end)) = self.links.get(&key).and_then(|it| Some((it, it.end.as_ref()?)))
         else {
@@ -116,7 +117,7 @@ impl Dispatcher {
         }
     }
 
-    /// Whether a link is to stop at an end before which no topic has anything.
+    /// Whether a link has `until=end`, and every one of its end offsets is 0.
     pub fn has_nothing_to_read(&self, key: LinkKey) -> bool {
         let end = self.links.get(&key).and_then(|link| link.end.as_ref());
         end.is_some_and(|end| end.values().all(|&offset| offset == 0))
@@ -143,7 +144,7 @@ impl Dispatcher {
     }
 }
 
-/// A record that only waits for its first credit does not count.
+/// A partition's first open record, or `None` if that record only waits for its first credit.
 fn oldest(state: &PartitionState, has_credit: bool) -> Option<OldestRecord> {
     let (offset, record) = state.first()?;
     let waits_for_kafka = match record.stage {

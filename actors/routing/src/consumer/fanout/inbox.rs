@@ -13,11 +13,11 @@ use bytes::Bytes;
 
 use crate::{DeliveryCounts, Fetched, LinkKey, Subscription};
 
-/// A record that any number of inboxes have. It counts toward their memory once.
+/// A record shared by any number of inboxes. Its memory is counted once.
 #[derive(Debug)]
 pub(super) struct Shared {
     pub(super) fetched: Fetched,
-    /// Its first encoding, with the source that this was for and the time.
+    /// The record's first encoding, with the subscription it was made for and the Unix time in ms.
     pub(super) encoded: OnceLock<(Arc<Subscription>, i64, Bytes)>,
     total: Arc<AtomicUsize>,
 }
@@ -29,7 +29,7 @@ impl Shared {
         Arc::new(shared)
     }
 
-    /// With room for its encoding.
+    /// The record's memory in bytes, doubled to allow for its encoding.
     pub(super) fn weight(&self) -> usize {
         2 * self.fetched.record.weight()
     }
@@ -63,19 +63,20 @@ impl Entry {
 pub(super) struct Inbox {
     /// For a temporary queue or topic: the key of its records.
     pub(super) key: Option<Bytes>,
-    /// For a subscriber: what selects its records. A queue takes all, and its links choose.
+    /// For a subscriber: the subscription that selects its records. `None` for a temporary queue,
+    /// which takes all records and lets each link select.
     pub(super) subscription: Option<Arc<Subscription>>,
-    /// By partition: records before these offsets are not for it.
+    /// By partition: the inbox takes no records before this offset.
     pub(super) starts: BTreeMap<i32, i64>,
-    /// By partition: where it had no more room, and must be caught up from.
+    /// By partition: the offset at which the inbox fell behind, and from which it must catch up.
     pub(super) behind: BTreeMap<i32, i64>,
-    /// By their numbers, which rise as they come. One that comes back has its old number.
+    /// The waiting entries, numbered in order of arrival. A redelivered entry keeps its number.
     waiting: BTreeMap<u64, Entry>,
-    /// The numbers of those that lack their records, by partition and offset.
+    /// The numbers of the entries whose records must be fetched again, by partition and offset.
     pub(super) bodiless: BTreeMap<(i32, i64), u64>,
     pub(super) weight: usize,
     last_number: u64,
-    /// The next to be served is first.
+    /// The inbox's links, in turn order. The first is served next.
     pub(super) links: VecDeque<LinkKey>,
     /// Whether a link has credit that nothing here can use.
     pub(super) is_hungry: bool,
@@ -86,7 +87,7 @@ impl Inbox {
         Self { key, subscription, ..Self::default() }
     }
 
-    /// An Event Hubs reader has only one.
+    /// Whether the inbox reads this partition. An Event Hubs reader reads only one.
     pub(super) fn reads(&self, partition: i32) -> bool {
         self.subscription.as_ref().is_none_or(|it| it.reads(partition))
     }
@@ -129,7 +130,7 @@ impl Inbox {
         self.waiting.range(number..).next().map(|(&number, entry)| (number, entry))
     }
 
-    /// The offset that it needs read next in a partition, apart from the end of the log.
+    /// The next offset that the inbox needs from the catch-up consumer in a partition.
     pub(super) fn need(&self, partition: i32) -> Option<i64> {
         let first = self.bodiless.range((partition, 0)..(partition, i64::MAX)).next();
         first.map(|(&(_, offset), _)| offset).or(self.behind.get(&partition).copied())

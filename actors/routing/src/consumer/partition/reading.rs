@@ -1,4 +1,4 @@
-//! Takes a partition's records from Kafka, and says where Kafka should go on.
+//! Takes a partition's records from Kafka, and says at which offset to fetch next.
 
 use std::time::Instant;
 
@@ -9,8 +9,9 @@ use crate::Fetched;
 const SEEK_DISTANCE: i64 = 10_000;
 
 impl PartitionState {
-    /// Takes the next record from Kafka. It may be one that is read again for its body. A new one that
-    /// is not `wanted` stays unfinished, and nothing is kept of it.
+    /// Takes the next record from Kafka, which may be an open record whose body was dropped. A new
+    /// record that fails `is_wanted` stays unfinished, and is not kept in memory. Returns the gap
+    /// in the offsets before the record, if any.
     pub(in crate::consumer) fn take(
         &mut self,
         fetched: Fetched,
@@ -22,7 +23,8 @@ impl PartitionState {
         self.position = offset.saturating_add(1);
         let covers_from = (offset == self.scan_at)
             .then(|| std::mem::replace(&mut self.record_end, self.position));
-        // Kafka may have lost a record that is still open here, and that is not for this one to finish.
+        // An earlier open record may be gone from the log. Finishing this record must not finish
+        // that one too.
         let after_open = |from: i64| {
             self.from(from).map(|(at, _)| at + 1).take_while(|&end| end <= offset).last()
         };
@@ -57,7 +59,7 @@ impl PartitionState {
         gap
     }
 
-    /// Drops a queue's record, which stays unfinished, as if it had been passed over.
+    /// Drops a queue's record from memory. It stays unfinished, and a later scan finds it again.
     pub(in crate::consumer) fn pass_over(&mut self, offset: i64) {
         if let Some(record) = self.records.remove(key(offset)) {
             self.leave(offset, record.summary());
@@ -72,7 +74,7 @@ impl PartitionState {
         }
     }
 
-    /// The search goes on at `offset`, and has left out no unfinished record on the way.
+    /// Advances the scan to `offset`, when no unfinished record on the way was left out of memory.
     fn scan_over(&mut self, offset: i64) {
         if self.kept_to >= self.scan_at {
             self.kept_to = self.kept_to.max(offset);
@@ -81,20 +83,21 @@ impl PartitionState {
         self.read_to = self.read_to.max(offset);
     }
 
-    /// The search goes on at an offset that has been read before.
+    /// Moves the scan to an offset that has been read before, unless the scan will soon reach it.
     pub(in crate::consumer) fn scan_from(&mut self, offset: i64) {
         if !(self.scan_at..self.scan_at + SEEK_DISTANCE).contains(&offset) {
             (self.scan_at, self.record_end) = (offset, offset);
         }
     }
 
-    /// Kafka has no record between the last one that it gave and `offset`.
+    /// Notes that Kafka has no record between the last one it delivered and `offset`. Returns the
+    /// gap, if there is one.
     pub(in crate::consumer) fn reach(&mut self, offset: i64) -> Option<OffsetGap> {
         let expected = std::mem::replace(&mut self.position, offset);
         if offset == expected {
             return None;
         }
-        // Whatever was to be read from the offsets that are passed over, or cut off, is gone.
+        // Bodies awaited from skipped offsets are gone, and so are records in a truncated tail.
         let gone: Vec<_> = match offset > expected {
             true => self.bodiless.range(expected..offset).copied().collect(),
             false => self.from(offset).map(|(it, _)| it).collect(),
@@ -113,7 +116,7 @@ impl PartitionState {
         (from != offset).then(|| OffsetGap { partition: self.name.clone(), from, to: offset })
     }
 
-    /// The log now ends before what was read of it.
+    /// Moves every position back to `offset`, because the log was truncated there.
     fn rewind(&mut self, offset: i64) {
         for mark in [&mut self.read_to, &mut self.kept_to, &mut self.scan_at, &mut self.record_end]
         {
@@ -127,14 +130,15 @@ impl PartitionState {
         self.commits.rewind(offset);
     }
 
-    /// Whatever is listed as finished past the end was cut off, and other records will take its place.
+    /// Forgets finished offsets past the log's end. They were truncated, and new records will reuse
+    /// them.
     pub(in crate::consumer) fn log_ends_at(&mut self, offset: i64) {
         if self.finished_to() > offset {
             self.finished.remove(offset..i64::MAX);
         }
     }
 
-    /// The offset that Kafka should give next, if that is not the one that it will.
+    /// The offset to seek to, or `None` if the consumer is there already or will soon reach it.
     pub(in crate::consumer) fn wanted_seek(&self) -> Option<i64> {
         let wanted = self.next_to_read();
         let is_on_the_way =
@@ -142,7 +146,7 @@ impl PartitionState {
         (wanted != self.position && !is_on_the_way).then_some(wanted)
     }
 
-    /// Notes that Kafka is told to go on at the returned offset.
+    /// Returns the offset to seek to, and assumes that the caller seeks there.
     pub(in crate::consumer) fn seek(&mut self) -> i64 {
         self.position = self.next_to_read();
         self.position
@@ -156,8 +160,8 @@ impl PartitionState {
         !self.bodiless.is_empty()
     }
 
-    /// Whether nothing can go on before a body has been read again. A queue asks only for the bodies
-    /// whose turn has come.
+    /// Whether the partition is blocked until a body is fetched again. In a queue any awaited body
+    /// counts, since a queue asks only for those of records whose turn has come.
     pub(in crate::consumer) fn is_stuck_without_body(&self) -> bool {
         let is_next = |&offset: &i64| self.next_waiting().is_none_or(|(next, _)| offset <= next);
         self.bodiless.first().is_some_and(|it| self.is_queue || is_next(it))

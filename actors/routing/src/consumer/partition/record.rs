@@ -10,12 +10,12 @@ pub(in crate::consumer) const OVERHEAD_BYTES: usize = size_of::<OpenRecord>() + 
 #[derive(Debug, PartialEq, Eq)]
 pub(in crate::consumer) enum Stage {
     Waiting,
-    /// It is with this link, under this tag.
+    /// Offered to this link under this delivery tag, and not yet settled.
     Sent {
         link: u64,
         tag: u64,
     },
-    /// It will not be delivered again. What becomes of it is decided once its body is at hand.
+    /// Refused. Whether to dead-letter, skip or keep it is decided once its body is fetched again.
     Refused(Box<Cause>),
     /// Its dead letter is being written, under this ticket.
     Disposing {
@@ -28,28 +28,29 @@ pub(in crate::consumer) struct OpenRecord {
     pub(in crate::consumer) stage: Stage,
     /// `None` if it was dropped after sending, to save memory.
     body: Option<Box<Fetched>>,
-    /// What the body weighs when it is here.
+    /// The body's size in bytes, remembered even after the body is dropped.
     pub(in crate::consumer) body_weight: usize,
     /// In a queue: whether a missing body is left in Kafka until the record's turn comes.
     pub(in crate::consumer) is_parked: bool,
-    /// Where the record before it ends. The offsets in between hold nothing, and finish with it.
+    /// The offset just after the previous record. The offsets from there to this record hold no
+    /// records, and are finished together with it.
     pub(super) covers_from: i64,
-    /// In a queue: the hash of what keeps it in order with other records.
+    /// In a queue: the hash of the record's key or `group-id`, which decides its ordering.
     pub(in crate::consumer) key: Option<u64>,
     /// When it was written to Kafka, in Unix milliseconds.
     pub(in crate::consumer) timestamp: Option<i64>,
     pub(in crate::consumer) taken: Instant,
     pub(in crate::consumer) counts: DeliveryCounts,
-    /// How often a link has given it back. This sets how long it waits.
+    /// How often links have given the record back. This sets its redelivery delay.
     pub(in crate::consumer) returns: u32,
-    /// In a queue: the link that last gave it back, if that was no failure.
+    /// In a queue: the link that last gave the record back, unless that was a failed delivery.
     pub(in crate::consumer) released_by: Option<u64>,
     pub(in crate::consumer) due: Option<Instant>,
-    /// The encoded map of what `modified` outcomes have added, or nothing.
+    /// The annotations that `modified` outcomes have added, as an encoded map. Empty if none.
     pub(in crate::consumer) annotations: Box<[u8]>,
 }
 
-/// All of a record that its partition keeps sums and sets of.
+/// What a record contributes to its partition's totals and offset sets.
 #[derive(Clone, Copy)]
 pub(super) struct Summary {
     pub(super) weight: usize,

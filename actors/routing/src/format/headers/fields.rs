@@ -16,12 +16,12 @@ const CLOUD_EVENTS_AMQP: [&str; 2] = ["cloudEvents_", "cloudEvents:"];
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Field {
-    /// The router sets it on the way out.
+    /// Not stored, because the router sets the field on delivery.
     Unstored,
     Typed(&'static str, Kind),
-    /// Left out when its text is the default that the standard gives it.
+    /// Not stored when the value is the standard's default, whose text is given here.
     Defaulted(&'static str, Kind, &'static str),
-    /// Of any simple type, like an application property.
+    /// An id, which may have any simple type, like an application property.
     Id(&'static str),
 }
 
@@ -59,7 +59,7 @@ pub(super) const PROPERTY_FIELDS: [Field; 13] = [
     Field::Typed("amqp.reply-to-group-id", Kind::String),
 ];
 
-/// The header for an application property, unless it simply has the property's name.
+/// The header name for an application property. `None` if the property's name needs no mapping.
 pub(super) fn header_for(property: &str) -> Option<String> {
     if property.starts_with(RESERVED) || property == CONTENT_TYPE || property.contains('\0') {
         return Some(escaped(property));
@@ -71,7 +71,8 @@ pub(super) fn header_for(property: &str) -> Option<String> {
     }
 }
 
-/// A header name that no field has. Kafka's C client would cut a name short at a NUL.
+/// A header name for `property` that cannot clash with a field's. NUL is escaped, because
+/// librdkafka would truncate the name there.
 pub(super) fn escaped(property: &str) -> String {
     format!("{ESCAPE}{}", property.replace('%', "%25").replace('\0', "%00"))
 }

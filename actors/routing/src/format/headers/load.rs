@@ -52,7 +52,7 @@ pub(in crate::format) fn load(out: &mut BytesMut, origin: &Origin<'_>) {
     }
 }
 
-/// What [`load`] comes to for a record with no headers, without looking for each field.
+/// A fast path of [`load`] for a record with no headers.
 fn load_bare(out: &mut BytesMut, origin: &Origin<'_>, value: &[u8]) {
     origin.write_annotations(out, View::NULL);
     let mut fields = Compound::list(Section::Properties.start(out));
@@ -68,7 +68,7 @@ pub(in crate::format) fn expiry(record: &Record) -> Expiry {
     Expiry { ttl_ms: record.header(TTL).and_then(parse_ttl), time }
 }
 
-/// Whether its message gets data sections, the only body that has a content type (3.2.4).
+/// Whether the record's body loads as data sections. Only those have a content type (3.2.4).
 pub(in crate::format) fn has_data_body(record: &Record) -> bool {
     let form = record.header(META).and_then(Meta::parse).unwrap_or_default().body;
     record.value.is_some() && matches!(form, BodyForm::Plain | BodyForm::Parts(_))
@@ -78,7 +78,7 @@ fn parse_ttl(header: &[u8]) -> Option<u32> {
     str::from_utf8(header).ok()?.parse().ok()
 }
 
-/// The map in `encoded`, if it is one with keys that annotations may have.
+/// The map in `encoded`, if it is a map and all its keys are valid for annotations.
 fn annotation_map(encoded: &[u8]) -> Option<View<'_>> {
     let (map, _) = (!encoded.is_empty()).then(|| scan(encoded).ok())??;
     let is_key = |key: View<'_>| key.text().is_some() || key.kind() == Kind::Ulong;
@@ -86,11 +86,12 @@ fn annotation_map(encoded: &[u8]) -> Option<View<'_>> {
         .then_some(map)
 }
 
-/// The headers that have not found a place yet. Those that never do become application properties.
+/// The headers not yet used for a message field. Any that remain become application properties.
 struct Unplaced<'a>(Vec<Header<'a>>);
 
 impl<'a> Unplaced<'a> {
-    /// Passes the value of the last header of this name to `place`, and removes it if that succeeds.
+    /// Passes the value of the last header called `name` to `place`. If `place` succeeds, the
+    /// header is removed.
     #[inline]
     fn take<T>(&mut self, name: &str, place: impl FnOnce(&'a [u8]) -> Option<T>) -> Option<T> {
         let at = self.0.iter().rposition(|header| header.name == name.as_bytes())?;
@@ -224,7 +225,7 @@ fn write_value(out: &mut BytesMut, form: Option<ValueForm>, bytes: Option<&[u8]>
 }
 
 fn write_if_text_is(out: &mut BytesMut, encoded: &[u8], text: Option<&[u8]>) -> Option<()> {
-    // Its section is one more level.
+    // The section that holds the value adds one level of nesting.
     let bounds = Bounds { depth: MAX_DEPTH - 1, ..Bounds::WIDEST };
     let (value, _) = Scanner::new(bounds).scan(encoded).ok()?;
     (plain(value).ok()?.as_deref() == text).then(|| value.write_to(out))

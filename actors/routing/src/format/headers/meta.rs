@@ -24,7 +24,7 @@ pub(super) enum BodyForm {
     Binary,
     /// Data sections of these lengths.
     Parts(Vec<usize>),
-    /// These encoded sections, of which the record's value is the JSON text.
+    /// The encoded body sections. The record's value is their JSON text.
     Encoded(Vec<u8>),
 }
 
@@ -32,7 +32,7 @@ pub(super) enum BodyForm {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum ValueForm {
     Parsed(Kind),
-    /// This encoded value, of which the header is the text.
+    /// The encoded value. The header holds its text.
     Encoded(Vec<u8>),
 }
 
@@ -74,7 +74,7 @@ impl MetaWriter {
         self.field("f", "", &BASE64.encode(map));
     }
 
-    /// `None` when there is nothing to say.
+    /// The header's text, or `None` if the record needs no `amqp.meta`.
     pub(super) fn finish(self) -> Option<String> {
         (!self.0.is_empty()).then_some(self.0)
     }
@@ -111,10 +111,10 @@ impl<'a> Meta<'a> {
         Some(meta)
     }
 
-    /// How to restore the value of a header, for each header from the last to the first.
+    /// How to restore a header's value. Call it for the headers from last to first.
     ///
-    /// An encoded value is given out once. For every header of its name, it would let a record of a
-    /// megabyte make a message of many gigabytes.
+    /// An encoded value is returned only once. If every header of that name got it, a record of one
+    /// megabyte could expand to a message of many gigabytes.
     pub(super) fn take_value(&mut self, header: &str) -> Option<ValueForm> {
         match self.values.get(header)? {
             &ValueForm::Parsed(kind) => Some(ValueForm::Parsed(kind)),
@@ -122,7 +122,7 @@ impl<'a> Meta<'a> {
         }
     }
 
-    /// The property that a header stands for. It too is given out once.
+    /// The name of the application property for `header`. It is also returned only once.
     pub(super) fn take_property_name(&mut self, header: &str) -> Option<Cow<'a, str>> {
         (!self.property_names.is_empty()).then(|| self.property_names.remove(header))?
     }

@@ -1,7 +1,8 @@
 //! Turns a message into a record.
 //!
-//! What goes into `amqp.meta` encoded is scanned again by itself, as it will be when it is loaded.
-//! An array of nulls can pass in a message, whose other bytes pay for it, and fail alone.
+//! Each encoded value for `amqp.meta` is scanned again on its own, as it will be when loaded. An
+//! array of nulls can pass the scanner's limit on elements per byte within a message, and fail
+//! alone.
 
 use std::collections::BTreeSet;
 
@@ -25,7 +26,7 @@ use crate::{
     names::JMS_KIND_ANNOTATION,
 };
 
-/// How many headers a typical message makes, and what the names of its fields add to their values.
+/// For sizing the buffer: a typical message's number of headers, and the bytes of their names.
 const TYPICAL_HEADERS: usize = 12;
 const NAMES_BYTES: usize = 192;
 
@@ -40,7 +41,8 @@ pub(in crate::format) fn store(
     Ok(Record { key: None, value, headers })
 }
 
-/// A guess that spares most records a buffer that grows. A header's name can be longer than its value.
+/// Empty headers with an estimated capacity, so that the buffer rarely grows. A header's name can
+/// be longer than its value.
 fn room_for(sections: &Sections<'_>) -> Headers {
     let sizes = [sections.properties, sections.application_properties].map(|it| it.content().len());
     match sizes.iter().sum::<usize>() {
@@ -73,7 +75,7 @@ fn body_form(body: &Body<'_>) -> Result<BodyForm, Malformed> {
 struct Store {
     headers: Headers,
     meta: MetaWriter,
-    /// Whether Kafka gets another body than the sender's, so that nothing is kept of its form.
+    /// Whether the body is converted to Avro. Its AMQP form and content type are then not stored.
     becomes_avro: bool,
 }
 
@@ -150,7 +152,8 @@ impl Store {
         Ok(())
     }
 
-    /// Stores a value whose type the header's name does not give away.
+    /// Stores a value whose type does not follow from the header's name, and notes the type in
+    /// `amqp.meta` if needed.
     fn any_value(&mut self, header: &str, value: View<'_>) -> Result<(), Malformed> {
         match value.kind() {
             Kind::Null | Kind::String if !value.is_described() => {}

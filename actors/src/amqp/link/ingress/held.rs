@@ -1,4 +1,4 @@
-//! Hands an ingress link's deliveries to its sink, and holds them while that lacks a schema.
+//! Passes an ingress link's deliveries to its sink, and holds them while the sink lacks a schema.
 
 use std::{collections::VecDeque, time::Instant};
 
@@ -21,9 +21,9 @@ pub(super) struct Arrived {
     pub(super) is_batch: bool,
 }
 
-/// The link's credit bounds these, as it bounds all that is in flight.
+/// Deliveries that wait for a schema. The link's credit bounds them, like all deliveries in flight.
 pub(super) struct Held {
-    /// In their order, each with its part of the connection's budget.
+    /// In order of arrival, each with its permit from the connection's memory budget.
     deliveries: VecDeque<(Arrived, Permit)>,
     wait: SchemaWait,
     timer_runs: bool,
@@ -42,7 +42,7 @@ impl<S: Sink> IngressLink<S> {
                 })),
             },
         };
-        // A slice would keep a whole read from the socket.
+        // Copy the message, because a slice would keep the whole socket read in memory.
         arrived.message = arrived.message.map(|it| Bytes::copy_from_slice(&it));
         let size = arrived.message.as_ref().map_or(0, Bytes::len);
         let permit = self.context.connection.budget.permit(size);

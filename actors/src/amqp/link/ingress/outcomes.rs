@@ -11,7 +11,7 @@ use crate::{
 };
 
 impl<S: Sink> IngressLink<S> {
-    /// An error ends the link.
+    /// Acts on one event from the sink. An error ends the link.
     pub(super) fn handle_sink_event(&mut self, event: SinkEvent) -> Result<(), CloseReason> {
         self.end_spans(&event);
         match event {
@@ -37,7 +37,7 @@ impl<S: Sink> IngressLink<S> {
             SinkEvent::Answered(ticket, answer) => {
                 match (self.window.remove(ticket).filter(|it| !it.settled), &self.receiver, answer)
                 {
-                    // A coordinator too must detach if it may not reject (4.2, 4.3).
+                    // A coordinator that cannot reject must detach with the error (4.2, 4.3).
                     (it, _, Answer::Final(Outcome::Rejected(Some(reason))))
                         if it.is_none() || !self.may_reject =>
                     {
@@ -54,8 +54,8 @@ impl<S: Sink> IngressLink<S> {
         Ok(())
     }
 
-    /// Rejects a delivery. If it is settled already, or its sender takes no rejections, the error
-    /// must end the link instead.
+    /// Rejects a delivery. If it is pre-settled, or its sender does not support `rejected`, returns
+    /// the error, which must end the link instead.
     fn refuse(&mut self, ticket: Ticket, reason: CloseReason) -> Result<(), CloseReason> {
         let services = &self.context.connection.services;
         let reason = services.error_prefix.apply(reason);

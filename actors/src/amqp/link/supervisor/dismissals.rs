@@ -1,4 +1,4 @@
-//! Ends a running link for a cause that lies outside it: a lost right, a rival, an operator.
+//! Ends a running link for an outside cause: a lost permission, a competing link, or an operator.
 
 use std::time::Instant;
 
@@ -66,7 +66,7 @@ impl LinkSupervisor {
         });
     }
 
-    /// Asks a link's peer for an echo, and gives the link up if nothing at all comes from it.
+    /// Asks a link's peer for an echo, and detaches the link as stolen if the peer stays silent.
     fn challenge(&mut self, id: LinkId, ctx: &mut Context<Self>) {
         let Some(link) = self.links.get_mut(&id) else { return };
         let Some(patience) = link.name.as_ref().and_then(LinkName::time_to_answer) else { return };
@@ -91,7 +91,8 @@ impl LinkSupervisor {
     }
 }
 
-/// It also comes when the link that has made one is gone, and then finds no link.
+/// A temporary queue's reader has failed. This message also arrives after the link that created the
+/// queue has ended, and is then ignored.
 impl Handler<TemporaryEnded> for LinkSupervisor {
     type Result = ();
 

@@ -1,4 +1,4 @@
-//! How a consumer that joins no group comes by its partitions: it looks for them itself.
+//! How a consumer that joins no group gets its partitions: it looks them up itself.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use crate::{
     runtime::Exit,
 };
 
-/// How often it looks for new topics and partitions.
+/// How often the member looks for new topics and partitions.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// When to look next. `None` while it is looking, and when there is nothing more to find.

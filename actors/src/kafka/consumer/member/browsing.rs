@@ -1,7 +1,7 @@
 //! Tells a queue's browser what the queue's members on this copy have finished.
 //!
-//! Kafka has that only after the next commit, and a client that has just acknowledged a message
-//! expects it to be gone.
+//! Kafka learns of finished records only at the next commit, but a client that has just
+//! acknowledged a message expects it to be gone.
 
 use std::{sync::mpsc, time::Duration};
 
@@ -11,18 +11,19 @@ use router_routing::Commit;
 use super::GroupMember;
 use crate::runtime::messages;
 
-/// A member answers at once. Without its answer, Kafka's commits serve.
+/// How long to wait for a member, which normally answers at once. Without its answer, the browser
+/// uses Kafka's commits.
 const TIMEOUT: Duration = Duration::from_secs(1);
 
-/// From a browser's worker.
+/// From a browser's worker: asks a member for commits that list all it has finished.
 struct ShowCommits(mpsc::Sender<Vec<Commit>>);
 
-/// From the supervisor to a browser, before its link.
+/// From the supervisor to a browser, ahead of its link: the queue's members on this copy.
 pub(in crate::kafka::consumer) struct Browse(pub(in crate::kafka::consumer) Vec<Addr<GroupMember>>);
 
 messages!(ShowCommits, Browse);
 
-/// Blocks.
+/// Collects the current commits of these members. Blocks.
 pub(super) fn commits_of(members: &[Addr<GroupMember>]) -> Vec<Commit> {
     let (answer, answers) = mpsc::channel();
     members.iter().for_each(|member| member.do_send(ShowCommits(answer.clone())));

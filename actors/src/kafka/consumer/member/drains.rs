@@ -11,7 +11,7 @@ use crate::{kafka::consumer::drains::Asked, messages::SourceEvent};
 impl GroupMember {
     pub(super) fn answer_drains(&mut self, now: Instant, ctx: &mut Context<Self>) {
         let (dispatcher, is_final) = (&self.dispatcher, self.membership.is_final(now));
-        // The ends that it knows are those of partitions that the member may no longer have.
+        // During a rebalance, the known end offsets may be of partitions that the member has lost.
         if !is_final {
             self.drains.forget_ends();
         }

@@ -8,10 +8,10 @@ use router_routing::{OffsetGap, Offsets, Start};
 use super::GroupMember;
 use crate::kafka::client::Queries;
 
-/// A commit may have to wait behind the question, and must follow settlement within a second.
+/// Short, since a commit may wait behind this query and must follow settlement within a second.
 const TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Gaps, until it is known whether they are mere holes.
+/// Offset gaps, kept until it is known whether they are harmless or Kafka deleted unread records.
 #[derive(Default)]
 pub(super) struct Gaps {
     unexplained: Vec<OffsetGap>,
@@ -24,7 +24,8 @@ impl GroupMember {
         if self.gaps.is_asking {
             return;
         }
-        // A gap backward is forgotten if it turns out to be into a new topic, which is reported as such.
+        // Wait for the check of topic ids. If the topic was recreated, that is reported instead of
+        // the backward gap.
         if self.identity.is_in_doubt() && !self.is_leaving() {
             return;
         }
@@ -43,7 +44,8 @@ impl GroupMember {
         }
     }
 
-    /// Without an answer, the same gaps are asked about again.
+    /// Reports the gaps that begin before the log's start. Without `starts`, the query is repeated
+    /// later.
     fn found_starts(&mut self, starts: Option<Offsets>, _: &mut Context<Self>) {
         self.gaps.is_asking = false;
         let Some(starts) = starts else { return };

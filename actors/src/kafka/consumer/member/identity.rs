@@ -1,7 +1,7 @@
-//! Notices that a topic was deleted and made anew, and has the member read it from its beginning.
+//! Notices that a topic was deleted and recreated, and has the member read it from its beginning.
 //!
-//! librdkafka knows a topic by its name. It goes on in the new one at the offset that it had in the
-//! old, or waits for ever for the old one's leader epoch. So the consumer is replaced.
+//! librdkafka knows a topic only by name. It goes on in the new topic at the old topic's offset, or
+//! waits for ever for the old leader epoch. So the consumer is replaced.
 
 use std::{
     sync::Arc,
@@ -13,23 +13,25 @@ use router_routing::{Topic, TopicIds};
 
 use super::GroupMember;
 
-/// How old an answer may be. All members that read a topic share the answers about it.
+/// How old the cached topic ids may be when a commit checks them. All members share that cache.
 pub(super) const AGE_AT_COMMIT: Duration = Duration::from_millis(250);
 
-/// A commit may have to wait behind the question, and must follow settlement within a second.
+/// Short, since a commit may wait behind this query and must follow settlement within a second.
 const TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Identity {
-    /// The ids of the topics that the member's offsets are of.
+    /// The ids of the topics that the member's offsets belong to.
     pub(super) ids: TopicIds,
-    /// When reading last went back, until Kafka has been asked whether that is another topic.
+    /// When the offsets last jumped backward. Cleared once Kafka has been asked whether the topic
+    /// was recreated.
     doubted_at: Option<Instant>,
     is_asking: bool,
 }
 
 impl Identity {
-    /// Records that are sent meanwhile would be sent again, once the new topic is noticed.
+    /// Whether a topic may have been recreated. Nothing is sent meanwhile, since those records
+    /// would be sent again once the new topic is noticed.
     pub(super) fn is_in_doubt(&self) -> bool {
         self.doubted_at.is_some()
     }
@@ -43,7 +45,8 @@ pub(super) fn made_anew(before: &TopicIds, present: &TopicIds) -> Vec<Topic> {
 }
 
 impl GroupMember {
-    /// A question for the worker. It finds no ids if Kafka does not answer at once.
+    /// Returns a blocking query for the topics' current ids. It finds none if Kafka does not answer
+    /// within [`TIMEOUT`].
     pub(super) fn present_ids(&self, max_age: Duration) -> impl FnOnce() -> TopicIds + use<> {
         let (services, subscription) = (Arc::clone(&self.services), Arc::clone(&self.subscription));
         move || {

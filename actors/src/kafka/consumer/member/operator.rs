@@ -19,7 +19,8 @@ pub(super) struct OperatorRequests(
 );
 
 impl OperatorRequests {
-    /// An operator hears of the first attempt only. The page tells of later ones.
+    /// Tells the operator how the first attempt to write the dead letter went. The status page
+    /// shows later attempts.
     pub(super) fn answer(&mut self, record: &(TopicPartition, i64), progress: DeadLetterProgress) {
         self.0.remove(record).map(|operator| operator.send(progress));
     }
@@ -37,7 +38,7 @@ impl Handler<DeadLetterRecord> for GroupMember {
         if begun.is_ok() {
             self.operator_requests.0.retain(|_, operator| !operator.is_closed());
             self.operator_requests.0.insert((partition, offset), progress.clone());
-            // What a bridge's broker has said of this record no longer stalls the bridge.
+            // The broker's rejections of this record no longer stall the bridge.
             for link in self.links.ready().filter_map(|key| self.links.get(key)) {
                 link.status.activity().rejections = None;
             }

@@ -14,7 +14,7 @@ use crate::{
 };
 
 impl GroupMember {
-    /// In the order in which they came, so that none waits for ever.
+    /// Prepares the waiting transactions in order of arrival, so that none waits for ever.
     pub(super) fn prepare_transactions(&mut self, ctx: &mut Context<Self>) {
         let mut awaited = BTreeSet::new();
         for request in std::mem::take(&mut self.deferred) {
@@ -29,7 +29,7 @@ impl GroupMember {
         ctx: &mut Context<Self>,
     ) {
         let Prepare { transaction, ref claims, sends, .. } = request;
-        // The reply says by itself that the link has ended.
+        // Dropping the reply tells the transaction that the link has ended.
         if claims.iter().any(|&(link, _)| self.links.get(link).is_none()) {
             return;
         }
@@ -43,7 +43,8 @@ impl GroupMember {
         let commits = match self.dispatcher.prepare(transaction, claims, sends, awaited) {
             Ok(Preparation::Ready(commits)) if !commits.is_empty() => commits,
             Ok(Preparation::Blocked) => return self.deferred.push(request),
-            // The record in its way may be one that the client has rejected.
+            // The unfinished record that blocks the commit may be a rejected one, which is about to
+            // be dead-lettered.
             Err(_) if claims.iter().any(|&(link, _)| self.dispatcher.is_disposing_for(link)) => {
                 return self.deferred.push(request);
             }
@@ -60,7 +61,8 @@ impl GroupMember {
         };
         self.ask(ctx, question, |member, (offsets, present, request), _| {
             member.learn_ids(present);
-            // If they were taken away meanwhile, the membership may be of a later generation.
+            // Check again: if the partitions were revoked meanwhile, the group membership just
+            // fetched may be of a later generation.
             let answer = match member.dispatcher.confirm(&request.claims) {
                 Ok(true) => offsets.map(Some),
                 Ok(false) => Err(lost_place()),
@@ -100,7 +102,8 @@ impl GroupMember {
                     SourceEvent::Concluded { transaction, settlements, is_committed: false },
                 );
             }
-            // Sending them again or committing could each be wrong, so the next consumer asks Kafka.
+            // Redelivering the records and committing them could each be wrong, so a new consumer
+            // starts from the commit that Kafka has.
             Ending::Unknown => {
                 self.dispatcher
                     .release(&Vec::from_iter(commits.into_iter().map(|it| it.partition)));
@@ -112,8 +115,9 @@ impl GroupMember {
     }
 }
 
-/// Blocks. In a transaction Kafka takes the offsets of a link that is in no group unchecked, even
-/// if the group has members. So such a link first commits where it is `standing`, which is checked.
+/// Gets the group membership for a transaction's offsets, and blocks. In a transaction Kafka
+/// accepts offsets from outside a group unchecked, even if the group has members. So a link that
+/// joins no group first makes an ordinary commit of `standing`, which Kafka does check.
 fn membership(
     kafka: &Queries,
     standing: Option<Vec<Commit>>,

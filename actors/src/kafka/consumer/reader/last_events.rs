@@ -1,4 +1,4 @@
-//! Finds each partition's last record, for Event Hubs readers that track it and are far from the end.
+//! Finds each partition's last record, for Event Hubs readers that track it and are far behind.
 
 use std::sync::Arc;
 
@@ -9,7 +9,8 @@ use super::Reader;
 
 #[derive(Default)]
 pub(super) struct LastEvents {
-    /// The ends at the survey before. A reader that keeps up has got that far by itself.
+    /// The end offsets at the previous survey. A reader that keeps up has read that far by now, and
+    /// needs no look-up.
     earlier_ends: Offsets,
     is_asking: bool,
 }

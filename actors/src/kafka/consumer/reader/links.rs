@@ -1,4 +1,4 @@
-//! How links and temporary queues come to a reader, tell it what they want, and go.
+//! How a reader admits and ends links and temporary queues, and takes credit and outcomes.
 
 use std::{sync::Arc, time::Instant};
 
@@ -19,7 +19,7 @@ use crate::{
     telemetry::{Listed, Presence},
 };
 
-/// From the supervisor.
+/// From the supervisor: a new link or temporary queue to serve.
 pub(in crate::kafka::consumer) enum Newcomer {
     Link(OpenSource, QuotaPermit),
     Temporary(OpenTemporary),
@@ -30,9 +30,9 @@ messages!(Newcomer);
 pub(super) struct Attached {
     pub(super) link: SourceLink,
     pub(super) subscription: Arc<Subscription>,
-    /// Whether it has been told that it may attach.
+    /// Whether the link has been told that it may attach.
     pub(super) is_ready: bool,
-    /// How many offers it may have sent. In its last demand, that is how many it did send.
+    /// How many offers the link may have sent. After its last `Demand`, how many it did send.
     sent_at_most: u64,
     _permit: QuotaPermit,
 }
@@ -78,7 +78,8 @@ impl Reader {
         let _listed = self.services.telemetry.list_temporary_queue();
         self.temporaries
             .insert(address.clone(), Temporary { links: Vec::new(), _lost: lost, _listed });
-        // If its link has gone meanwhile, the reply comes straight back.
+        // If the link that asked for the queue has gone, the reply is dropped, which sends
+        // `TemporaryEnded` straight back.
         drop(opened.send(Ok(Reply::new(ctx.address().recipient(), TemporaryEnded(address)))));
     }
 
@@ -124,7 +125,8 @@ impl Handler<Newcomer> for Reader {
                     }),
                     attachment: Reply::new(me.recipient(), LinkEnded::new(key)),
                 });
-                // A temporary queue has its start already.
+                // A temporary queue got its start offsets when it was created, so no survey is
+                // needed.
                 let has_start = matches!(&subscription.kind, SourceKind::Temporary { address, .. } if address.kind() == DestinationKind::Queue);
                 self.links.insert(
                     key,
@@ -179,13 +181,13 @@ impl Handler<TemporaryEnded> for Reader {
     }
 }
 
-/// There is no commit to take along, so a transaction only puts off its outcomes.
+/// A reader commits no offsets, so a transaction only delays its outcomes until the discharge.
 impl Handler<Resolve> for Reader {
     type Result = ();
 
     fn handle(&mut self, request: Resolve, ctx: &mut Context<Self>) {
         match request {
-            // Otherwise the reply says by itself that a link has ended.
+            // If a link has ended, the reply is dropped instead, which tells the transaction so.
             Resolve::Prepare(it)
                 if it.claims.iter().all(|(key, _)| self.links.contains_key(key)) =>
             {

@@ -12,11 +12,11 @@ use crate::{
     messages::{ProducerEvent, ProducerRequest, Ticket},
 };
 
-/// A relay that has used more topics than this forgets those that are idle. Fewer are kept for
-/// good, because a link that knows its topic can wait out an outage.
+/// A link to the anonymous relay forgets idle topics once it has used more than this many. Up to
+/// this many are kept for good, because a link that knows its topic can wait out an outage.
 const ROUTES_KEPT: usize = 1000;
 
-/// Takes each record that has its partition, or the reason why it has none.
+/// A callback that takes each record with its partition, or the reason why it has none.
 pub(super) trait Placed: FnMut(Ticket, Record, Result<TopicPartition, CloseReason>) {}
 
 impl<F: FnMut(Ticket, Record, Result<TopicPartition, CloseReason>)> Placed for F {}
@@ -25,7 +25,7 @@ pub(super) struct Placer {
     services: Arc<KafkaServices>,
     owner: Recipient<ProducerEvent>,
     creates_topics: bool,
-    /// Boxed, because a tree has room for eleven, and most links have one.
+    /// Boxed, because a B-tree node has room for eleven values, and most links have one route.
     routes: BTreeMap<Topic, Box<Route>>,
     /// The weight of the records that wait for a look-up.
     pub(super) held_weight: usize,
@@ -73,7 +73,7 @@ impl Placer {
     ) {
         self.route(topic).end_look_up(found, Instant::now());
         self.place(topic, Instant::now(), placed);
-        // A relay can name topics that fail far faster than a sweep would forget them.
+        // An anonymous relay can name failing topics far faster than sweeps would remove them.
         if self.routes.len() > ROUTES_KEPT && self.route(topic).leads_nowhere() {
             self.routes.remove(topic);
         }
@@ -96,7 +96,8 @@ impl Placer {
             .or_insert_with(|| Route::new(policies.of(topic).spread).into())
     }
 
-    /// Passes on a topic's records as far as its route allows. Returns the route if some still wait.
+    /// Passes each waiting record that can be placed to `placed`. Returns the route if some still
+    /// wait.
     fn place(
         &mut self,
         topic: &Topic,

@@ -1,4 +1,4 @@
-//! What a writer knows of one topic, and its records that wait for more to be known.
+//! What a writer knows of one topic, and the records that wait for a look-up of that topic.
 
 use std::{
     collections::VecDeque,
@@ -13,20 +13,22 @@ use crate::messages::Ticket;
 /// How long a topic's number of partitions is used before it is asked for again.
 const FRESH: Duration = Duration::from_secs(10);
 
-/// After an idle spell this long, a key is not placed until the number has been asked for again.
+/// A partition count older than this is looked up again before a key is hashed to a partition.
 const STALE: Duration = Duration::from_secs(30);
 
 pub(super) struct Route {
     /// The number of partitions, and when Kafka was last asked.
     known: Option<(Result<i32, CloseReason>, Instant)>,
-    /// None overtakes another, so order is kept.
+    /// Records that wait for a partition. They leave in order.
     waiting: VecDeque<(Ticket, Placement, Record)>,
     /// The number of records that have left `waiting`.
     placed: u64,
-    /// Records that came before the last look-up began may fail by its answer. Later ones need a
-    /// new one, since the topic or partition may have been created in between.
+    /// How many records had arrived when the last finished look-up began. Only those may fail by
+    /// its result. Later ones need a new look-up, since the topic or partition may have been
+    /// created since.
     answer_covers: u64,
-    /// What the look-up that is under way will cover.
+    /// The value that `answer_covers` gets when the running look-up ends. `None` if none is
+    /// running.
     look_up_covers: Option<u64>,
     partitioner: Partitioner,
     was_used: bool,
@@ -69,7 +71,7 @@ impl Route {
         Some((ticket, record, place))
     }
 
-    /// A record's partition, unless the record must wait or a look-up is due. This is the usual way.
+    /// The fast path: a record's partition, unless the record must wait or a look-up is due.
     pub(super) fn place_at_once(&mut self, addressed: &Addressed, now: Instant) -> Option<i32> {
         let Addressed { placement, record, .. } = addressed;
         let &count = self.count_for(*placement, now)?.as_ref().ok()?;
@@ -81,7 +83,7 @@ impl Route {
         index.filter(|it| (0..count).contains(it))
     }
 
-    /// What Kafka has said of the number of partitions, unless that is too old for such a record.
+    /// The last look-up's partition count or error, unless that is too old for this `placement`.
     fn count_for(&self, placement: Placement, now: Instant) -> Option<&Result<i32, CloseReason>> {
         let (count, asked) = self.known.as_ref()?;
         let is_stale =
@@ -101,7 +103,7 @@ impl Route {
         self.placed += self.waiting.drain(..).count() as u64;
     }
 
-    /// Whether all that it holds is a failed look-up.
+    /// Whether the last look-up failed, and no other is running.
     pub(super) fn leads_nowhere(&self) -> bool {
         matches!(self.known, Some((Err(_), _))) && self.look_up_covers.is_none()
     }
@@ -111,7 +113,7 @@ impl Route {
         self.look_up_covers.is_none() && (is_old || !self.waiting.is_empty())
     }
 
-    /// False if one is under way.
+    /// Notes that a look-up begins. Returns false if one is running already.
     pub(super) fn begin_look_up(&mut self) -> bool {
         let is_first = self.look_up_covers.is_none();
         self.look_up_covers.get_or_insert(self.placed + self.waiting.len() as u64);
@@ -126,7 +128,7 @@ impl Route {
         self.known = Some((last.map_or(found, Ok), now));
     }
 
-    /// Frees what a burst left behind, and says whether the route was used since the last sweep.
+    /// Frees spare capacity, and returns whether the route was used since the last sweep.
     pub(super) fn sweep(&mut self) -> bool {
         self.waiting.shrink_to_fit();
         std::mem::take(&mut self.was_used) || self.look_up_covers.is_some()

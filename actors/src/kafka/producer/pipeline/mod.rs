@@ -24,19 +24,19 @@ use crate::{
     messages::{AfterFailure, Fate, WriteError, WriteResult, WriterId},
 };
 
-/// The client's queue is shared. This keeps a stuck partition from filling it, and is still more
-/// than the five requests that may be in flight can carry.
+/// All partitions share the client's queue. This limit keeps a stuck partition from filling it, and
+/// is still more than the five requests that may be in flight can carry.
 const MAX_IN_FLIGHT_BYTES: usize = 8 * 1024 * 1024;
 
-/// For this long after a compacted topic has refused a record with no key, Kafka is not asked about
-/// the next. Each refusal holds up every partition of the client for a moment.
+/// For this long after a compacted topic has refused a record with no key, other such records fail
+/// without being sent. Each refusal holds up every partition of the client for a moment.
 const KEYLESS_REFUSAL_STANDS: Duration = Duration::from_secs(1);
 
 const OVERDUE: &str = "it has waited for longer than message.timeout.ms, and was never sent";
 
 enum Slot {
     Waiting(Record),
-    /// Kafka has refused a batch that it was in.
+    /// Kafka refused a batch that held this record, so the record is retried alone.
     Suspect(Record),
     Sent,
     Done(WriteResult),
@@ -61,7 +61,7 @@ impl<T> Batch<T> {
     }
 }
 
-/// Records that are with the client. It comes back in [`Pipeline::answered`].
+/// A flight: records given to the client together. The caller returns it to [`Pipeline::answered`].
 #[derive(Debug)]
 pub(super) struct Flight {
     batch: u64,
@@ -78,13 +78,13 @@ enum Keyless {
     Refused { until: Instant, error: Arc<WriteError> },
 }
 
-/// `T` is what the caller keeps with each batch.
+/// One partition's records, in order. `T` is what the caller keeps with each batch.
 pub(super) struct Pipeline<T> {
     partition: TopicPartition,
     client_batch_size: usize,
     rules: WriteRules,
-    /// Rules under which Kafka has refused a batch for its size, and a guess at a size that fits.
-    /// While those rules stand, there is one flight at a time, and each refusal halves the guess.
+    /// The rules under which Kafka refused a batch as too large, and a guess at a size that fits.
+    /// Until the rules change, there is one flight at a time, and each refusal halves the guess.
     guessed_limit: Option<(WriteRules, usize)>,
     /// How long a record may wait here, behind others that Kafka does not answer.
     patience: Duration,
@@ -92,7 +92,8 @@ pub(super) struct Pipeline<T> {
     batches: VecDeque<Batch<T>>,
     /// The number of the first of `batches`.
     first_batch: u64,
-    /// No record waits before this batch number and index, unless `has_returned`.
+    /// The batch number and index of the next record to send. No earlier record waits, unless
+    /// `has_returned` is set.
     next: (u64, usize),
     /// Whether records have come back unwritten. Nothing is sent until all flights are answered.
     has_returned: bool,
@@ -158,7 +159,8 @@ impl<T> Pipeline<T> {
         self.bytes_in_flight > 0
     }
 
-    /// Frees the socket reads that the newest batch's waiting records are slices of.
+    /// Copies the newest batch's waiting records, so that they do not keep whole socket reads in
+    /// memory.
     pub(super) fn compact_newest(&mut self) {
         for slot in self.batches.back_mut().into_iter().flat_map(|batch| &mut batch.slots) {
             if let Slot::Waiting(record) = slot {
@@ -201,7 +203,7 @@ impl<T> Pipeline<T> {
         Some((Flight { batch: number, first, bytes, has_keyless, is_alone }, records))
     }
 
-    /// Takes what came of each record of a flight.
+    /// Applies the result of each record of a flight.
     pub(super) fn answered(&mut self, flight: Flight, attempts: Vec<Attempt>, now: Instant) {
         let halved = self.guess().unwrap_or(usize::MAX).min(self.bytes_in_flight / 2);
         self.bytes_in_flight -= flight.bytes;
@@ -267,7 +269,8 @@ impl<T> Pipeline<T> {
         self.guess().is_some() && self.rules.max_batch_size.is_none()
     }
 
-    /// Moves `next` to a record that is to be sent, and fails those on the way that are not.
+    /// Moves `next` to the next record to send, and fails the records on the way that must not be
+    /// sent.
     fn skip_to_waiting(&mut self, now: Instant) -> Option<()> {
         loop {
             let (at, index) = ((self.next.0 - self.first_batch) as usize, self.next.1);
@@ -332,7 +335,8 @@ impl<T> Pipeline<T> {
         self.batches[at].finish(index, Err(error));
     }
 
-    /// Fails each record that has come back, if a later one of its writer may be in the log.
+    /// Fails each record that came back unwritten, if a later record of its writer may be in the
+    /// log.
     fn fail_overtaken(&mut self) {
         let mut have_written = HashSet::new();
         for at in (0..self.batches.len()).rev() {

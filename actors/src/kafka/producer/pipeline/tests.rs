@@ -20,7 +20,7 @@ fn is_bad(record: &Record) -> bool {
     record.key.is_none() || record.wire_size() > SMALL_TOPIC.room()
 }
 
-/// What Kafka makes of one of the client's batches.
+/// Why Kafka would refuse one of the client's batches, if it would.
 fn judge(batch: &[Record]) -> Option<Refusal> {
     match batch.iter().map(Record::wire_size).sum::<usize>() > SMALL_TOPIC.room() {
         true => Some(Refusal::TooLarge),

@@ -4,7 +4,7 @@
 //!
 //! | Place | It waits for |
 //! |---|---|
-//! | Behind another of its key | That one to be sent |
+//! | Behind an earlier record with its key | That record to be sent |
 //! | `delayed` | Its redelivery delay |
 //! | `ready`, in each lane that wants it | A link of that lane to have credit |
 //! | `set_aside` | The link that holds its key to have credit, or to let go of the key |
@@ -26,7 +26,7 @@ use crate::{
     format::Format,
 };
 
-/// As much of a record as decides its place.
+/// The fields of a record that decide its place in the backlog.
 #[derive(Debug, Clone, Copy)]
 pub(in crate::consumer::dispatcher) struct Status {
     key: Option<u64>,
@@ -49,7 +49,7 @@ struct KeyGroup {
     waiting: BTreeSet<i64>,
 }
 
-/// What one lane has of a partition.
+/// One lane's ready records in a partition, and how far it has been scanned for that lane.
 #[derive(Debug, Default)]
 pub(super) struct LaneBacklog {
     pub(super) ready: BTreeSet<i64>,
@@ -64,7 +64,7 @@ pub(in crate::consumer::dispatcher) struct Backlog {
     set_aside: HashMap<LinkKey, BTreeSet<i64>>,
     pub(super) delayed: BTreeSet<(Instant, i64)>,
     pub(super) unwanted: BTreeSet<i64>,
-    /// Records whose place is yet to be found.
+    /// New or changed records that [`Self::file`] has yet to sort into their places.
     pub(super) unfiled: VecDeque<i64>,
     /// The size of the ack map, unless records have been finished since it was measured.
     pub(super) ack_map_size: Option<usize>,
@@ -72,16 +72,17 @@ pub(in crate::consumer::dispatcher) struct Backlog {
     pub(super) is_full: bool,
     /// Whether a link has credit that only further records of this partition can use.
     pub(in crate::consumer::dispatcher) is_wanted: bool,
-    /// When the search may next go back for a lane that is behind.
+    /// When the search may next seek back, for a lane that is behind.
     pub(super) may_rewind_at: Option<Instant>,
-    /// When to look again at the records that no lane wants, because they keep the partition from going on.
+    /// When to recheck the records that no lane wants, while they keep the ack map full.
     pub(super) review_at: Option<Instant>,
     /// Higher for a partition that has sent a record more recently.
     pub(super) last_turn: u64,
 }
 
 impl Backlog {
-    /// A record has changed. It has no status `before` it was read, and none `after` it is finished.
+    /// Updates the backlog for a changed record. `before` is `None` for a newly read record, and
+    /// `after` is `None` for a finished one.
     pub(in crate::consumer::dispatcher) fn change(
         &mut self,
         offset: i64,
@@ -119,12 +120,12 @@ impl Backlog {
         }
     }
 
-    /// The link that has unsettled records with this one's key.
+    /// The link that has unsettled records with the same key as `record`.
     pub(super) fn holder(&self, record: &OpenRecord) -> Option<LinkKey> {
         Some(self.keys.get(&record.key?)?.holder?.0)
     }
 
-    /// The records that wait with this one's key, in order.
+    /// The waiting records with the same key as `record`, in order.
     pub(super) fn of_same_key(&self, record: &OpenRecord) -> impl Iterator<Item = i64> {
         record
             .key
@@ -140,7 +141,8 @@ impl Backlog {
         holder.map(|link| self.set_aside.entry(link).or_default().insert(offset));
     }
 
-    /// A link has credit for `count` records. True if any had been set aside for it.
+    /// Returns up to `count` of the records set aside for a link to `unfiled`. True if there were
+    /// any.
     pub(super) fn bring_back(&mut self, link: LinkKey, count: usize) -> bool {
         let Some(aside) = self.set_aside.get_mut(&link).filter(|it| !it.is_empty()) else {
             return false;
@@ -183,7 +185,8 @@ impl Backlog {
                 _ = if wants { ready.insert(offset) } else { ready.remove(&offset) };
             });
             if !is_wanted {
-                // It steps out of its key's order, so that those behind it can go to who wants them.
+                // Take the record out of its key's order, so that later records with that key can
+                // go to the lanes that want them.
                 let status = Status::of(record);
                 self.change(offset, Some(status), Some(Status { is_waiting: false, ..status }));
                 self.unwanted.insert(offset);
@@ -192,12 +195,12 @@ impl Backlog {
         self.delayed.first().map(|&(due, _)| due)
     }
 
-    /// Has a waiting record filed again, though no lane has wanted it so far.
+    /// Queues a waiting record to be filed again, even if no lane has wanted it so far.
     pub(super) fn reconsider(&mut self, offset: i64, record: &OpenRecord) {
         self.change(offset, Some(Status::of(record)), Some(Status::of(record)));
     }
 
-    /// Starts afresh from the records that are left, after Kafka has lost some.
+    /// Rebuilds the backlog from the open records, after some have gone from the log.
     pub(in crate::consumer::dispatcher) fn rebuild(&mut self, state: &PartitionState) {
         *self = Self::default();
         state.from(0).for_each(|(at, record)| self.change(at, None, Some(Status::of(record))));
@@ -208,17 +211,18 @@ impl Backlog {
         self.unfiled.shrink_to_fit();
     }
 
-    /// The offset below which a lane has been shown every record that it wants.
+    /// The offset below which every record that a lane wants has been found.
     pub(super) fn scanned_to(&self, lane: LaneId, state: &PartitionState) -> i64 {
         self.lanes.get(&lane).map_or(0, |it| it.scanned_to).max(state.kept_to)
     }
 
-    /// The offset from which no record may go, because the ack map could not take its finish.
+    /// The offset from which no record is sent, because the ack map has no room to list it.
     pub(super) fn closed_from(&self, state: &PartitionState) -> i64 {
         if self.is_full { state.finished_to() } else { i64::MAX }
     }
 
-    /// The record that goes next in a lane. None may overtake one that the lane is yet to be shown.
+    /// The offset of a lane's next record. It must not overtake a record that the search has yet to
+    /// find for that lane.
     pub(super) fn next(&self, lane: LaneId, state: &PartitionState) -> Option<i64> {
         let before = self.scanned_to(lane, state).min(self.closed_from(state));
         self.lanes.get(&lane)?.ready.first().copied().filter(|&offset| offset < before)

@@ -1,8 +1,8 @@
-//! Reads a queue's partitions for the lanes that have credit, and keeps only what one of them wants.
+//! Searches a queue's partitions for the lanes that have credit, and keeps the records they want.
 //!
-//! A record that no selector wants is passed over, and costs no memory. A lane that comes later
-//! begins its search at the first such record. All lanes share the partition's one position in Kafka,
-//! so the search runs on to the end before it goes back for another lane.
+//! A record that no selector matches is passed over, and costs no memory. A lane that comes later
+//! begins its search at the first such record. All lanes share the partition's one position in
+//! Kafka, so the search runs on to the end before it goes back for another lane.
 
 use std::{
     hash::BuildHasher,
@@ -17,14 +17,14 @@ use crate::{
     consumer::{OffsetGap, partition::OVERHEAD_BYTES},
 };
 
-/// A lane with this many records ready is shown no more while another lane is short of them.
+/// The search skips a lane that has this many records ready, as long as there are other lanes.
 const READY_RECORDS: usize = 4096;
 
 /// How long the search stays at the end of the log before it goes back, so that lanes which are
 /// behind cannot keep new records from the others.
 const TIME_AT_END: Duration = Duration::from_millis(50);
 
-/// How often a partition with a full ack map reads again what no lane wants.
+/// How often a partition with a full ack map rereads the records that no lane wants.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Partition {
@@ -71,7 +71,8 @@ impl Partition {
         gap
     }
 
-    /// The search has got on from the offset `from`, and has taken the lanes along that were there.
+    /// Notes that the search has advanced from the offset `from`. The lanes that were scanned that
+    /// far advance with it, apart from those in `except`.
     pub(in crate::consumer::dispatcher) fn note_searched(&mut self, from: i64, except: &[LaneId]) {
         if self.state.scan_at > from + 1 {
             self.backlog.ack_map_size = None;
@@ -86,8 +87,8 @@ impl Partition {
         }
     }
 
-    /// Drops the bodies of the newest waiting records, until the rest weigh no more than `limit`. What
-    /// waits here cannot go now, and records that can may lie behind it.
+    /// Drops the bodies of the newest waiting records, until the rest use no more than `limit`
+    /// bytes. These records cannot be sent now, and later ones in the log perhaps can.
     pub(in crate::consumer::dispatcher) fn park(&mut self, limit: usize) {
         let mut excess = self.state.weights.waiting.saturating_sub(limit);
         let with_body = self.state.waiting_from_last().filter_map(|offset| {
@@ -120,7 +121,8 @@ impl Partition {
         }
     }
 
-    /// Has every lane look again at what it has not wanted. By now that may have expired or be gone.
+    /// Makes every lane recheck the records that it did not want, which may have expired or been
+    /// deleted by now.
     fn review(&mut self, lanes: &Lanes) {
         self.pass_over_unwanted(lanes);
         self.backlog.lanes.values_mut().for_each(|lane| lane.scanned_to = 0);
@@ -130,7 +132,7 @@ impl Partition {
     }
 }
 
-/// Every lane has been shown all that is kept.
+/// Advances every lane to `kept_to`, since all unfinished records before it are in memory.
 fn note_kept(backlog: &mut Backlog, lanes: &Lanes, kept_to: i64) {
     for &id in lanes.all.keys() {
         let lane = backlog.lanes.entry(id).or_default();
@@ -139,11 +141,12 @@ fn note_kept(backlog: &mut Backlog, lanes: &Lanes, kept_to: i64) {
 }
 
 impl Dispatcher {
-    /// Whether so many records wait in a partition, even without their bodies, that it reads no more.
+    /// Whether a partition stops reading because too many records wait, with or without bodies.
     pub(in crate::consumer::dispatcher) fn is_crowded(&self, partition: &Partition) -> bool {
         let share = self.limits.memory / self.partitions.len() / OVERHEAD_BYTES;
         let most = if self.memory.is_used_up() { 0 } else { share };
-        // Those that wait may all be behind one that was passed over, so a new search has more room.
+        // All waiting records may be stuck behind a record that was passed over, so a repeated
+        // search gets twice the room.
         let factor = if partition.state.scan_at < partition.state.read_to { 2 } else { 1 };
         self.is_queue
             && partition.state.waiting_from_last().len() >= most.max(2 * READY_RECORDS) * factor
