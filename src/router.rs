@@ -29,7 +29,7 @@ pub struct Router {
     kafka_servers: String,
     security: watch::Sender<Arc<Security>>,
     bridges: watch::Sender<Vec<Arc<Bridge>>>,
-    /// As they were at the start.
+    /// The settings that need a restart, as they were when the router started.
     fixed: FixedSettings,
     settings: Settings,
     telemetry: Arc<Telemetry>,
@@ -99,7 +99,7 @@ impl Router {
         };
         let run = move || {
             let system = System::new();
-            // With the handle gone, there is nobody to tell.
+            // The send fails only if the `Router` was dropped, and then nobody wants the result.
             drop(report.send(system.block_on(parts.serve(stop))));
             System::current().stop();
             drop((system.run(), embedded));
@@ -120,7 +120,8 @@ impl Router {
         })
     }
 
-    /// Takes who may come in, and the bridges, from a configuration that has been read again.
+    /// Applies the security settings, Kafka secrets and bridges of a configuration that
+    /// was read again.
     pub(crate) fn reload(&self, config: Result<Config, Error>) {
         let reloaded = config.map_err(|error| error.to_string()).and_then(|config| {
             let security = config.security();
@@ -129,7 +130,9 @@ impl Router {
             }
             exposures(&security).iter().for_each(|warning| tracing::warn!("{warning}"));
             self.security.send_replace(Arc::new(security));
-            let is_renewed = self.settings.kafka.renew_secrets(&config.settings.kafka);
+            // The embedded Kafka uses no secrets.
+            let is_renewed =
+                config.embedded_kafka || self.settings.kafka.renew_secrets(&config.settings.kafka);
             let old = self.bridges.borrow().clone();
             let (new, mut held) = next_bridges(&old, &self.settings.policies, &config.settings);
             held.extend((!is_renewed).then(|| "the secrets for Kafka".to_owned()));
@@ -251,7 +254,7 @@ impl Parts {
         .map_err(|error| Error::Failed(format!("cannot serve HTTP: {error}")))?;
         tree.follow_bridges(bridges);
         let result = tree.run_until(stop.changed()).await;
-        // It runs to the end, so that `/ready` can say that the router is shutting down.
+        // The HTTP server stops last, so that `/ready` can say that the router is shutting down.
         http.stop(false).await;
         telemetry.tracer.iter().for_each(Tracer::stop);
         result.map_err(Error::Failed)

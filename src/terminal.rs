@@ -1,12 +1,14 @@
-//! Makes other people's bytes safe to show.
+//! Makes untrusted bytes safe to show.
 
-/// Text that cannot drive a terminal. The escapes are valid in JSON too.
+use router_protocol::is_unsafe_to_show;
+
+/// Escapes whatever could control a terminal or reorder text. The `\u` escapes are
+/// valid in JSON too.
 pub(crate) fn harmless(bytes: &[u8]) -> String {
     let mut text = String::new();
     for chunk in bytes.utf8_chunks() {
         for c in chunk.valid().chars() {
-            let reorders_text = matches!(c, '\u{061c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-            match reorders_text || c.is_control() && !matches!(c, '\n' | '\t') {
+            match is_unsafe_to_show(c) && !matches!(c, '\n' | '\t') {
                 true => text.push_str(&format!("\\u{:04x}", u32::from(c))),
                 false => text.push(c),
             }
@@ -14,6 +16,11 @@ pub(crate) fn harmless(bytes: &[u8]) -> String {
         text.extend(chunk.invalid().escape_ascii().map(char::from));
     }
     text
+}
+
+/// Like [`harmless`], and it also escapes tabs and line ends, so that the text fits in one cell.
+pub(crate) fn one_line(bytes: &[u8]) -> String {
+    harmless(bytes).replace('\t', "\\t").replace('\n', "\\n")
 }
 
 /// Such as "1 topic" or "2 topics".

@@ -9,6 +9,7 @@ import pytest
 from support.amqp import Clients
 from support.broker import Broker
 from support.collector import Collector
+from support.ibm_mq import IbmMq
 from support.native import Native
 from support.registry import Registry
 from support.router import Router
@@ -85,6 +86,16 @@ def amqp(router, clients):
 @pytest.fixture
 def group():
     return f"group-{uuid.uuid4().hex[:10]}"
+
+
+@pytest.fixture
+def mq():
+    """The scripted IBM MQ, for what is alike with every broker. No rule of IBM's may be broken."""
+    manager = IbmMq()
+    manager.start()
+    yield manager
+    manager.remove()
+    assert manager.violations == []
 
 
 @pytest.fixture

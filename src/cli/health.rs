@@ -14,6 +14,6 @@ pub(super) fn check(config: &Config) -> Result<(), Error> {
         address.set_ip(if address.is_ipv4() { v4 } else { v6 });
     }
     let scheme = if config.security.http_tls.is_some() { "https" } else { "http" };
-    let answer = WebClient::credulous().get(&format!("{scheme}://{address}/healthy"));
+    let answer = WebClient::without_verification().get(&format!("{scheme}://{address}/healthy"));
     answer.map(drop).map_err(|why| Error::Failed(format!("no router answers at {address}: {why}")))
 }

@@ -15,9 +15,14 @@ mod serve;
 mod signals;
 mod stream;
 
-use std::{io::Write, path::PathBuf, process::ExitCode};
+use std::{
+    env,
+    io::Write,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 
 use self::{
     check::check,
@@ -75,6 +80,7 @@ enum Command {
 
 /// The whole program. It is not part of the library's interface.
 pub fn run_command_line() -> ExitCode {
+    refuse_mistyped_command();
     let line = CommandLine::parse();
     let result = match line.command {
         None => line.serve.run(),
@@ -94,6 +100,23 @@ pub fn run_command_line() -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
     error.to_string().lines().for_each(logging::report_error);
     ExitCode::from(if matches!(error, Error::Config(_)) { 2 } else { 1 })
+}
+
+/// Exits if the first argument looks like a command, and is neither one nor a file. clap would take
+/// it for the configuration file, and then complain about the next argument.
+fn refuse_mistyped_command() {
+    let Some(first) = env::args_os().nth(1).filter(|it| !Path::new(it).exists()) else { return };
+    let (first, mut line) = (first.to_string_lossy(), CommandLine::command());
+    let distance = |name: &str| strsim::damerau_levenshtein(&first, name);
+    let nearest = line.get_subcommands().map(|it| it.get_name()).min_by_key(|it| distance(it));
+    if let Some(meant) = nearest.filter(|it| (1..=2).contains(&distance(it)))
+        && first.chars().all(|c| c.is_ascii_alphabetic() || c == '-')
+        && !first.starts_with('-')
+        && first != "help"
+    {
+        let why = format!("{first} is neither a command nor a file; did you mean `{meant}`?");
+        line.error(ErrorKind::InvalidSubcommand, why).exit();
+    }
 }
 
 /// Prints a line of a report. The exit code says the same, so a closed pipe is no failure.

@@ -6,6 +6,7 @@ use clap::Args;
 use router_actors::{ClientTls, KeyPair, Peer};
 use router_protocol::CloseReason;
 
+use super::warn;
 use crate::{Error, config};
 
 #[derive(Debug, Args)]
@@ -26,7 +27,8 @@ pub(super) struct PeerOption {
 }
 
 impl PeerOption {
-    /// Not left to clap, whose error would repeat the password.
+    /// Parses `--url` and the TLS options. clap does not parse the URL: its error would
+    /// show the password.
     pub(super) fn peer(&self) -> Result<Peer, Error> {
         let pair = self.tls_cert.clone().zip(self.tls_key.clone());
         let tls = ClientTls {
@@ -38,7 +40,10 @@ impl PeerOption {
         let peer = config::peer(&self.url, tls.as_ref());
         let mut peer = peer.map_err(|why| Error::Config(format!("--url: {why}")))?;
         if let Some(user) = peer.credentials.as_mut().filter(|user| user.password.is_empty()) {
-            user.password = env::var("ROUTER_PASSWORD").unwrap_or_default();
+            user.password = env::var("ROUTER_PASSWORD").unwrap_or_else(|_| {
+                warn("--url has a user and no password, and ROUTER_PASSWORD is not set");
+                String::new()
+            });
         }
         Ok(peer)
     }

@@ -3,6 +3,7 @@
 use router_actors::{Finding, Need, Reach, RightsCheck};
 use router_routing::OnReject;
 
+use super::warn;
 use crate::{Config, terminal::counted};
 
 /// A line for each finding. An error is a right that the configuration needs and Kafka denies.
@@ -21,10 +22,16 @@ pub(super) fn try_rights(config: &Config) -> Vec<Result<String, String>> {
     }));
     for bridge in &config.settings.bridges {
         let named = |text| format!("bridge {}: {text}", bridge.name);
-        let needs = bridge.needs(policies);
-        lines.extend(
-            needs.iter().map(|need| line_for(need, kafka.try_need(need)).map(named).map_err(named)),
-        );
+        for need in bridge.needs(policies) {
+            let finding = kafka.try_need(&need);
+            // The router creates a dead-letter topic by itself.
+            if let (Finding::NoTopic, Need::Read(topic) | Need::Write(topic)) = (&finding, &need)
+                && *topic == bridge.topic
+            {
+                warn(&named(format!("its topic {topic} does not exist")));
+            }
+            lines.push(line_for(&need, finding).map(named).map_err(named));
+        }
     }
     // Receivers that reject nothing do without this right, so its lack is no error.
     for need in &config.needs {
@@ -64,6 +71,7 @@ fn overview(kafka: &RightsCheck) -> Vec<String> {
 fn line_for(need: &Need, finding: Finding) -> Result<String, String> {
     match finding {
         Finding::Granted => Ok(format!("Kafka grants the router {need}")),
+        Finding::NoTopic => Ok(format!("{need} was not tried: the topic does not exist")),
         Finding::Untried(why) => Ok(format!("{need} was not tried: {why}")),
         Finding::Denied | Finding::OnlyDescribe => {
             Err(format!("amqp:unauthorized-access: Kafka denies the router {need}"))

@@ -15,7 +15,7 @@ use crate::{
     stream::{Format, Halt, Options, Query, Stop, Target, Trigger, task},
 };
 
-/// How long a stream has to tidy up. One that is stuck in a write is left, as a kill would leave it.
+/// How long a stream has to stop cleanly. After that the process exits, as if it had been killed.
 const GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Args)]
@@ -107,7 +107,7 @@ impl Stream {
                 return result.or_else(|halt| outcome(halt, has_end));
             }
             () = signals.next() => Halt::Asked,
-            Some(()) = closed_pipe(), if prints => Halt::Unread,
+            Some(()) = closed_pipe(), if prints => Halt::OutputClosed,
         };
         stop.ask();
         match timeout(GRACE, result).await {
@@ -157,14 +157,14 @@ fn outcome(halt: Halt, has_end: bool) -> Result<(), Error> {
     match halt {
         Halt::Error(error) => Err(error),
         Halt::Asked if has_end => Err(Error::Failed("stopped before all was read".to_owned())),
-        Halt::Asked | Halt::Unread => Ok(()),
+        Halt::Asked | Halt::OutputClosed => Ok(()),
     }
 }
 
-/// Waits for the reader of standard output to go, which an idle stream would not learn by writing.
-/// `None` for what cannot be watched, such as a file.
+/// Resolves when the reader of standard output closes the pipe, which an idle stream would not
+/// notice. `None` if the output cannot be watched, as with a file.
 async fn closed_pipe() -> Option<()> {
-    // The checked way would make the pipe non-blocking, for the stream's own writes too.
+    // `from_owned_fd` would make the pipe non-blocking, for the stream's own writes too.
     let pipe = Sender::from_owned_fd_unchecked(stdout().as_fd().try_clone_to_owned().ok()?).ok()?;
     pipe.ready(Interest::ERROR).await.ok().map(drop)
 }

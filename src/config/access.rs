@@ -1,4 +1,4 @@
-//! The keys that say who may come in: users and roles, their permissions and limits, and secrets.
+//! The keys for access control: users and roles, their permissions and limits, and secrets.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -12,14 +12,14 @@ use router_routing::{Permissions, Principal, Topic};
 
 use super::{
     reader::{Entry, set},
-    values,
+    topics, values,
 };
 
-/// Guesses at the HTTP token or a shared-access key are not slowed down, so it must be too long to guess.
+/// Attempts at the HTTP token or a shared-access key are not rate-limited, so both must be long.
 const MIN_TOKEN_CHARS: usize = 16;
 
-/// Returns the tables of users that only a certificate can be. Adds to `needs` what the router
-/// needs in Kafka for the topics and groups that permissions name without a wildcard.
+/// Returns the tables of the users who can log in only with a certificate. Adds to `needs` the
+/// Kafka rights for the topics and groups that permissions name without a wildcard.
 pub(super) fn read_users<'a>(
     users: Option<Entry<'a>>,
     anonymous: Option<Entry<'a>>,
@@ -27,7 +27,7 @@ pub(super) fn read_users<'a>(
     needs: &mut BTreeSet<Need>,
 ) -> Vec<Entry<'a>> {
     let mut without_password = Vec::new();
-    // Even an empty list of users closes the door.
+    // Even an empty list of users turns anonymous access off.
     security.anonymous.take_if(|_| users.is_some());
     for table in users.iter().flat_map(Entry::elements) {
         let [name, clear, file, hash, key, key_file, send, receive, groups, limits] =
@@ -120,22 +120,25 @@ fn read_permissions(
     groups: Option<Entry<'_>>,
     needs: &mut BTreeSet<Need>,
 ) -> Arc<Permissions> {
-    type Read<T> = fn(&str) -> T;
+    type ReadGlob = fn(&Entry<'_>) -> Option<Glob>;
     let mut patterns =
-        |entry: Option<Entry<'_>>, glob: Read<Result<Glob, String>>, need: Read<Option<Need>>| {
+        |entry: Option<Entry<'_>>, glob: ReadGlob, need: fn(&str) -> Option<Need>| {
             let all = entry.as_ref().and_then(|entry| {
-                let globs =
-                    Vec::from_iter(entry.elements().into_iter().filter_map(|it| it.parse(glob)));
-                let names = globs.iter().map(Glob::glob).filter(|&it| globset::escape(it) == it);
+                let globs = Vec::from_iter(entry.elements().iter().filter_map(glob));
+                let names = globs.iter().map(Glob::glob).filter(|it| values::is_literal(it));
                 needs.extend(names.filter_map(need));
                 GlobSet::new(globs).map_err(|error| entry.complain(error)).ok()
             });
             all.unwrap_or_default()
         };
     Arc::new(Permissions {
-        send: patterns(send, values::topic_glob, |it| Topic::new(it).ok().map(Need::Write)),
-        receive: patterns(receive, values::topic_glob, |it| Topic::new(it).ok().map(Need::Read)),
-        groups: patterns(groups, values::glob, |it| Some(Need::Group(it.to_owned()))),
+        send: patterns(send, topics::read_pattern, |it| Topic::new(it).ok().map(Need::Write)),
+        receive: patterns(receive, topics::read_pattern, |it| Topic::new(it).ok().map(Need::Read)),
+        groups: patterns(
+            groups,
+            |it| it.parse(values::glob),
+            |it| Some(Need::Group(it.to_owned())),
+        ),
     })
 }
 

@@ -41,14 +41,14 @@ use crate::Error;
 const AMQP_PORT: u16 = 5672;
 const HTTP_PORT: u16 = 8080;
 
-/// Half of the open files that AMQP's connections leave to everything else.
+/// Half of the file descriptors that the router keeps back from AMQP connections.
 const HTTP_CONNECTIONS: usize = 128;
 
 /// A checked configuration. The default is that of the program when it is given no argument.
 #[derive(Debug, Clone)]
 pub struct Config {
     pub(crate) listeners: Option<Vec<ListenerConfig>>,
-    /// Without its listeners, which [`Self::security`] adds.
+    /// The security settings without the listeners, which [`Self::security`] adds.
     pub(crate) security: Security,
     /// The rights in Kafka that the users' permissions call for.
     pub(crate) needs: BTreeSet<Need>,
@@ -61,7 +61,7 @@ pub struct Config {
     pub(crate) collector: Option<Collector>,
     pub(crate) settings: Settings,
     pub(crate) fixed: FixedSettings,
-    /// What the user should know about the way that the file was read.
+    /// Warnings about how the file was read, such as settings that were ignored.
     pub(crate) notices: Vec<String>,
     pub(crate) embedded_kafka: bool,
     pub(crate) log_format: LogFormat,
@@ -127,14 +127,16 @@ impl Config {
         let http = self.http();
         if self.security.http_token.is_none() && !http.ip().to_canonical().is_loopback() {
             all.push(format!(
-                "the page and the metrics at {http} need no token: set http.token_file"
+                "the page and the metrics at {http} need no token: set http.token_file in a TOML \
+                 file, or give --http a loopback address"
             ));
         }
         all.extend(losses(&self.settings));
         all
     }
 
-    /// Listens at this one address, in the way that the first listener would have.
+    /// Replaces all listeners with one at `address`, which keeps the first listener's
+    /// other settings.
     pub(crate) fn listen_at(&mut self, address: SocketAddr) {
         let first = self.listeners.take().and_then(|all| all.into_iter().next());
         self.listeners = Some(vec![ListenerConfig {

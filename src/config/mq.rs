@@ -26,7 +26,7 @@ pub(super) fn is_url(text: &str) -> bool {
     text.trim().get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("mq://"))
 }
 
-/// An error never repeats the text, for a password in it.
+/// Parses an `mq://` URL. An error never repeats the URL, which may contain a password.
 pub(super) fn peer(text: &str, tls: Option<&MqTls>) -> Result<Peer, String> {
     if !is_url(text) {
         return Err("it must begin with mq://, as the first does".to_owned());
@@ -34,6 +34,9 @@ pub(super) fn peer(text: &str, tls: Option<&MqTls>) -> Result<Peer, String> {
     let url = Url::parse(text.trim()).map_err(|why| format!("{why}; {FORM}"))?;
     if !url.username().is_empty() || url.password().is_some() {
         return Err("set `username` and `password` instead".to_owned());
+    }
+    if url.host_str().is_some_and(|it| it.contains('(')) {
+        return Err(format!("the port goes after a colon, not in brackets: {FORM}"));
     }
     let channel = match (&Vec::from_iter(url.query_pairs())[..], url.fragment()) {
         ([(key, channel)], None) if key == "channel" => checked("channel", channel, CHANNEL_CHARS)?,
@@ -79,7 +82,7 @@ pub(super) fn read_tls(table: &Entry<'_>, earlier: &[Arc<Bridge>]) -> MqTls {
     let other = earlier.iter().find_map(|bridge| bridge.key_repository());
     let key_repository = table.needs("key_repository", repository).and_then(|entry| {
         let path = path::absolute(entry.file()?).ok()?.display().to_string();
-        // Every version of MQ takes the name without its ending, and only the latest take it with.
+        // Every version of MQ accepts the path without `.kdb`, and only the latest accept it with.
         entry.parse(|_| {
             match at_most(path.strip_suffix(".kdb").unwrap_or(&path), REPOSITORY_CHARS)? {
                 path if other.is_some_and(|it| it != path) => {

@@ -9,7 +9,8 @@ use super::AMQP_PORT;
 
 const AMQPS_PORT: u16 = 5671;
 
-/// `amqp[s]://[USER[:PASSWORD]@]HOST[:PORT]`. An error never repeats the text, for its password.
+/// Parses `amqp[s]://[USER[:PASSWORD]@]HOST[:PORT]`. An error never repeats the URL, which may
+/// contain a password.
 pub(crate) fn peer(text: &str, tls: Option<&ClientTls>) -> Result<Peer, String> {
     let scheme = if text.contains("://") { "" } else { "amqp://" };
     let url = Url::parse(&format!("{scheme}{}", text.trim())).map_err(|it| it.to_string())?;
@@ -20,7 +21,9 @@ pub(crate) fn peer(text: &str, tls: Option<&ClientTls>) -> Result<Peer, String> 
         _ => return Err("it must begin with amqp:// or amqps://".into()),
     };
     if !matches!(url.path(), "" | "/") || url.query().is_some() || url.fragment().is_some() {
-        return Err("it must end after the port; the address is given apart".into());
+        return Err(
+            "it must end after the port; an address or a virtual host is given apart".into()
+        );
     }
     let host = host_of(&url)?;
     let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
@@ -32,7 +35,7 @@ pub(crate) fn peer(text: &str, tls: Option<&ClientTls>) -> Result<Peer, String> 
     Ok(Peer { host, port: url.port().unwrap_or(port), credentials, tls, ..Peer::default() })
 }
 
-/// An IPv6 address loses its brackets.
+/// The URL's host, without the brackets of an IPv6 address.
 pub(super) fn host_of(url: &Url) -> Result<String, String> {
     Ok(match url.host().ok_or("it has no host")? {
         Host::Ipv6(address) => address.to_string(),

@@ -13,7 +13,7 @@ use toml::{
 use super::{FixedSettings, values::expand};
 use crate::Error;
 
-/// Below this, the nearest known key is too far off to be what was meant.
+/// The least similarity at which a known key is suggested for an unknown one.
 const MIN_SIMILARITY: f64 = 0.5;
 
 pub(super) struct Problems<'a> {
@@ -21,13 +21,15 @@ pub(super) struct Problems<'a> {
     /// Paths in the document are relative to this.
     folder: &'a Path,
     text: &'a str,
-    /// By position in the text.
+    /// Each problem, with its byte offset in the text.
     found: RefCell<Vec<(usize, String)>>,
+    /// The same for settings that are valid, but cannot do what their writer meant.
+    warnings: RefCell<Vec<(usize, String)>>,
 }
 
 impl<'a> Problems<'a> {
     pub(super) fn new(file: &'a str, folder: &'a Path, text: &'a str) -> Self {
-        Self { file, folder, text, found: RefCell::default() }
+        Self { file, folder, text, found: RefCell::default(), warnings: RefCell::default() }
     }
 
     pub(super) fn add(&self, at: usize, problem: String) {
@@ -38,17 +40,23 @@ impl<'a> Problems<'a> {
         self.found.borrow().is_empty()
     }
 
-    /// Lines of the file are never quoted, because they may hold secrets.
-    pub(super) fn finish(self) -> Result<(), Error> {
-        let mut found = self.found.into_inner();
-        found.sort_by_key(|&(at, _)| at);
+    /// Fails with all problems, if there are any, and otherwise returns the warnings.
+    pub(super) fn finish(self) -> Result<Vec<String>, Error> {
+        match self.is_empty() {
+            true => Ok(self.report(self.warnings.take())),
+            false => Err(Error::Config(self.report(self.found.take()).join("\n"))),
+        }
+    }
+
+    /// Puts the file and line before each text. It quotes no lines, because they may hold secrets.
+    fn report(&self, mut texts: Vec<(usize, String)>) -> Vec<String> {
+        texts.sort_by_key(|&(at, _)| at);
         let breaks: Vec<_> = self.text.match_indices('\n').map(|(at, _)| at).collect();
-        let lines = found.iter().map(|(at, problem)| {
+        Vec::from_iter(texts.iter().map(|(at, text)| {
             let line = 1 + breaks.partition_point(|end| end < at);
-            format!("{}:{line}: {}", self.file, problem.replace(char::is_control, " "))
-        });
-        let report = Vec::from_iter(lines).join("\n");
-        if report.is_empty() { Ok(()) } else { Err(Error::Config(report)) }
+            let text = text.replace(router_protocol::is_unsafe_to_show, " ");
+            format!("{}:{line}: {text}", self.file)
+        }))
     }
 }
 
@@ -68,6 +76,15 @@ impl<'a> Entry<'a> {
 
     pub(super) fn complain(&self, problem: impl std::fmt::Display) {
         self.problems.add(self.at, format!("{}: {problem}", self.path));
+    }
+
+    pub(super) fn warn(&self, warning: impl std::fmt::Display) {
+        self.problems.warnings.borrow_mut().push((self.at, format!("{}: {warning}", self.path)));
+    }
+
+    /// How many problems the whole document has so far.
+    pub(super) fn count_problems(&self) -> usize {
+        self.problems.found.borrow().len()
     }
 
     /// The entries of a table that have these keys. Any other key is a problem.
@@ -105,7 +122,8 @@ impl<'a> Entry<'a> {
         }
     }
 
-    /// Notes every value under this entry, each with its `place` in the arrays around it.
+    /// Adds every value under this entry to `fixed`. `place` holds the indexes of the
+    /// enclosing arrays.
     pub(super) fn note_in(&self, fixed: &mut FixedSettings, place: &str) {
         match self.value {
             DeValue::Table(table) => {
@@ -134,7 +152,8 @@ impl<'a> Entry<'a> {
         })
     }
 
-    /// `entry`, which is this table's `key`. That it is missing is a problem.
+    /// Returns `entry`, which is this table's required `key`, and reports a problem
+    /// if it is missing.
     pub(super) fn needs(&self, key: &str, entry: Option<Self>) -> Option<Self> {
         if entry.is_none() && self.value.is_table() {
             let article = if key.starts_with(['a', 'e', 'i', 'o']) { "an" } else { "a" };
@@ -186,7 +205,7 @@ pub(crate) fn unknown_key<'k>(name: &str, known: impl Iterator<Item = &'k str>) 
     }
 }
 
-/// Overwrites `setting` if there is an entry and it is good.
+/// Overwrites `setting` if there is an entry and it parses.
 pub(super) fn set<T>(
     setting: &mut T,
     entry: Option<Entry<'_>>,

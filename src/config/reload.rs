@@ -23,11 +23,11 @@ impl FixedSettings {
     pub(crate) fn changed_in(&self, new: &Self) -> Vec<String> {
         let keys = BTreeSet::from_iter(self.0.keys().chain(new.0.keys()));
         let changed = keys.into_iter().filter(|&key| self.0.get(key) != new.0.get(key));
-        changed.map(|key| key.replace(char::is_control, " ")).collect()
+        changed.map(|key| key.replace(router_protocol::is_unsafe_to_show, " ")).collect()
     }
 }
 
-/// The values may be secrets.
+/// Omits the values, which may be secrets.
 impl fmt::Debug for FixedSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("FixedSettings").finish_non_exhaustive()
@@ -41,11 +41,12 @@ pub(crate) fn next_bridges(
     policies: &Policies,
     new: &Settings,
 ) -> (Vec<Arc<Bridge>>, Vec<String>) {
-    // IBM's library keeps to the key repository that it has open.
+    // IBM's library cannot switch from the key repository that it has open.
     let repository = running.iter().find_map(|it| it.key_repository());
     let (mut next, mut held) = (Vec::new(), Vec::new());
     for bridge in &new.bridges {
-        // It would store messages in another format than the file says, for example.
+        // Topic settings need a restart. A bridge that ran with the old ones could, for example,
+        // store messages in another format than the file says.
         let can_run = policies.of(&bridge.topic) == new.policies.of(&bridge.topic)
             && repository.zip(bridge.key_repository()).is_none_or(|(old, new)| old == new);
         if can_run || running.contains(bridge) {
@@ -58,7 +59,7 @@ pub(crate) fn next_bridges(
     (next, held)
 }
 
-/// Such as ` (added a; removed b, c)`, or nothing.
+/// Describes the changes for the log, such as ` (added a; removed b, c)`. Empty if there are none.
 pub(crate) fn bridge_changes(old: &[Arc<Bridge>], new: &[Arc<Bridge>]) -> String {
     let has_name = |all: &[Arc<Bridge>], name: &str| all.iter().any(|it| it.name == name);
     let listed = |verb: &str, all: &[Arc<Bridge>], applies: &dyn Fn(&Arc<Bridge>) -> bool| {

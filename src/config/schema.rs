@@ -13,7 +13,7 @@ use super::{
 };
 use crate::Error;
 
-/// With `_file` behind its name, each of these Kafka properties is read from a file.
+/// Kafka properties that can also be read from a file, by adding `_file` to the name.
 const SECRETS: [&str; 4] = [
     "sasl.password",
     "sasl.oauthbearer.client.secret",
@@ -28,7 +28,7 @@ pub(super) fn read(file: &str, folder: &Path, text: &str) -> Result<Config, Erro
     let mut lines_in_error = HashSet::new();
     for error in errors {
         let at = error.span().map_or(0, |span| span.start);
-        // One slip gives several errors on its line, and the first says the most.
+        // One mistake gives several errors on its line, and the first is the most useful.
         if lines_in_error.insert(text[..text.floor_char_boundary(at)].rfind('\n')) {
             problems.add(at, format!("this is not TOML: {}", error.message()));
         }
@@ -39,7 +39,7 @@ pub(super) fn read(file: &str, folder: &Path, text: &str) -> Result<Config, Erro
     if problems.is_empty() {
         read_document(&Entry::root(&document, &problems), &mut config);
     }
-    problems.finish().map(|()| config)
+    problems.finish().map(|notices| Config { notices, ..config })
 }
 
 fn read_document(root: &Entry<'_>, config: &mut Config) {
@@ -98,9 +98,11 @@ fn read_document(root: &Entry<'_>, config: &mut Config) {
     }
     let without_password =
         access::read_users(users, anonymous, &mut config.security, &mut config.needs);
+    let before = root.count_problems();
     config.listeners = listeners.map(|it| listeners::read_listeners(&it, &config.security));
     let mut tls = config.listeners.iter().flatten().filter_map(|listener| listener.tls.as_ref());
-    if !tls.any(|tls| tls.verifies_clients()) {
+    // A listener that could not be read may be the one with the `client_ca`.
+    if root.count_problems() == before && !tls.any(|tls| tls.verifies_clients()) {
         for user in without_password {
             user.complain("it needs a password, since no listener has a `tls.client_ca`");
         }
@@ -145,7 +147,7 @@ fn read_document(root: &Entry<'_>, config: &mut Config) {
 
 fn read_kafka(table: Entry<'_>, fixed: &mut FixedSettings) -> KafkaSettings {
     let mut kafka = KafkaSettings::default();
-    let whole = table.clone();
+    let (whole, mut has_all_values) = (table.clone(), true);
     for entry in table.leaves() {
         let Some(path) = entry.path.strip_prefix("kafka.") else {
             entry.complain("it must be a table, written [kafka]");
@@ -161,6 +163,7 @@ fn read_kafka(table: Entry<'_>, fixed: &mut FixedSettings) -> KafkaSettings {
                 _ => Ok(text.to_owned()),
             }),
         };
+        has_all_values &= value.is_some();
         if !is_renewable(name) {
             entry.note_in(fixed, "");
         }
@@ -172,7 +175,8 @@ fn read_kafka(table: Entry<'_>, fixed: &mut FixedSettings) -> KafkaSettings {
             Some(Ok(())) | None => {}
         }
     }
-    if let Err(why) = kafka.check() {
+    // Otherwise the check would call a property missing that only could not be read.
+    if has_all_values && let Err(why) = kafka.check() {
         whole.complain(why);
     }
     kafka

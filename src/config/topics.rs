@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use globset::Glob;
 use router_protocol::quoted;
 use router_routing::{
     BinaryKeys, DestinationKind, OnReject, Policies, Spread, TopicPolicy, format::Format,
@@ -9,11 +10,11 @@ use router_routing::{
 
 use super::{
     reader::{Entry, set},
-    values::{self, count, one_of},
+    values::{self, count, is_literal, one_of},
 };
 
 pub(super) fn read(entry: &Entry<'_>, has_registry: bool) -> Policies {
-    let mut policies = Policies::default();
+    let (mut policies, mut earlier) = (Policies::default(), Vec::new());
     for topic in entry.elements() {
         let [
             pattern,
@@ -83,13 +84,38 @@ pub(super) fn read(entry: &Entry<'_>, has_registry: bool) -> Policies {
         policy.max_redelivery_delay = policy.max_redelivery_delay.max(policy.redelivery_delay);
         set(&mut policy.max_redelivery_delay, max_delay, wait);
 
-        match pattern.map(|pattern| pattern.parse(values::topic_glob)) {
-            Some(Some(pattern)) => policies.push(&pattern, policy),
-            Some(None) => {}
-            None => topic.complain("it needs a `match`, such as \"orders*\""),
+        let Some(entry) = pattern else {
+            topic.complain("it needs a `match`, such as \"orders*\"");
+            continue;
+        };
+        let Some(pattern) = read_pattern(&entry) else { continue };
+        if let Some(wider) = earlier.iter().find(|it| covers(it, &pattern)) {
+            let wider = quoted(wider.glob());
+            entry.warn(format!("this table never applies: put it before the one for {wider}"));
         }
+        policies.push(&pattern, policy);
+        earlier.push(pattern);
     }
     policies
+}
+
+/// A glob for topics' names, in which `/` stands for `.` as it does in an address.
+pub(super) fn read_pattern(entry: &Entry<'_>) -> Option<Glob> {
+    entry.parse(|text| {
+        if text.contains("://") {
+            entry.warn("this matches no topic: write the name without queue:// or topic://");
+        }
+        values::glob(&text.replace('/', "."))
+    })
+}
+
+/// Whether `wide` plainly matches every topic that `narrow` does. Other overlaps are not found.
+fn covers(wide: &Glob, narrow: &Glob) -> bool {
+    match wide.glob().strip_suffix('*') {
+        Some(prefix) if is_literal(prefix) => narrow.glob().starts_with(prefix),
+        _ if is_literal(narrow.glob()) => wide.compile_matcher().is_match(narrow.glob()),
+        _ => wide == narrow,
+    }
 }
 
 /// Whether `schema` or `key_schema` asks for Avro.

@@ -18,7 +18,7 @@ use router_protocol::quoted;
 use tracing::Level;
 use url::{Host, Url};
 
-/// Longer than anyone waits, and short enough to add to a clock.
+/// Longer than any real time-out, and short enough to add to an `Instant` without overflow.
 const MAX_DURATION: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// Far above any real file, and it keeps a mistaken path from filling the memory.
@@ -124,12 +124,12 @@ pub(super) fn is_exposed(url: &Url) -> bool {
     let is_loopback = url.host().is_none_or(|host| match host {
         Host::Domain(name) => name == "localhost",
         Host::Ipv4(address) => address.is_loopback(),
-        Host::Ipv6(address) => address.is_loopback(),
+        Host::Ipv6(address) => address.to_canonical().is_loopback(),
     });
     url.scheme() == "http" && !is_loopback
 }
 
-/// A list of Kafka brokers. librdkafka would take any text, and then wait for ever.
+/// Checks a list of Kafka brokers. librdkafka would accept any text, and then wait for ever.
 pub(crate) fn brokers(text: &str) -> Result<String, String> {
     let all: Vec<_> = text.split([',', ' ']).map(str::trim).filter(|it| !it.is_empty()).collect();
     let is_broker = |broker: &str| {
@@ -187,9 +187,9 @@ pub(super) fn glob(text: &str) -> Result<Glob, String> {
     Glob::new(text.trim()).map_err(|error| error.to_string())
 }
 
-/// Topics are matched after their slashes have become dots.
-pub(super) fn topic_glob(text: &str) -> Result<Glob, String> {
-    glob(&text.replace('/', "."))
+/// Whether a glob has no wildcard, and so matches only its own text.
+pub(super) fn is_literal(glob: &str) -> bool {
+    globset::escape(glob) == glob
 }
 
 pub(crate) fn count<T>(text: &str, range: RangeInclusive<T>) -> Result<T, String>

@@ -12,14 +12,14 @@ use router_routing::{Topic, TopicPartition};
 use super::{Halt, Options, Stop, plan::Holdings, positions::Positions, topic_ids::Ids};
 use crate::Error;
 
-/// How long one round of questions may take, and how long a mistyped address is waited for.
+/// How long one round of requests may take, and how long to wait for the first contact with Kafka.
 const QUESTION_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 const FIRST_CONTACT_ADVICE: &str = "\nif the address is right, check kafka.security.protocol, \
     and brokerVersion, which Kafka 0.8 and 0.9 need and Kafka 4 refuses";
 
-/// A time in which Kafka has given nothing that was asked for.
+/// A period in which no request to Kafka has succeeded.
 #[derive(Default)]
 pub(super) struct Silence {
     pub(super) cause: Option<String>,
@@ -44,7 +44,7 @@ impl<'a> Cluster<'a> {
         Ok(Self { options, stop, reader: RefCell::new(Rc::new(reader)), seen, has_answered })
     }
 
-    /// The next question may replace it.
+    /// The current Kafka client. The next request replaces it if a topic was recreated.
     pub(super) fn reader(&self) -> Rc<DirectReader> {
         Rc::clone(&self.reader.borrow())
     }
@@ -54,13 +54,13 @@ impl<'a> Cluster<'a> {
         self.look(None, self.options.patience.min(QUESTION_TIMEOUT))
     }
 
-    /// A Spark task asks about `only` its own partition.
+    /// The offset ranges and ids of the topics. A Spark task asks about `only` its own partition.
     pub(super) fn holdings(&self, only: Option<&Positions>) -> Result<Holdings, Halt> {
         self.look(only, self.options.patience)
     }
 
     pub(super) fn ids(&self, topics: &[Topic]) -> Result<Ids, Halt> {
-        self.insist(self.options.patience, |timeout| self.ask_for_ids(topics, timeout))
+        self.retry(self.options.patience, |timeout| self.ask_for_ids(topics, timeout))
     }
 
     /// See [`DirectReader::offsets_at_time`].
@@ -70,16 +70,16 @@ impl<'a> Cluster<'a> {
         time: i64,
     ) -> Result<Positions, Halt> {
         let ask = |timeout| self.reader().offsets_at_time(partitions, time, timeout);
-        self.insist(self.options.patience, ask).map(Positions::from_iter)
+        self.retry(self.options.patience, ask).map(Positions::from_iter)
     }
 
     fn look(&self, only: Option<&Positions>, patience: Duration) -> Result<Holdings, Halt> {
         let mut topics = self.options.topics.clone();
         topics.retain(|topic| only.is_none_or(|it| it.keys().any(|it| it.topic == *topic)));
         let is_wanted = |partition: &_| only.is_none_or(|it| it.contains_key(partition));
-        self.insist(patience, |timeout| {
-            // The ids come first. If a topic is created anew between the two questions, the next
-            // look notices. In the other order, the old topic's offsets would get the new id.
+        self.retry(patience, |timeout| {
+            // Ask for the ids first. If a topic is recreated between the two requests, the next
+            // call notices. In the other order, the old topic's offsets would get the new id.
             let ids = self.ask_for_ids(&topics, timeout)?;
             Ok(Holdings { ids, extents: self.reader().extents(&topics, is_wanted, timeout)? })
         })
@@ -91,7 +91,7 @@ impl<'a> Cluster<'a> {
         let ids = Ids::from(self.reader().topic_ids(topics, timeout)?);
         let mut seen = self.seen.borrow_mut();
         if seen.recreated(&ids).next().is_some() {
-            let reader = DirectReader::new(&self.options.kafka).map_err(DirectError::Passing)?;
+            let reader = DirectReader::new(&self.options.kafka).map_err(DirectError::Transient)?;
             self.reader.replace(Rc::new(reader));
         }
         *seen = ids.or(&seen);
@@ -99,7 +99,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// Asks until there is an answer. `ask` is given the time that one try may take.
-    fn insist<T>(
+    fn retry<T>(
         &self,
         patience: Duration,
         ask: impl Fn(Duration) -> Result<T, DirectError>,
@@ -112,18 +112,23 @@ impl<'a> Cluster<'a> {
                     self.has_answered.set(true);
                     return Ok(answer);
                 }
-                Err(DirectError::Passing(why)) => silence.cause = Some(why),
-                Err(DirectError::Lasting(why)) => {
+                Err(DirectError::Transient(why)) => silence.cause = Some(why),
+                Err(DirectError::Permanent(why)) => {
                     return Err(Error::Failed(format!("Kafka refuses to be read: {why}")).into());
                 }
             }
-            self.bear(&mut silence, patience)?;
+            self.check_outage(&mut silence, patience)?;
             self.stop.wait(RETRY_PAUSE)?;
         }
     }
 
-    /// Notes that Kafka has given nothing, warns once that has lasted, and gives up in the end.
-    pub(super) fn bear(&self, silence: &mut Silence, patience: Duration) -> Result<(), Error> {
+    /// Notes that Kafka is still silent. Warns once after `QUESTION_TIMEOUT`, and fails
+    /// after `patience`.
+    pub(super) fn check_outage(
+        &self,
+        silence: &mut Silence,
+        patience: Duration,
+    ) -> Result<(), Error> {
         self.reader().serve_log();
         let lasted = silence.since.get_or_insert_with(Instant::now).elapsed();
         let servers = self.options.kafka.servers();

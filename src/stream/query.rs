@@ -77,6 +77,8 @@ struct Run<'a> {
     source: Source<'a>,
     checkpoint: Option<Checkpoint>,
     state: State,
+    /// Whether `state` came from the checkpoint.
+    is_resumed: bool,
     output: Output<'a>,
 }
 
@@ -92,11 +94,13 @@ impl<'a> Run<'a> {
         let source = Source::new(&query.options, stop)?;
         let checkpoint = query.checkpoint.as_deref().map(Checkpoint::lock).transpose()?;
         let saved = checkpoint.as_ref().map(|it| it.load(&identity)).transpose()?.flatten();
+        let is_resumed = saved.is_some();
         let (cluster, ids_now) = source.identify()?;
         let state = match checkpoint.as_ref().zip(saved) {
             Some((checkpoint, saved)) => {
                 checkpoint.check_cluster(&saved, cluster.as_deref())?;
-                // A topic that was known only by its name is taken to be the one that is there now.
+                // A topic with no id in the checkpoint is assumed to be the one that
+                // has its name now.
                 State { cluster, topic_ids: saved.topic_ids.or(&ids_now), ..saved }
             }
             None => {
@@ -106,7 +110,7 @@ impl<'a> Run<'a> {
             }
         };
         let output = Output::open(&query.target, query.options.schema, &state)?;
-        let run = Self { query, source, checkpoint, state, output };
+        let run = Self { query, source, checkpoint, state, is_resumed, output };
         if run.checkpoint.is_some() {
             run.save()?;
             run.output.claim(&run.state)?;
@@ -135,12 +139,19 @@ impl<'a> Run<'a> {
             self.write(&batch, &mut progress)?;
         }
         if self.state.batch == first {
-            tracing::info!("nothing to read: no records lie past where this run started");
+            let hint = match self.is_resumed {
+                true => {
+                    "The checkpoint decides that, not --starting-offset: to start over, empty the \
+                     checkpoint and output folders"
+                }
+                false => "For old records, a new query needs --starting-offset earliest",
+            };
+            tracing::info!("nothing to read: no records lie past where this run started. {hint}");
         }
         Ok(())
     }
 
-    /// The unfinished batch, or else a new one, which is recorded first.
+    /// Returns the unfinished batch, or else plans a new one and saves it in the checkpoint first.
     fn next_batch(&mut self, target: Option<&Positions>) -> Result<Option<Batch>, Halt> {
         let State { from, topic_ids, .. } = &self.state;
         if let Some(until) = self.state.until.clone() {

@@ -19,13 +19,14 @@ use crate::{Error, config::registry_exposure};
 
 /// A read that gets nothing for this long asks whether its records are still there.
 const DOUBT_AFTER: Duration = Duration::from_secs(1);
-/// How long a broker is given to take back the news that a partition has shrunk or gone, or that
-/// a topic has another id.
-const SECOND_THOUGHTS: Duration = Duration::from_secs(2);
-/// Enough to share the cost of a round trip. It bounds a fetch from brokers that have no limit.
+/// How long to wait before asking again, when a broker reports that a partition has shrunk or gone,
+/// or that a topic has another id. The report may be stale.
+const LOSS_RECHECK_DELAY: Duration = Duration::from_secs(2);
+/// How many partitions are fetched at once: enough to share the cost of a round trip. It also
+/// bounds the size of a fetch from brokers that have no limit of their own.
 const PARTITIONS_AT_ONCE: usize = 32;
 
-/// One of a batch's ranges.
+/// The progress of reading one partition's range of a batch.
 struct Reading<'a> {
     partition: &'a TopicPartition,
     left: Range<i64>,
@@ -98,7 +99,7 @@ impl<'a> Source<'a> {
         })
     }
 
-    /// Passes each record of the batch to `write`. Each partition's come in order.
+    /// Passes each record of the batch to `write`, in offset order within each partition.
     pub(super) fn read(
         &self,
         batch: &Batch,
@@ -131,7 +132,7 @@ impl<'a> Source<'a> {
             if unread.is_empty() {
                 return self.origin(batch, &to_read);
             }
-            self.kafka.bear(&mut silence, self.options.patience)?;
+            self.kafka.check_outage(&mut silence, self.options.patience)?;
             self.stop.wait(RETRY_PAUSE)?;
             self.drop_what_is_lost(batch, &mut unread)?;
         }
@@ -169,7 +170,7 @@ impl<'a> Source<'a> {
         })
     }
 
-    /// Returns early if Kafka may not have all that is `unread` after all.
+    /// Reads the `unread` ranges. Returns early if Kafka is silent or may no longer have them.
     fn read_until_in_doubt(
         &self,
         unread: &mut Vec<Reading<'_>>,
@@ -209,12 +210,12 @@ impl<'a> Source<'a> {
                     reading.fetch = None;
                     return Ok(());
                 }
-                News::Failed(DirectError::Passing(why)) => {
+                News::Failed(DirectError::Transient(why)) => {
                     silence.cause = Some(format!("{partition}: {why}"));
-                    self.kafka.bear(silence, self.options.patience)?;
+                    self.kafka.check_outage(silence, self.options.patience)?;
                     continue;
                 }
-                News::Failed(DirectError::Lasting(why)) => {
+                News::Failed(DirectError::Permanent(why)) => {
                     return Err(reading.failure(&why).into());
                 }
             };
@@ -227,12 +228,13 @@ impl<'a> Source<'a> {
         Ok(())
     }
 
-    /// Parsing and copying them is left out unless they are wanted.
+    /// The record's headers. They are parsed and copied only if the schema includes them.
     fn headers(&self, delivery: &Delivery<'_>) -> Result<Headers, String> {
         if self.options.schema.has_headers { delivery.headers() } else { Ok(Headers::default()) }
     }
 
-    /// Has `decide` look at what Kafka holds, and applies `failOnDataLoss` to what it misses.
+    /// Calls `decide` with what Kafka holds, and applies `failOnDataLoss` to the
+    /// losses that it finds.
     fn mind_losses<T>(
         &self,
         only: Option<&Positions>,
@@ -246,7 +248,7 @@ impl<'a> Source<'a> {
         let (mut decision, mut losses) = look()?;
         if let Some(doubt) = losses.iter().find(|it| it.may_be_stale_news()) {
             let doubt = doubt.to_string();
-            self.stop.wait(SECOND_THOUGHTS)?;
+            self.stop.wait(LOSS_RECHECK_DELAY)?;
             (decision, losses) = look()?;
             if losses.is_empty() {
                 tracing::warn!(

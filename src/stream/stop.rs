@@ -16,7 +16,7 @@ const GLANCE: Duration = Duration::from_millis(50);
 pub(crate) enum Halt {
     Asked,
     /// Whoever read standard output has gone.
-    Unread,
+    OutputClosed,
     Error(Error),
 }
 

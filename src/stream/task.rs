@@ -1,8 +1,9 @@
 //! Answers the Spark data source, `spark/pyspark_kafka_router.py`.
 //!
-//! Each request is a line of JSON on standard input, where options stay out of the process list.
-//! The first is a [`Hello`]. Each answer is a line of JSON on standard output, but that to `read`
-//! is an Arrow stream, and the last. A failure ends the process, with its cause on standard error.
+//! Each request is a line of JSON on standard input, which keeps options out of the process list.
+//! The first is a [`Hello`]. Each answer is a line of JSON on standard output, except that `read`
+//! gets an Arrow stream and ends the exchange. A failure ends the process, with its cause on
+//! standard error.
 
 use std::{
     collections::BTreeMap,
@@ -19,8 +20,8 @@ use super::{
 };
 use crate::Error;
 
-/// The two sides are installed apart, so they may be of different releases. Earlier versions are
-/// still served: 2 knows only the default schema, and 1 has no topic ids either.
+/// The protocol's version. The data source and this program are installed separately, so earlier
+/// versions are still served: 2 knows only the default schema, and 1 has no topic ids either.
 const VERSION: u32 = 3;
 
 #[derive(Deserialize)]
@@ -103,12 +104,12 @@ fn read(source: &Source<'_>, schema: Schema, batch: &Batch) -> Result<(), Halt> 
 fn next<T: for<'a> Deserialize<'a>>() -> Result<Option<T>, Error> {
     let Some(line) = stdin().lines().next() else { return Ok(None) };
     let line = line.map_err(|error| Error::Failed(format!("cannot read a request: {error}")))?;
-    // The parser's own words could quote a secret.
+    // The parser's error message could quote a secret.
     serde_json::from_str(&line).map_err(|error| {
         Error::Config(format!("a request is not understood, at column {}", error.column()))
     })
 }
 
 fn answer(value: &Value) -> Result<(), Halt> {
-    writeln!(stdout(), "{value}").map_err(|_| Halt::Unread)
+    writeln!(stdout(), "{value}").map_err(|_| Halt::OutputClosed)
 }

@@ -7,6 +7,7 @@ import pytest
 
 from support import PROJECT
 from support.drivers import STACK
+from support.router import FREE_PORTS
 
 pytestmark = [pytest.mark.xdist_group("joram"), pytest.mark.timeout(600)]
 
@@ -25,5 +26,8 @@ def test_all_pass_on_kafka(plain_router):
     assert "OK (196 tests)" in run_joram(plain_router)
 
 
-def test_all_pass_with_the_embedded_cluster(embedded_router):
-    assert "OK (196 tests)" in run_joram(embedded_router)
+def test_all_pass_with_the_embedded_cluster(start_router):
+    # The suite expects a producer's messages in order, and these topics have four partitions.
+    config = '[[topic]]\nmatch = "*"\nspread = "sticky"'
+    router = start_router(config, servers=None, flags=["--embedded", *FREE_PORTS])
+    assert "OK (196 tests)" in run_joram(router)

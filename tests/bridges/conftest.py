@@ -32,16 +32,6 @@ def broker(request, running):
     return running(request.param)
 
 
-@pytest.fixture
-def mq():
-    """The scripted IBM MQ, for what is alike with every broker. No rule of IBM's may be broken."""
-    manager = IbmMq()
-    manager.start()
-    yield manager
-    manager.remove()
-    assert manager.violations == []
-
-
 def serving(manager, monkeypatch):
     for name, value in manager.environment.items():
         monkeypatch.setenv(name, value)

@@ -108,6 +108,8 @@ def test_each_failure_is_named_and_disturbs_no_other_bridge(broker, kafka, start
         ("queue_missing", '"absent" does not exist', "absent", {"direction": "from-kafka"}),
         ("broker_unreachable", "Connection refused", queue, {"url": nowhere}),
     ]
+    if broker.preset == "rabbitmq":
+        cases.append(("broker_unreachable", "no such virtual_host", queue, {"virtual_host": "no"}))
     if tls := over_tls(broker):
         stranger = tls | {"tls.ca": str(Authority(tmp_path, "stranger").certificate)}
         getter = {"direction": "from-kafka", "username": "getter"}
@@ -142,6 +144,12 @@ def test_each_failure_is_named_and_disturbs_no_other_bridge(broker, kafka, start
     broker.put(queue, [Message(body="x")])
     until(lambda: kafka.values(healthy) == ["x"])
     assert "s3cret" not in router.log() + checked.stderr + router.get("/api/actors")[1]
+
+
+def test_check_warns_of_a_bridge_whose_topic_is_missing(mq, kafka, tmp_path):
+    for topic, warns in (kafka.unused_name(), True), (kafka.topic(), False):
+        seen = check(tmp_path, kafka.servers, bridge_config(mq, mq.queue(), topic, "from-kafka"))
+        assert (seen.returncode, "does not exist" in seen.stderr) == (0, warns), seen.stderr
 
 
 def test_a_bridge_waits_for_a_queue_that_another_holds_and_then_keeps_it(

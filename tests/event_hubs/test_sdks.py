@@ -194,6 +194,8 @@ def test_each_mistake_gives_the_sdks_own_error(kafka, router, sdk):
         fails(sdk, "denied", "send", bodies=["x"])
     sdk.call("connect", string=connection_string(router), hub="missing")
     assert "does not exist" in fails(sdk, "no hub", "send", bodies=["x"])
+    with pytest.raises(Refused, match="does not exist"):
+        sdk.call("hub")
 
     sdk.call("connect", string=connection_string(router, signature=signature(hub)), hub=hub)
     assert "7" in fails(sdk, "no partition", "receive", partition="7", start="earliest", count=1)

@@ -16,7 +16,8 @@ use router_protocol::{
     types::messaging::Source,
 };
 use router_routing::{
-    Addresser, Permissions, Principal, SendAddress, SendRules, Start, Subscription, Topic,
+    Addresser, Permissions, Principal, SendAddress, SendRules, SourceKind, Start, Subscription,
+    Topic,
 };
 
 use crate::support::{MARK, check_refusal, fill, parts, string, symbol};
@@ -36,7 +37,10 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let (partition, offset) = ("enmasse:partition-filter:uint", "io.strimzi:offset-filter:long");
     let bare = [symbol(partition), vec![0x52, 1], symbol("selector"), string(" ")].concat();
     let described = [symbol("o"), vec![0], symbol(offset), vec![0x55, 9]].concat();
-    let seeds: [&[&[u8]]; 7] = [
+    let seeds: [&[&[u8]]; 10] = [
+        &[b"topic://in.a?from=earliest"],
+        &[b"in.a/group.id/g?mode=queue"],
+        &[b"temp-queue://1f-2e"],
         &[b"queue://in.a?key=subject&from=latest"],
         &[b"in/a?partition=2&key=property:tenant%20id", b"", b"ann"],
         &[b"in%2Ea?key=subject"],
@@ -59,13 +63,24 @@ pub(crate) fn check(input: &[u8]) -> bool {
 
 /// Returns the topic, if the user may send to it.
 fn check_target(address: &str) -> Option<Topic> {
-    let SendAddress { topic, .. } = SendAddress::parse(address).inspect_err(check_refusal).ok()?;
-    check_legal(&topic);
-    assert_eq!(SendAddress::parse(topic.as_str()).unwrap().topic, topic);
-    let may_send = |who: &Principal| who.may_send(&topic).inspect_err(check_refusal).is_ok();
-    assert_eq!(may_send(&Principal::default()), !topic.as_str().starts_with("__"));
-    assert_eq!(may_send(&USER), topic.as_str().starts_with("in."));
-    may_send(&USER).then_some(topic)
+    let target = SendAddress::parse(address).inspect_err(check_refusal).ok()?;
+    let (name, is_temporary) = (target.topic.as_str(), is_temporary(address));
+    check_legal(&target.topic);
+    assert_eq!(SendAddress::parse(name).unwrap().topic, target.topic);
+    let may_send = |who: &Principal| who.may_reach(&target).inspect_err(check_refusal).is_ok();
+    assert_eq!(may_send(&Principal::default()), is_temporary || !is_closed(name));
+    assert_eq!(may_send(&USER), is_temporary || name.starts_with("in."));
+    may_send(&USER).then_some(target.topic)
+}
+
+fn is_temporary(address: &str) -> bool {
+    address.starts_with("temp-queue://") || address.starts_with("temp-topic://")
+}
+
+/// Whether the topic is Kafka's or the router's own.
+fn is_closed(topic: &str) -> bool {
+    let own = topic.strip_prefix("amqp-kafka-router.");
+    topic.starts_with("__") || matches!(own, Some("schedule" | "subscriptions" | "temporary"))
 }
 
 /// A message's `to` leads where a link's target would, also the second time, when it is remembered.
@@ -78,8 +93,8 @@ fn check_relay(to: &str, user_id: &[u8], target: Option<&Topic>) {
     drop(properties);
     let message = message.freeze();
 
-    let screen = SendRules { principal: Arc::clone(&USER), ..SendRules::default() };
-    let mut relay = Addresser::new(None, Arc::default(), screen);
+    let rules = SendRules { principal: Arc::clone(&USER), ..SendRules::default() };
+    let mut relay = Addresser::new(None, Arc::default(), rules);
     for _ in 0..2 {
         let reached = relay
             .address(&message, &Default::default())
@@ -102,7 +117,9 @@ fn check_source(address: &str, filters: &[u8]) -> bool {
     topics.iter().for_each(check_legal);
     assert!((1..=100).contains(&topics.len()));
     assert!(topics.iter().enumerate().all(|(index, it)| !topics[..index].contains(it)));
-    assert!((1..=260).contains(&group.len()) && !group.contains(char::is_control));
+    let has_group = matches!(read.kind, SourceKind::Partitions | SourceKind::Queue);
+    assert_eq!(group.is_empty(), !has_group);
+    assert!(group.len() <= 260 && !group.contains(char::is_control));
     assert!(!matches!(start, Some(Start::Time(..0))));
     if let Some(seek) = seek {
         assert!(topics.len() == 1 && seek.partition >= 0 && seek.offset.unwrap_or(0) >= 0);
@@ -117,13 +134,16 @@ fn check_source(address: &str, filters: &[u8]) -> bool {
     let escaped = utf8_percent_encode(group, NON_ALPHANUMERIC);
     let plain = format!("{}/group.id/{escaped}", names.join(","));
     let again = subscription(&mut Source::builder().address(plain).build());
-    assert!(again.map_or(group.len() > 255, |it| (&it.topics, &it.group) == (topics, group)));
+    let is_refused = !has_group || group.len() > 255;
+    assert!(again.map_or(is_refused, |it| (&it.topics, &it.group) == (topics, group)));
 
     let may_receive = |who: &Principal| who.may_receive(&read).inspect_err(check_refusal).is_ok();
-    let is_closed =
-        names.iter().any(|it| it.starts_with("__")) || group.starts_with("amqp-kafka-router.");
-    assert_eq!(may_receive(&Principal::default()), !is_closed);
-    let is_allowed = names.iter().all(|it| it.starts_with("in.")) && group.starts_with('g');
+    // The resolver lets only the connection that made a temporary queue receive from it.
+    let is_open = !names.iter().any(|it| is_closed(it)) && !group.starts_with("amqp-kafka-router.");
+    assert_eq!(may_receive(&Principal::default()), is_temporary(address) || is_open);
+    let is_own =
+        names.iter().all(|it| it.starts_with("in.")) && (!has_group || group.starts_with('g'));
+    let is_allowed = is_temporary(address) || is_own;
     assert_eq!(may_receive(&USER), is_allowed);
     is_allowed
 }

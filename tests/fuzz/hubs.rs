@@ -10,7 +10,7 @@ use router_protocol::encoding::{
 use router_routing::{
     Scopes, SendRules, Topic,
     format::Format,
-    hub::{Answer, Ask, HubTarget, Request, RequestNode, Signature},
+    hub::{Answer, HubTarget, Operation, Request, RequestNode, Signature},
 };
 
 fn request(properties: &[&str], body: &str) -> Vec<u8> {
@@ -52,7 +52,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
 fn is_request(node: RequestNode, input: &[u8]) -> bool {
     let Ok((request, ask)) = Request::read(node, input) else { return false };
     let token = match &ask {
-        Ok(Ask::PutToken { token, .. } | Ask::Describe { token: Some(token), .. }) => {
+        Ok(Operation::PutToken { token, .. } | Operation::Describe { token: Some(token), .. }) => {
             Signature::parse(token)
         }
         _ => None,

@@ -7,8 +7,8 @@ use std::{
 
 use router_routing::{
     Commit, CommitNote, CommitState, Dispatcher, Disposal, Effect, FetchChange, Fetched, Guarantee,
-    LinkLimits, Membership, Memory, Pending, Place, Policies, Protocol, Record, StartOrigin, Topic,
-    TopicPartition, TopicPolicy,
+    LinkLimits, Membership, Memory, Pending, Policies, Protocol, Record, StartOrigin,
+    StartPosition, Topic, TopicPartition, TopicPolicy,
 };
 
 use crate::{
@@ -177,7 +177,7 @@ impl Group {
                         StartOrigin::Earliest
                     };
                     let (offset, note) = committed.unwrap_or_default();
-                    Place { partition: partition.clone(), offset, origin, note }
+                    StartPosition { partition: partition.clone(), offset, origin, note }
                 };
                 if let Some(places) =
                     membership.unplaced().map(|all| all.iter().map(place).collect())

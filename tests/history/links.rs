@@ -21,7 +21,7 @@ use router_routing::{
 
 use crate::{
     history::{Id, RecordId},
-    wire::{End, Wire},
+    wire::Wire,
     world::{PARTITIONS, Stage},
 };
 
@@ -39,17 +39,17 @@ fn record_in(message: &Sections<'_>) -> RecordId {
     RecordId { message: id_in(body), partition: partition as i32, offset: offset as i64 }
 }
 
-fn deliveries(end: &mut End, receiver: &mut Receiver) -> Vec<Delivery> {
+fn deliveries(inputs: Vec<LinkInput>, receiver: &mut Receiver) -> Vec<Delivery> {
     let whole = |input| match input {
         LinkInput::Transfer(transfer) => receiver.handle_transfer(transfer).unwrap(),
         _ => None,
     };
-    end.take_inputs().into_iter().filter_map(whole).collect()
+    inputs.into_iter().filter_map(whole).collect()
 }
 
-fn outcomes(end: &mut End, sender: &mut Sender) -> Vec<(u64, Outcome)> {
+fn outcomes(inputs: Vec<LinkInput>, sender: &mut Sender) -> Vec<(u64, Outcome)> {
     let mut settled = Vec::new();
-    for input in end.take_inputs() {
+    for input in inputs {
         match input {
             LinkInput::Flow(flow) => sender.handle_flow(flow),
             LinkInput::Settled { tag, outcome } => settled.push((tag, sender.outcome(outcome))),
@@ -84,8 +84,8 @@ impl Sending {
         theirs.initial_delivery_count = Some(u32::MAX - stage.random.u32(..8));
         let (sender, mut receiver) =
             (Sender::new(&theirs), Receiver::new(&attach::answer(&theirs), &theirs, u64::MAX));
-        let mut wire = Wire::new(theirs, &mut stage.random, stage.start);
-        wire.router.send(receiver.grant(stage.random.u32(1..8)));
+        let mut wire = Wire::new(&theirs, &mut stage.random);
+        wire.router_sends(receiver.grant(stage.random.u32(1..8)));
         let addresser =
             Addresser::new(SendAddress::parse("t").ok(), Arc::default(), SendRules::default());
         let partitioner = Partitioner::new(Spread::RoundRobin, stage.random.u32(..));
@@ -102,20 +102,22 @@ impl Sending {
         );
         if let Some(delivery) = self.sender.send(self.sent.into(), message.freeze()) {
             stage.note(format_args!("sent t {id}"));
-            self.wire.client.send(delivery);
+            self.wire.client_sends(delivery);
             (self.sent, self.unsettled) = (self.sent + 1, self.unsettled + 1);
         }
     }
 
     /// Both halves take what the wire has brought.
     pub(crate) fn advance(&mut self, stage: &mut Stage, writes: &mut [VecDeque<Write>]) {
-        for Delivery { id, message, .. } in deliveries(&mut self.wire.router, &mut self.receiver) {
+        for Delivery { id, message, .. } in
+            deliveries(self.wire.router_inputs(), &mut self.receiver)
+        {
             let Addressed { placement, record, .. } =
                 self.addresser.address(&message.unwrap(), &Default::default()).unwrap().addressed;
             let partition = self.partitioner.choose(placement, &record, PARTITIONS as i32) as usize;
             writes[partition].push_back(Write { link: self.link, delivery: id, record });
         }
-        for (number, outcome) in outcomes(&mut self.wire.client, &mut self.sender) {
+        for (number, outcome) in outcomes(self.wire.client_inputs(), &mut self.sender) {
             let fate = if outcome == Outcome::Accepted { "accepted" } else { "rejected" };
             stage.note(format_args!("{fate} t {}.{number}", self.link));
             self.unsettled -= 1;
@@ -123,8 +125,8 @@ impl Sending {
     }
 
     pub(crate) fn settle(&mut self, delivery: u32, outcome: Outcome) {
-        self.wire.router.send(self.receiver.settle(delivery, outcome));
-        self.wire.router.send(self.receiver.grant(self.receiver.credit() + 1));
+        self.wire.router_sends(self.receiver.settle(delivery, outcome));
+        self.wire.router_sends(self.receiver.grant(self.receiver.credit() + 1));
     }
 }
 
@@ -154,8 +156,8 @@ impl Receiving {
         let theirs = attach::request("receiver", Role::Receiver, source(stage), Target::default());
         let ours = attach::answer(&theirs);
         let mut receiver = Receiver::new(&theirs, &ours, u64::MAX);
-        let mut wire = Wire::new(theirs, &mut stage.random, stage.start);
-        wire.client.send(receiver.grant(stage.random.u32(1..8)));
+        let mut wire = Wire::new(&theirs, &mut stage.random);
+        wire.client_sends(receiver.grant(stage.random.u32(1..8)));
         dispatcher.add_link(link, subscription(stage), None);
         Self {
             link,
@@ -170,12 +172,12 @@ impl Receiving {
 
     /// Both halves take what the wire has brought.
     pub(crate) fn advance(&mut self, dispatcher: &mut Dispatcher, stage: &mut Stage) {
-        for (tag, outcome) in outcomes(&mut self.wire.router, &mut self.sender) {
+        for (tag, outcome) in outcomes(self.wire.router_inputs(), &mut self.sender) {
             dispatcher.settle(self.link, tag, outcome, stage.now(), 0);
         }
         let messages = self.sent + u64::from(self.sender.credit());
         dispatcher.allow(self.link, Allowed { messages, bytes: u64::MAX });
-        for delivery in deliveries(&mut self.wire.client, &mut self.receiver) {
+        for delivery in deliveries(self.wire.client_inputs(), &mut self.receiver) {
             let message = delivery.message.unwrap();
             let record = record_in(&Sections::scan(&message).unwrap());
             stage.note(format_args!("delivered t g {record}"));
@@ -185,7 +187,7 @@ impl Receiving {
     }
 
     pub(crate) fn send(&mut self, offer: Offer) {
-        self.wire.router.send(self.sender.send(offer.tag, offer.message).unwrap());
+        self.wire.router_sends(self.sender.send(offer.tag, offer.message).unwrap());
         self.sent += 1;
         self.on_their_way += 1;
     }
@@ -199,7 +201,7 @@ impl Receiving {
             Outcome::Rejected(_) => {}
             _ => stage.note(format_args!("returned t g {id}")),
         }
-        self.wire.client.send(self.receiver.settle(delivery, outcome));
-        self.wire.client.send(self.receiver.grant(self.receiver.credit() + 1));
+        self.wire.client_sends(self.receiver.settle(delivery, outcome));
+        self.wire.client_sends(self.receiver.grant(self.receiver.credit() + 1));
     }
 }

@@ -7,6 +7,9 @@ mod checker;
 mod group;
 mod history;
 mod links;
+#[path = "../../actors/protocol/tests/protocol/pair.rs"]
+#[expect(dead_code, reason = "the protocol tests use the rest")]
+mod pair;
 mod rules;
 mod wire;
 mod world;

@@ -183,13 +183,13 @@ impl World {
     }
 
     fn carry_sender(&mut self, client: usize, up: usize, down: usize) {
-        self.senders[client].wire.carry(up, down, self.stage.now());
+        self.senders[client].wire.carry(up, down);
         self.senders[client].advance(&mut self.stage, &mut self.writes);
     }
 
     fn carry_receiver(&mut self, copy: usize, link: usize, up: usize, down: usize) {
         let member = &mut self.group.members[copy];
-        member.links[link].wire.carry(up, down, self.stage.now());
+        member.links[link].wire.carry(up, down);
         member.links[link].advance(&mut member.dispatcher, &mut self.stage);
         self.group.advance(copy, &mut self.stage);
         let mut links = self.group.members.iter().flat_map(|it| &it.links);

@@ -1,6 +1,7 @@
 """Sending while Kafka is creating many topics, or is holding the router to a quota."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -27,10 +28,8 @@ def test_two_hundred_topics_are_created_at_once(own_kafka, start_router, clients
 def test_a_quota_slows_links_down_and_says_so_and_refuses_nobody(own_kafka, start_router, clients):
     busy, other = own_kafka.topic(), own_kafka.topic()
     backlog = own_kafka.topic(values=["x" * 500_000] * 4)
-    quota = ["--alter", "--add-config", "producer_byte_rate=20000,consumer_byte_rate=20000"]
-    client = ["--entity-type", "clients", "--entity-name", "limited"]
-    command = java("kafka.admin.ConfigCommand", "--bootstrap-server", own_kafka.servers)
-    subprocess.run([*command, *quota, *client], check=True, capture_output=True)
+    set_quota = java(Path(__file__).with_name("SetQuota.java"))
+    subprocess.run([*set_quota, own_kafka.servers, "limited", "20000"], check=True)
     config = 'kafka.client.id = "limited"\nmetrics.stall_after = "1s"'
     router = start_router(config, servers=own_kafka.servers)
     amqp = clients.connect(router)

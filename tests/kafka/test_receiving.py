@@ -253,3 +253,12 @@ def test_a_receiver_that_kafka_denies_is_told_so(kafka, amqp, group, kind):
     kafka.deny(kind, topic if kind == "TOPIC" else group, "READ")
     receiver = amqp.receiver(f"{topic}/group.id/{group}", credit=1)
     assert receiver.detached()[0] == "amqp:unauthorized-access"
+
+
+@pytest.mark.parametrize("form", ["{}/group.id/{}?", "queue://{}?", "queue://{}?commit=false&"])
+def test_until_end_on_a_missing_topic_ends_with_a_warning(kafka, router, amqp, form):
+    empty, missing = kafka.topic(), kafka.unused_name()
+    for topic in empty, missing:
+        assert amqp.receiver(f"{form.format(topic, topic)}until=end").detached() == (None, None)
+    router.logged(f"WARN topic {missing} does not exist")
+    assert f"{empty} does not exist" not in router.log()

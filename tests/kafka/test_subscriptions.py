@@ -3,26 +3,16 @@
 import json
 
 import pytest
-from proton import Link, Terminus
+from proton import Link
 
-from support.amqp import offsets, texts
+from support.amqp import DURABLE, TOPIC, offsets, texts
 from support.native import only
 
 STORE = "amqp-kafka-router.subscriptions"
-TOPIC = {"capabilities": ["topic"]}
-DURABLE = TOPIC | {
-    "durability": Terminus.DELIVERIES,
-    "expiry_policy": Terminus.EXPIRE_NEVER,
-    "distribution_mode": Terminus.DIST_MODE_COPY,
-}
 
 
 def stored(kafka, group):
     return [it.value() for it in kafka.records(STORE) if it.key() == group.encode()]
-
-
-def unsubscriber(amqp, name):
-    return amqp.receiver(None, name=name, source={"type": Terminus.UNSPECIFIED})
 
 
 def test_another_copy_serves_a_durable_subscription_and_deletes_it(
@@ -38,7 +28,7 @@ def test_another_copy_serves_a_durable_subscription_and_deletes_it(
     assert texts(second.receiver(topic, name="s", source=DURABLE).take(1)) == ["b"]
     second.close()
 
-    link = unsubscriber(clients.connect(start_router(), container=group), "s")
+    link = clients.connect(start_router(), container=group).unsubscriber("s")
     assert link.link.remote_source.address == topic and link.close() == (None, None)
     assert stored(kafka, name)[-1] is None and kafka.committed(name) == {}
 
@@ -93,7 +83,7 @@ def test_subscriptions_need_the_rights_to_topic_and_group(kafka, start_router, c
         amqp.receiver(other, source=TOPIC),
         amqp.receiver(other, name="t", source=DURABLE),
         stranger.receiver(allowed, name="s", source=DURABLE),
-        unsubscriber(amqp, "kept"),
+        amqp.unsubscriber("kept"),
     ]
     assert {it.detached()[0] for it in refused} == {"amqp:unauthorized-access"}
     assert stored(kafka, f"amqp.subscription.{group}.kept")[-1]

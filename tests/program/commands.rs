@@ -98,6 +98,16 @@ fn stopping_an_embedded_router_frees_its_ports() {
 }
 
 #[test]
+fn the_embedded_kafka_is_reached_without_the_login_of_the_real_one() {
+    let text = "listener = [{ address = '127.0.0.1:0' }]
+        http.address = '127.0.0.1:0'
+        kafka.security.protocol = 'sasl_ssl'
+        kafka.sasl = { mechanism = 'PLAIN', username = 'u', password = 'p' }";
+    let router = Router::start(Config::from_toml(text).unwrap().with_embedded_kafka()).unwrap();
+    assert_eq!(client(&router, "send t x", b"").0, 0);
+}
+
+#[test]
 fn a_port_in_use_is_named_and_exits_with_1() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap();
@@ -120,6 +130,8 @@ fn bad_usage_and_bad_configuration_exit_with_2() {
     for (arguments, words) in [
         ("check no-such.toml", "no-such.toml: cannot be read"),
         ("check Cargo.toml", "Cargo.toml:1: package: unknown key"),
+        ("recieve queue://t --count 1", "did you mean `receive`?"),
+        ("chek", "did you mean `check`?"),
         ("--listen 5672", "not an address"),
         ("--embedded --kafka 127.0.0.1:1", "cannot be used with"),
         ("send t x --rate 0", "at least 0.001"),

@@ -63,6 +63,18 @@ fn every_problem_is_reported_in_one_run_with_its_line_and_key() {
 }
 
 #[test]
+fn a_value_that_cannot_be_read_is_not_also_called_missing() {
+    let text = r#"
+        listener = [{ address = "[::1]:1", tls = { cert = "a", key = "b", client_ca = "c" } }]
+        user = [{ name = "meter" }]
+        [kafka]
+        security.protocol = "sasl_ssl"
+        sasl = { mechanism = "PLAIN", username = "u", password = "${NO_SUCH_VARIABLE}" }"#;
+    let [listener, password] = &problems(text)[..] else { panic!("{:#?}", problems(text)) };
+    assert!(listener.contains("c cannot be read") && password.contains("NO_SUCH_VARIABLE"));
+}
+
+#[test]
 fn actions_need_a_token() {
     let wanted = "2: http.actions: it needs http.token or http.token_file";
     assert_eq!(problems("[http]\nactions = true"), [wanted]);
@@ -79,6 +91,7 @@ fn kafka_properties_that_would_break_a_guarantee_are_refused_under_every_name() 
         ("auto.commit.enable = 'TRUE'", "automatic commits"),
         ("enable.auto.offset.store = 1", "automatic commits"),
         ("enable.idempotence = false", "duplicate and reorder"),
+        ("enable.idempotence = \"False\"", "duplicate and reorder"),
         ("producer = { acks = 1, max.in.flight = 5 }", "one request in flight"),
         ("max.in.flight = 6", "max.in.flight"),
         ("group.id = 'g'", "names its group"),
@@ -148,6 +161,7 @@ fn a_bridge_that_could_not_do_what_it_says_is_refused() {
     let keys = |name| format!("{mq}tls = {{ cipher = 'C', key_repository = '{name}' }}\n");
     for (text, words) in [
         (mq.replace("ibm-mq", "artemis"), "an mq:// URL needs broker = \"ibm-mq\""),
+        (mq.replace("//mq/", "//mq(1414)/"), "the port goes after a colon"),
         (mq.replace("?channel=C", ""), "it must name the channel"),
         (mq.replace("=C", "=C&password=s3cret"), "and nothing else"),
         (mq.replace("//mq", "//u:s3cret@mq"), "set `username` and `password` instead"),

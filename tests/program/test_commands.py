@@ -90,6 +90,7 @@ def test_a_mistake_is_named_and_creates_nothing(kafka, command, group):
         (["peek", topic, "--from", "noon"], 2, "RFC 3339"),
         (["peek", topic, "--selector", "a ="], 2, "not valid at its end"),
         (["groups", group], 1, "has no members and no commits"),
+        (["groups", "queue://orders"], 1, "the group of queue://NAME is amqp.queue.NAME"),
         ([*reset, topic, "--to", 2], 1, "has no offset 2"),
         ([*reset, topic, "--to", "start"], 2, "nor an offset"),
         ([*reset, "amqp-kafka-router.schedule", "--to", "latest"], 1, "the router's own"),

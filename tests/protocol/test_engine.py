@@ -204,3 +204,9 @@ def test_browsing_commits_nothing(kafka, router, group):
     peer.send(frame("disposition", role=True, first=0, settled=True), frame("close"))
     peer.expect("close")
     assert kafka.committed(group) == {}
+
+
+def test_a_detach_behind_the_end_of_its_session_is_passed_over(kafka, router):
+    peer = wire.sending(router, kafka.topic())
+    peer.send(wire.frame("end"), wire.frame("detach", handle=0, closed=True), wire.frame("close"))
+    assert [it.error for it in peer.rest() if it.kind == "close"] == [None]

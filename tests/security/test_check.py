@@ -57,6 +57,21 @@ def test_an_open_door_off_loopback_is_warned_about(check, ca):
         assert (code, re.findall(f"{anonymous}|{clear}", output)) == (0, wanted), config
 
 
+def test_a_pattern_that_can_never_apply_is_warned_about(check):
+    code, output = check(user("a", password=SECRET, send=["queue://orders"]))
+    assert code == 0 and re.search(r"warning: .*toml:\d+: user.send: this matches no topic", output)
+    for first, second, is_hidden in [
+        ("*", "orders", True),
+        ("orders*", "orders.{eu,us}", True),
+        ("{orders,refunds}", "orders", True),
+        ("orders", "*", False),
+        ("orders?", "orders*", False),
+        ("*.eu*", "orders*", False),
+    ]:
+        code, output = check(table("[[topic]]", match=first) + table("[[topic]]", match=second))
+        assert (code, "this table never applies" in output) == (0, is_hidden), (first, second)
+
+
 def test_start_up_warns_too(tmp_path):
     (file := tmp_path / "router.toml").write_text(ALICE + table("[anonymous]"))
     # The port is taken, so the router gets no further and nothing is exposed.

@@ -12,7 +12,6 @@ from support.amqp import REJECTED, texts
 from support.bridges import bridge_config, check
 from support.broker import SecuredBroker
 from support.certificates import Authority
-from support.ibm_mq import IbmMq
 from support.native import Native
 from support.security import DENIED, SECRET, table, user
 from support.transactions import Controller
@@ -76,14 +75,6 @@ def begin(guarded, start):
 def checked(guarded, tmp_path):
     login = "".join(f'kafka.{name} = "{value}"\n' for name, value in LOGIN.items())
     return lambda config="": check(tmp_path, guarded.router_servers, login + config)
-
-
-@pytest.fixture
-def mq():
-    manager = IbmMq()
-    manager.start()
-    yield manager
-    manager.remove()
 
 
 def test_a_router_that_may_only_read_serves_receivers_and_stays_up(guarded, begin, clients, group):

@@ -191,3 +191,12 @@ def test_a_reload_disconnects_those_whose_logins_no_longer_hold_if_told_to(kafka
     assert amqp["removed"].closed() == (DENIED, "a reload has removed this user")
     for name in ("alice", "hashed"):
         amqp[name].sender(topic).store("x")
+
+
+def test_a_reload_that_gives_a_key_to_a_certificates_user_disconnects_it(start, clients, ca):
+    first = "reload.disconnect = true\n" + listener(ca.issue("router"), ca.certificate)
+    router = start(first + user("meter"))
+    amqp = clients.connect(router, tls=ca.client("meter"), login="EXTERNAL")
+    amqp.until(amqp.is_open)
+    router.reload(first + user("meter", shared_access_key=SECRET * 3))
+    assert amqp.closed() == (DENIED, "a reload has given this user a key")

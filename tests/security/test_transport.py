@@ -120,6 +120,15 @@ def test_external_is_only_for_the_user_without_a_password_that_a_certificate_nam
         assert login.finish(wire.sasl_init("EXTERNAL", wanted)) == is_in
 
 
+def test_both_ends_say_why_a_certificate_is_no_login(start, ca):
+    router = start(listener(ca.issue("router"), ca.certificate) + user("meter"))
+    stranger, send = ca.issue("stranger"), ["send", "t", "x", "--url", f"amqps://{router.address}"]
+    send += ["--tls-cert", stranger.cert, "--tls-key", stranger.key]
+    assert "--tls-ca names those" in run(*send)[1]
+    assert "takes this certificate as no user's login" in run(*send, "--tls-ca", ca.certificate)[1]
+    router.logged("""connection closed with .*its certificate's "stranger" is no user""")
+
+
 def test_the_log_explains_a_client_at_the_wrong_kind_of_listener(router, ca):
     for index, words in [(TLS, "does not speak TLS"), (WS, "WebSocket handshake failed")]:
         Wire(router.addresses[index], wire.opening())

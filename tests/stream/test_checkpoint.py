@@ -74,7 +74,7 @@ def test_largest_is_fixed_at_the_first_start(kafka, query):
         running.logged("reading 1 partition")
     kafka.produce(query.topic, ["while it was down"])
     query.run(*ONCE)
-    query.run(*ONCE)
+    assert "The checkpoint decides that, not --starting-offset" in query.run(*ALL).stderr
     assert [stream.values(it) for it in stream.batches(query.output)] == [["while it was down"]]
 
 
@@ -243,6 +243,7 @@ def test_the_checkpoint_of_a_different_query_is_refused_and_left_untouched(kafka
     query.is_refused("its schema is the default, not that of", {"--option": "includeHeaders=true"})
     query.is_refused("it writes to a folder, not to standard output", {"--output": None})
     query.is_refused("not the one that this checkpoint wrote to", {"--output": query.folder / "b"})
+    assert not (query.folder / "b").exists()
     query.rewrite(batch=0, until=query.state()["from"])
     query.is_refused("not the one that this checkpoint wrote to", {"--output": query.folder / "b"})
     query.rewrite(cluster="elsewhere")

@@ -20,6 +20,13 @@ OFFSET_FILTER = "enmasse:offset-filter:ulong"
 NUMBERS = itertools.count()
 # Link names are numbered in each process, so no two processes may share a container id.
 CONTAINER = f"proton-{uuid.uuid4().hex[:8]}"
+# Fields of the source, for a plain and for a durable subscriber.
+TOPIC = {"capabilities": ["topic"]}
+DURABLE = TOPIC | {
+    "durability": proton.Terminus.DELIVERIES,
+    "expiry_policy": proton.Terminus.EXPIRE_NEVER,
+    "distribution_mode": proton.Terminus.DIST_MODE_COPY,
+}
 
 
 def message(body, key=None, partition=None, **fields):
@@ -176,6 +183,10 @@ class Connection:
         """A receiver with a dynamic source, and the address that it was given."""
         receiver = self.receiver(None, source={"dynamic": True}, **options)
         return receiver, receiver.link.remote_source.address
+
+    def unsubscriber(self, name):
+        """Closing it deletes the durable subscription of this name."""
+        return self.receiver(None, name=name, source={"type": proton.Terminus.UNSPECIFIED})
 
     def receiver(
         self,

@@ -19,6 +19,12 @@ from support import PATIENCE, PROJECT, TARGET, until
 PROGRAM = TARGET / "debug" / "amqp-kafka-router"
 FREE_PORTS = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
 HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+ONE_BATCH_TO_A_FETCH = """
+[kafka.consumer]
+fetch.max.bytes = 1000
+message.max.bytes = 1000
+queued.min.messages = 1
+"""
 
 
 def release_program(*options):

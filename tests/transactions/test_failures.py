@@ -30,7 +30,7 @@ def rolled_back(transaction, words):
         (message("x", partition=7), "there is no partition 7"),
         (message("x", address="no-such-topic"), "does not exist"),
         (message("x", address="secret"), "amqp:unauthorized-access"),
-        (message("x" * 1_100_000), "too large"),
+        (message("x" * 1_100_000), "too large for the router's kafka.message.max.bytes"),
     ],
     ids=["partition", "topic", "permission", "size"],
 )

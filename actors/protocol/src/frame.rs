@@ -29,7 +29,7 @@ pub(crate) fn split(
             format!("a frame of {size} bytes is larger than the max-frame-size of {max_size}");
         return Err(match layer {
             Layer::Amqp => Limit::FrameSize.exceeded(problem),
-            Layer::Sasl => Limit::FrameSize.exceeded_for_good(problem),
+            Layer::Sasl => Limit::FrameSize.exceeded_fixed(problem),
         });
     } else if body_at < HEADER_BYTES || body_at > size {
         format!("a frame of {size} bytes cannot have its body at byte {body_at}")
@@ -66,11 +66,11 @@ pub(crate) fn write(out: &mut BytesMut, layer: Layer, channel: u16, body: &impl 
     });
 }
 
-/// With all of its fields. The standard lets nulls at the end be left out, but the Event Hubs SDK for
-/// Python reads fields by their position.
+/// Writes a performative with all of its fields. The standard lets trailing nulls be omitted, but
+/// the Event Hubs SDK for Python reads fields by position.
 pub(crate) fn write_performative(out: &mut BytesMut, performative: &impl Serialize) {
     const OPEN: u8 = 0x10;
-    /// By descriptor, from open to close.
+    /// The number of fields in each performative, in descriptor order from open to close.
     const FIELDS: [u8; 9] = [10, 8, 14, 11, 11, 6, 3, 1, 1];
     let list = out.len() + 3;
     write::value(out, performative);
@@ -82,7 +82,7 @@ pub(crate) fn write_performative(out: &mut BytesMut, performative: &impl Seriali
             _ => list + 9,
         },
     );
-    // The count ends right before the first field, and is small.
+    // The count is below 256, so it is the byte just before the first field.
     let count = if first_field == list + 1 { 0 } else { out[first_field - 1] };
     let mut fields = out[first_field..].to_vec();
     (count..wanted).for_each(|_| fields.push(0x40));

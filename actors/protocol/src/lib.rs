@@ -29,7 +29,7 @@ pub use fe2o3_amqp::types;
 pub use limit::Limit;
 pub use link::{Delivery, Discarded, LinkFlow, LinkInput, LinkOutput, Receiver, Sender, attach};
 pub use outcome::{Annotations, Answer, Outcome};
-pub use reason::{CloseReason, Condition, quoted};
+pub use reason::{CloseReason, Condition, is_unsafe_to_show, quoted};
 pub use sequence::Sequence;
 pub use session::{Session, SessionEvent, SessionSettings, SessionStart};
 pub use session_frame::{RollbackWatch, SessionFrame};

@@ -17,12 +17,17 @@ use crate::{
 pub struct Annotations(Arc<Vec<u8>>);
 
 impl Annotations {
-    /// Those in a disposition's `state`, which may wrap its outcome in a transactional state. They
-    /// are copied as they came, because serde_amqp's encoder panics on some maps.
+    /// The annotations in a disposition's `state`, whose outcome may be inside a transactional
+    /// state. They are copied still encoded, because serde_amqp's encoder panics on some maps.
     pub(crate) fn in_state(state: View<'_>) -> Option<Self> {
         let is_wrapped = TransactionId::in_state(state).is_some();
         let outcome = if is_wrapped { state.fields::<2>()[1] } else { state };
         let [_, _, map] = outcome.is_a(0x27, "amqp:modified:list").then(|| outcome.fields())?;
+        Self::of(map)
+    }
+
+    /// `None` unless `map` is a map with at least one entry.
+    pub fn of(map: View<'_>) -> Option<Self> {
         (map.kind() == Kind::Map && map.pairs().next().is_some()).then(|| {
             let mut encoded = Vec::new();
             map.write_to(&mut encoded);
@@ -48,7 +53,7 @@ impl Outcome {
         Self::Rejected(Some(Box::new(reason)))
     }
 
-    /// The encoded map of annotations that it adds to its message, or nothing.
+    /// The encoded map of annotations that a `modified` outcome adds. Empty if there are none.
     pub fn annotations(&self) -> &[u8] {
         match self {
             Self::Modified { annotations: Some(Annotations(encoded)), .. } => encoded,
@@ -56,7 +61,8 @@ impl Outcome {
         }
     }
 
-    /// `None` for a state that is not terminal. That of a transactional state is provisional.
+    /// The outcome in `state`, or `None` if the state is not terminal. The outcome in a
+    /// transactional state is provisional.
     pub(crate) fn from_state(
         state: DeliveryState,
         annotations: Option<Annotations>,
@@ -97,11 +103,11 @@ impl Outcome {
     }
 }
 
-/// What we say of a delivery.
+/// The delivery state that we put in a disposition.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Answer {
     Final(Outcome),
-    /// It holds if the transaction commits.
+    /// An outcome that takes effect only if the transaction commits.
     Provisional(TransactionId, Outcome),
     Declared(TransactionId),
 }

@@ -14,7 +14,7 @@ use crate::{
 /// peer must accept (2.7.1).
 const MAX_DESCRIPTION_BYTES: usize = 400;
 
-/// What is left of that beside a delivery tag or a transaction's id.
+/// The limit for a description whose frame also holds a delivery tag or a transaction id.
 const MAX_BRIEF_DESCRIPTION_BYTES: usize = 340;
 
 /// Leaves room for the sentence around a quoted value.
@@ -59,7 +59,8 @@ impl Condition {
         &self.0
     }
 
-    /// The symbol, unless a peer chose it. Only ours are few enough to label a metric.
+    /// The condition's symbol, or `None` if it came from a peer. Only our own conditions are few
+    /// enough to be metric labels.
     pub fn ours(&self) -> Option<&'static str> {
         match self.0 {
             Cow::Borrowed(symbol) => Some(symbol),
@@ -67,11 +68,20 @@ impl Condition {
         }
     }
 
-    /// A reason with this condition.
+    /// A reason with this condition. The description is escaped and shortened, since it may hold
+    /// text from a peer, a schema or a library.
     pub fn because(self, description: impl Into<String>) -> CloseReason {
-        let description = shortened(description.into(), MAX_DESCRIPTION_BYTES);
+        let description = shortened(escaped(&description.into()), MAX_DESCRIPTION_BYTES);
         CloseReason { condition: self, description, limit: None, delivery_tag: None }
     }
+}
+
+fn escaped(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_unsafe_to_show(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+    }
+    safe
 }
 
 fn shortened(mut text: String, max_bytes: usize) -> String {
@@ -87,20 +97,20 @@ fn shortened(mut text: String, max_bytes: usize) -> String {
 pub struct CloseReason {
     pub condition: Condition,
     pub description: String,
-    /// The limit of ours that was met, if that is the cause.
+    /// The limit that was exceeded, if that is the cause.
     pub limit: Option<Limit>,
-    /// The delivery that is the cause, if one is.
+    /// The tag of the delivery that caused the error, if any.
     pub delivery_tag: Option<Box<DeliveryTag>>,
 }
 
 impl Limit {
-    /// The reason for refusing what went past this limit. It names the setting.
+    /// The error for exceeding this limit. Its description names the setting.
     pub fn exceeded(self, description: impl std::fmt::Display) -> CloseReason {
-        self.exceeded_for_good(format!("{description} (limits.{})", self.name()))
+        self.exceeded_fixed(format!("{description} (limits.{})", self.name()))
     }
 
-    /// The same for a bound of this kind that no setting moves.
-    pub fn exceeded_for_good(self, description: String) -> CloseReason {
+    /// Like [`Self::exceeded`], for a fixed limit that no setting changes.
+    pub fn exceeded_fixed(self, description: String) -> CloseReason {
         let condition = match self {
             Self::FrameSize => Condition::FRAMING_ERROR,
             Self::MessageSize => Condition::MESSAGE_SIZE_EXCEEDED,
@@ -118,27 +128,26 @@ impl CloseReason {
         Self { delivery_tag: tag.map(Box::new), ..self.brief() }
     }
 
-    /// Leaves room in the smallest frame for a delivery tag or a transactional state.
+    /// Shortens the description, so that the smallest frame also has room for a delivery tag or a
+    /// transactional state.
     pub fn brief(self) -> Self {
         Self { description: shortened(self.description, MAX_BRIEF_DESCRIPTION_BYTES), ..self }
     }
 
-    /// For a sentence. A connection that could not be made has a condition only as a formality.
+    /// The reason as text for a message to the user. Our own `framing-error` is left out, because
+    /// it is only a placeholder when a connection could not be made.
     pub fn summary(&self) -> String {
         match self.condition.ours().is_some() && self.condition == Condition::FRAMING_ERROR {
-            true => self.description.replace(char::is_control, " "),
+            true => self.description.clone(),
             false => self.to_string(),
         }
     }
 }
 
-/// Control characters are escaped, because a peer may have written the text.
+/// The condition is escaped, because a peer may have written it.
 impl fmt::Display for CloseReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = [self.condition.as_str(), ": ", &self.description];
-        parts.iter().flat_map(|part| part.chars()).try_for_each(|c| {
-            if c.is_control() { write!(f, "{}", c.escape_default()) } else { write!(f, "{c}") }
-        })
+        write!(f, "{}: {}", escaped(self.condition.as_str()), self.description)
     }
 }
 
@@ -166,6 +175,12 @@ impl From<definitions::Error> for CloseReason {
         symbol.truncate(symbol.floor_char_boundary(MAX_QUOTED_CHARS));
         Condition(Cow::Owned(symbol)).because(error.description.unwrap_or_default())
     }
+}
+
+/// Whether `c` could control a terminal, or reorder the text that is shown around it.
+pub fn is_unsafe_to_show(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{061c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// A peer's text, shortened and escaped for use in a description or a log line.

@@ -7,7 +7,7 @@ use router_protocol::{CloseReason, Condition, quoted};
 
 use crate::{OwnTopic, Scopes, SendAddress, SourceKind, Subscription, Topic, names::OWN_GROUPS};
 
-/// Whatever matches no pattern is denied.
+/// Patterns for the topics and groups that a user may use. Anything else is denied.
 #[derive(Debug, Clone, Default)]
 pub struct Permissions {
     pub send: GlobSet,
@@ -15,21 +15,25 @@ pub struct Permissions {
     pub groups: GlobSet,
 }
 
-/// The default is a client of a router that has no users, which may do all that anyone may.
+/// A client's identity and permissions. The default has no restrictions, as on a router with no
+/// users.
 #[derive(Debug, Clone, Default)]
 pub struct Principal {
     /// `None` for an anonymous client.
     pub name: Option<String>,
-    /// It may do what any of these allows. A token brings one for each of its roles.
+    /// The client may do what any of these allows, and a token brings one for each of its roles.
+    /// `None` means no restrictions.
     pub permissions: Option<Vec<Arc<Permissions>>>,
-    /// For a client that logs in on `$cbs`: the paths that it has signatures for, and the time now.
+    /// For a client that logs in on `$cbs`: the paths that its signatures cover, and the current
+    /// time in Unix milliseconds.
     pub scopes: Option<(Arc<Scopes>, i64)>,
 }
 
 /// No check looks at Kafka, so a refusal cannot reveal whether a topic exists.
 impl Principal {
-    /// Only an event hub has a path. All else needs a signature for the empty one, which covers all.
-    pub fn may_enter(&self, path: &str) -> Result<(), CloseReason> {
+    /// Checks that the client's signatures, if it needs any, cover `path`. Only event hubs have
+    /// paths. Any other address needs a signature for the empty path, which covers everything.
+    pub fn check_token_scope(&self, path: &str) -> Result<(), CloseReason> {
         match &self.scopes {
             Some((scopes, now_ms)) if !scopes.cover(path, *now_ms) => {
                 let place = if path.is_empty() { "this address".to_owned() } else { quoted(path) };
@@ -55,7 +59,7 @@ impl Principal {
             topics.iter().try_for_each(|it| self.may_use(it, "receive from", |all| &all.receive))
         };
         match kind {
-            // It is its connection's own.
+            // Only the connection that created it can receive from it, which the resolver checks.
             SourceKind::Temporary { .. } => Ok(()),
             SourceKind::Plain => may_read()
                 .and_then(|()| hub.iter().try_for_each(|it| self.may_join(&it.consumer_group))),
@@ -82,7 +86,8 @@ impl Principal {
         }
     }
 
-    /// Consumers trust a message's `user-id`. Only a router that checks nobody passes any on.
+    /// Checks that a message's `user-id` is empty or the sender's own name, because consumers trust
+    /// it. A router with no users accepts any `user-id`.
     pub(crate) fn may_claim(&self, user_id: &[u8]) -> Result<(), CloseReason> {
         let is_own = self.name.as_ref().is_some_and(|name| name.as_bytes() == user_id);
         if user_id.is_empty() || is_own || self.permissions.is_none() {

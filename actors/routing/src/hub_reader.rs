@@ -16,21 +16,21 @@ const ENQUEUED_TIME: &str = "x-opt-enqueued-time";
 /// The place of `to` among a message's properties.
 const TO: usize = 2;
 
-/// What a reader's attach asks for, outside its source.
+/// The options in a reader's attach that are not part of its source.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Wishes {
+pub struct ReaderOptions {
     pub owner_level: Option<i64>,
-    /// Whether each event is to say what its partition's last one is.
+    /// Whether each event must carry the position and time of its partition's last event.
     pub tracks_last_event: bool,
 }
 
-/// What makes a plain subscriber of one partition a reader of an event hub.
+/// The extra state of an Event Hubs reader, which is otherwise a plain subscriber of one partition.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HubReader {
-    /// It counts for permissions and owner levels. Kafka never hears of it.
+    /// Used only for permissions and owner levels. It is not a Kafka group.
     pub consumer_group: String,
-    pub wishes: Wishes,
-    /// For one that tracks it: its partition's last event when it attached.
+    pub options: ReaderOptions,
+    /// The partition's last event at the time of the attach, if the reader tracks last events.
     pub last_event: Option<LastEvent>,
 }
 
@@ -46,7 +46,8 @@ impl LastEvent {
         Self { offset: fetched.offset, unix_ms: fetched.timestamp.unwrap_or(0) }
     }
 
-    /// `key` writes a name, which is a symbol among annotations and a string in a reply.
+    /// Adds the event's fields to `map`. `key` writes each name: a symbol in annotations, and a
+    /// string in a reply.
     pub(crate) fn write_to(self, map: &mut Compound<'_>, key: fn(&mut BytesMut, &str)) {
         key(map.item(), "last_enqueued_sequence_number");
         write::long(map.item(), self.offset);
@@ -57,7 +58,8 @@ impl LastEvent {
     }
 }
 
-/// `message` is what `fetched` was loaded as. `last` is for a reader that tracks it, with the time now.
+/// Converts `message`, which was loaded from `fetched`, to an event. For a reader that tracks last
+/// events, `last` has the partition's last event and the current time.
 pub(crate) fn as_event(
     message: &[u8],
     fetched: &Fetched,
@@ -77,7 +79,7 @@ pub(crate) fn as_event(
         write::timestamp(map.item(), now_ms);
     }
     write_annotations(&mut out, sections.annotations, fetched);
-    // Other receivers get their link's address as `to`.
+    // Clear `to`, in which loading has put the link's address for other kinds of receiver.
     let fields = || {
         sections
             .properties
@@ -111,7 +113,8 @@ fn bytes_of<'a>(body: &Body<'a>) -> std::borrow::Cow<'a, [u8]> {
     }
 }
 
-/// An event that was received and sent on brings its old place along, which is replaced.
+/// Writes the message annotations. A forwarded event still has its old offset, time and key
+/// annotations, which are replaced.
 fn write_annotations(out: &mut BytesMut, loaded: View<'_>, fetched: &Fetched) {
     let mut map = Compound::map(Section::MessageAnnotations.start(out));
     write::symbol(map.item(), OFFSET);

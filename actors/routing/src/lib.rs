@@ -37,7 +37,7 @@ pub use commit_note::{
     CommitNote, CountRun, DeliveryCounts, MAX_NOTE_BYTES, StoredCommit, StoredCommits,
 };
 pub use consumer::*;
-pub use hub_reader::{HubReader, LastEvent, Wishes};
+pub use hub_reader::{HubReader, LastEvent, ReaderOptions};
 pub use named::{StoredSubscription, Terms};
 pub use own_topic::OwnTopic;
 pub use partitioner::{Partitioner, Spread};

@@ -21,10 +21,10 @@ use crate::{
     },
 };
 
-/// What Qpid JMS writes in its annotation for a `Topic`.
+/// The value of `x-opt-jms-dest` that Qpid JMS writes for a `Topic`.
 const JMS_TOPIC: i128 = 1;
 
-/// What a sender's messages must pass.
+/// The permissions and limits that apply to a sender's messages.
 #[derive(Debug, Clone)]
 pub struct SendRules {
     pub principal: Arc<Principal>,
@@ -33,7 +33,7 @@ pub struct SendRules {
     pub publisher: Arc<Publisher>,
 }
 
-/// Passes all that can be stored.
+/// The default rules allow every message that can be stored.
 impl Default for SendRules {
     fn default() -> Self {
         Self {
@@ -49,7 +49,7 @@ impl Default for SendRules {
 #[derive(Debug)]
 pub struct Routed {
     pub addressed: Addressed,
-    /// When it is to be delivered, in Unix milliseconds, if it says.
+    /// The delivery time that the message asks for, in Unix milliseconds.
     pub delivery_time: Option<i64>,
     pub temporary: Option<TemporaryAddress>,
 }
@@ -69,9 +69,10 @@ pub struct Addresser {
     rules: SendRules,
     /// `None` on an anonymous relay.
     target: Option<Destination>,
-    /// A link that has lost its permission stays for a while, to report what is in flight.
+    /// The result of the permission check for `target`. A link that loses its permission stays
+    /// attached for a while, to report on messages in flight.
     may_use_target: Result<(), CloseReason>,
-    /// Most senders that set `to` repeat it in every message.
+    /// The last `to` and its destination, cached because most senders repeat it in every message.
     last_to: Option<(String, Destination)>,
 }
 
@@ -94,13 +95,13 @@ impl Addresser {
         self.choose(to).ok().map(|it| &it.address.topic)
     }
 
-    /// `schemas` are those of the message's topic.
+    /// Makes a message's record, and chooses its destination. `schemas` are those of that topic.
     pub fn address(&mut self, message: &Bytes, schemas: &Schemas) -> Result<Routed, CloseReason> {
         let malformed = |malformed: Malformed| malformed.in_a("message");
         let sections = Sections::scan_within(message, self.rules.bounds).map_err(malformed)?;
         let [_, user_id, to] = sections.properties.fields();
         self.rules.principal.may_claim(user_id.content())?;
-        // It decides the topic, so one that cannot be read must not pass for absent.
+        // `to` decides the topic, so an unreadable one must not be treated as absent.
         if !to.is_null() && to.text().is_none() {
             return Err(malformed(Malformed::Invalid("its `to` is not a string".into())));
         }
@@ -170,7 +171,8 @@ impl Addresser {
     }
 }
 
-/// Whether `to` is the address that a forwarded message was received from.
+/// Whether `to` counts as the address that a forwarded message was received from: it is not a bare
+/// name, or it equals the source-address annotation.
 fn is_source(to: &str, annotations: View<'_>) -> bool {
     !Parts::of(to).is_bare()
         || value_named(annotations, SOURCE_ADDRESS_ANNOTATION)
@@ -191,8 +193,8 @@ fn with_policy(address: SendAddress, policies: &Policies) -> Destination {
     }
 }
 
-/// The partition that the sender asks for. A forwarded message still says which one it was read
-/// from, and that is only a report.
+/// The partition that the sender asks for. `None` if the annotation only repeats the partition that
+/// a forwarded message was read from.
 fn chosen_partition(annotations: View<'_>) -> Result<Option<i128>, CloseReason> {
     let Some(value) = value_named(annotations, PARTITION_ANNOTATION) else { return Ok(None) };
     let named =
@@ -203,10 +205,7 @@ fn chosen_partition(annotations: View<'_>) -> Result<Option<i128>, CloseReason> 
 
 fn delivery_time(annotations: View<'_>) -> Result<Option<i64>, CloseReason> {
     let Some(value) = value_named(annotations, DELIVERY_TIME_ANNOTATION) else { return Ok(None) };
-    let time = match value.kind() {
-        Kind::Timestamp => value.content().try_into().ok().map(i64::from_be_bytes),
-        _ => value.integer().map(|it| it.try_into().unwrap_or(i64::MAX)),
-    };
+    let time = value.timestamp().or(value.integer().map(|it| it.try_into().unwrap_or(i64::MAX)));
     time.map(Some)
         .ok_or_else(|| wrong_type(DELIVERY_TIME_ANNOTATION, value, "an integer or a timestamp"))
 }

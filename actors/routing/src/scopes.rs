@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use router_protocol::{CloseReason, Limit};
 
-/// One connection's tokens. An SDK puts one for each partition that it reads.
+/// The most paths for one connection. An SDK puts a token for each partition that it reads.
 const MAX_SCOPES: usize = 4096;
 
 /// The paths that signatures were made for, each with its expiry in Unix milliseconds.
@@ -18,9 +18,8 @@ impl Scopes {
             self.0.retain(|_, expires| *expires > now_ms);
         }
         if self.0.len() >= MAX_SCOPES && !self.0.contains_key(&path) {
-            return Err(Limit::ConnectionLinks.exceeded_for_good(format!(
-                "a connection can have tokens for {MAX_SCOPES} paths"
-            )));
+            return Err(Limit::ConnectionLinks
+                .exceeded_fixed(format!("a connection can have tokens for {MAX_SCOPES} paths")));
         }
         let known = self.0.entry(path).or_default();
         *known = expires_ms.max(*known);
@@ -34,7 +33,7 @@ impl Scopes {
         ends.filter_map(|end| self.0.get(&path[..end])).any(|&expires| expires > now_ms)
     }
 
-    /// When each of those that are still good expires.
+    /// The expiry times of the scopes that have not expired yet.
     pub fn expiries(&self, now_ms: i64) -> impl Iterator<Item = i64> {
         self.0.values().copied().filter(move |&expires| expires > now_ms)
     }

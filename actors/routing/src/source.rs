@@ -15,7 +15,7 @@ use crate::{
     names::{NO_GROUP_ID, NO_PARTITION_FILTER, QUEUE_GROUPS, WRONG_FILTER},
 };
 
-/// Each topic is looked up before the attach is answered.
+/// The most topics in one address. Each is looked up before the attach is answered.
 const MAX_TOPICS: usize = 100;
 const MAX_GROUP_BYTES: usize = 255;
 
@@ -68,14 +68,15 @@ impl Subscription {
             SourceKind::Queue if !self.commits => Ok(()),
             _ if self.seek.is_some() => Err(WRONG_FILTER.because(
                 "a queue or a subscription has all partitions of its topic: to look at one, \
-                 receive from queue://NAME?commit=false",
+                 add commit=false to the address queue://NAME?partition=N",
             )),
             _ => Ok(()),
         }
     }
 }
 
-/// A durable subscription also asks for copies, but expects its place to be kept.
+/// Whether the source is a queue browser. A durable subscription also has distribution mode `copy`,
+/// but expects its position to be kept.
 fn browses(source: &Source) -> bool {
     source.distribution_mode == Some(DistributionMode::Copy)
         && source.durable == TerminusDurability::None
@@ -150,7 +151,7 @@ fn topics_and_group(
         }
         if topics.len() > MAX_TOPICS {
             return Err(Limit::Topics
-                .exceeded_for_good(format!("a link can read at most {MAX_TOPICS} topics")));
+                .exceeded_fixed(format!("a link can read at most {MAX_TOPICS} topics")));
         }
     }
     let group = decode(group)?;

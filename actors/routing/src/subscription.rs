@@ -43,18 +43,18 @@ pub enum SourceKind {
         address: TemporaryAddress,
         browses: bool,
     },
-    /// The scheduler's own source. It is offered each record's value, once that has waited long enough.
+    /// The scheduler's source. It delivers each record's value once the record's wait has ended.
     Schedule,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Subscription {
     pub kind: SourceKind,
-    /// As the client wrote it. It becomes each message's `to`.
+    /// The source address as the client wrote it. It becomes each message's `to`.
     pub address: String,
     /// At least one, and exactly one if there is a `seek`.
     pub topics: Vec<Topic>,
-    /// Empty for a source that has none.
+    /// The Kafka consumer group. Empty if the source has none.
     pub group: String,
     pub seek: Option<Seek>,
     pub start: Option<Start>,
@@ -76,7 +76,7 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    /// One that reads these topics from the start, with no filter or option.
+    /// A subscription that reads these topics from the start, with no filter or option.
     pub fn of(kind: SourceKind, topics: Vec<Topic>, group: String) -> Self {
         Self {
             address: String::new(),
@@ -134,13 +134,15 @@ impl Subscription {
         }
     }
 
-    /// Whether its filters let a record through. One that is unreadable is left to `on_reject`.
+    /// Whether the selector and `no-local` let a record through. An unreadable record passes the
+    /// selector, and is left to `on_reject`.
     pub fn selects(&self, scratch: &mut BytesMut, format: Format, fetched: &Fetched) -> bool {
         let head = self.selector.as_ref().and_then(|_| format.head(scratch, fetched));
         self.selects_with(head.as_ref(), fetched)
     }
 
-    /// As [`Self::selects`], for many links that share one reading of the record's `head`.
+    /// Like [`Self::selects`], with the record already loaded as `head`, so that links can share
+    /// it.
     pub(crate) fn selects_with(&self, head: Option<&Sections<'_>>, fetched: &Fetched) -> bool {
         !self.no_local.as_ref().is_some_and(|it| it.hides(&fetched.record))
             && self
@@ -150,12 +152,12 @@ impl Subscription {
                 .is_none_or(|(selector, head)| selector.matches(head))
     }
 
-    /// Whether it gets the records of this partition of its topics.
+    /// Whether the subscription reads this partition of its topics.
     pub fn reads(&self, partition: i32) -> bool {
         self.seek.is_none_or(|it| it.partition == partition.into())
     }
 
-    /// Whether both get the same bytes for a record.
+    /// Whether both subscriptions get the same encoded message for a record.
     pub(crate) fn encodes_like(&self, other: &Self) -> bool {
         match (&self.hub, &other.hub) {
             (None, None) => self.address == other.address,
@@ -165,7 +167,7 @@ impl Subscription {
     }
 
     pub fn tracks_last_event(&self) -> bool {
-        self.hub.as_ref().is_some_and(|it| it.wishes.tracks_last_event)
+        self.hub.as_ref().is_some_and(|it| it.options.tracks_last_event)
     }
 
     /// Whether the link is a member of the group, and so is given its partitions by Kafka.
@@ -173,7 +175,7 @@ impl Subscription {
         self.commits && self.seek.is_none()
     }
 
-    /// Whether its links compete for each record. A queue's browser reads alone, and so does not.
+    /// Whether the links compete for each record. A queue browser reads alone, and so does not.
     pub fn competes(&self) -> bool {
         self.commits && matches!(self.kind, SourceKind::Queue | SourceKind::Named { .. })
     }

@@ -1,4 +1,4 @@
-//! Counts the connections of all listeners, in all, by address, and before their logins.
+//! Limits connections across all listeners: in total, per address, and those not yet logged in.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -13,10 +13,11 @@ use tokio::sync::oneshot;
 
 use crate::runtime::{Limits, lock};
 
-/// Refused clients that are being told why. Any further one is just dropped.
+/// How many refused clients may stay connected to be told why. Further ones are just dropped.
 const MAX_REFUSALS: usize = 32;
 
-/// Connections leave this many to Kafka's clients, HTTP and refusals, or half of a lower limit.
+/// File descriptors reserved for Kafka's clients, HTTP and refused clients. At most half of the
+/// open-file limit is reserved.
 const RESERVED_FILES: u64 = 256;
 
 #[derive(Default)]
@@ -27,21 +28,23 @@ struct Counts {
     all: usize,
     by_network: HashMap<Option<IpAddr>, usize>,
     refusals: usize,
-    /// By their numbers, which rise. Each has a weight, and to drop its sender is to push it out.
+    /// Connections that have not logged in, oldest first, each with its weight. Dropping an entry's
+    /// sender evicts that connection.
     strangers: BTreeMap<u64, (usize, oneshot::Sender<()>)>,
     strangers_weight: usize,
     last_stranger: u64,
 }
 
-/// A connection's place among those that have not logged in and opened, until this is dropped.
-pub(crate) struct Stranger {
+/// Counts a connection toward `limits.handshakes`. It is dropped once the client has logged in and
+/// sent its open frame.
+pub(crate) struct HandshakePermit {
     counts: Arc<Mutex<Counts>>,
     number: u64,
     pushed_out: oneshot::Receiver<()>,
 }
 
 impl Counts {
-    /// Pushes the oldest out until the rest fit. The last one always stays.
+    /// Evicts the oldest connections until the rest fit `limits.handshakes`. The newest stays.
     fn make_room(&mut self, limits: &Limits) {
         while self.strangers_weight > limits.handshakes && self.strangers.len() > 1 {
             self.strangers_weight -=
@@ -50,8 +53,9 @@ impl Counts {
     }
 }
 
-impl Stranger {
-    /// From now on it counts as this many, because it may hold as many links and sessions.
+impl HandshakePermit {
+    /// Counts the connection as `weight` handshakes, since it may hold that many links
+    /// and sessions.
     pub(crate) fn weigh(&self, weight: usize, limits: &Limits) {
         let mut counts = lock(&self.counts);
         if let Some((own, _)) = counts.strangers.get_mut(&self.number) {
@@ -60,14 +64,14 @@ impl Stranger {
         }
     }
 
-    /// Resolves, once, when newer ones have taken its place.
+    /// Resolves, only once, when this connection is evicted to make room for newer ones.
     pub(crate) fn poll_pushed_out(&mut self, cx: &mut Context<'_>) -> Poll<CloseReason> {
         let why = "too many connections have not logged in, and this was the oldest";
         self.pushed_out.poll_unpin(cx).map(|_| Limit::Handshakes.exceeded(why))
     }
 }
 
-impl Drop for Stranger {
+impl Drop for HandshakePermit {
     fn drop(&mut self) {
         let mut counts = lock(&self.counts);
         counts.strangers_weight -=
@@ -75,27 +79,28 @@ impl Drop for Stranger {
     }
 }
 
-/// A connection's place in the counts, until this is dropped.
+/// Counts a connection toward the connection limits, until this is dropped.
 pub(crate) struct Admitted {
     counts: Arc<Mutex<Counts>>,
     network: Option<IpAddr>,
-    /// With this, it is let in only to be told.
+    /// If set, the client is let in only to be told this reason, and is then disconnected.
     pub(crate) refusal: Option<CloseReason>,
 }
 
 impl Admission {
-    /// The oldest makes room. If the newest were refused, silent sockets could keep everyone out.
-    pub(crate) fn stranger(&self, limits: &Limits) -> Stranger {
+    /// Counts a new handshake, and evicts the oldest if there are too many. Refusing the newest
+    /// instead would let silent sockets keep everyone out.
+    pub(crate) fn stranger(&self, limits: &Limits) -> HandshakePermit {
         let (mut counts, (place, pushed_out)) = (lock(&self.0), oneshot::channel());
         counts.last_stranger += 1;
         let number = counts.last_stranger;
         counts.strangers.insert(number, (1, place));
         counts.strangers_weight += 1;
         counts.make_room(limits);
-        Stranger { counts: Arc::clone(&self.0), number, pushed_out }
+        HandshakePermit { counts: Arc::clone(&self.0), number, pushed_out }
     }
 
-    /// `address` is `None` while a load balancer has not said what it is.
+    /// `address` is `None` while the PROXY header with the client's address has not arrived.
     pub(crate) fn admit(
         &self,
         address: Option<IpAddr>,
@@ -111,7 +116,7 @@ impl Admission {
             Some(Limit::Connections.exceeded(format!("the router has {all} connections")))
         } else {
             (all as u64 >= files - RESERVED_FILES.min(files / 2)).then(|| {
-                Limit::OpenFiles.exceeded_for_good(format!(
+                Limit::OpenFiles.exceeded_fixed(format!(
                     "the router has {all} connections, and its {files} open files allow no more"
                 ))
             })

@@ -1,4 +1,4 @@
-//! One client's login: which mechanisms it is offered, and what each makes of its words.
+//! One client's SASL login: the mechanisms offered to it, and the checks of its responses.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -31,7 +31,7 @@ pub(crate) struct Login {
     address: IpAddr,
     /// The common name in the client's verified certificate.
     pub(crate) certified: Option<String>,
-    /// What the client's next words will be.
+    /// What the client's next SASL response must contain.
     expected: Option<Expected>,
     /// Set when the login is granted.
     pub(crate) identity: Option<Identity>,
@@ -42,7 +42,7 @@ enum Expected {
     Proof(Exchange, Arc<Password>),
 }
 
-/// An error is for the log. The client learns only that its login failed.
+/// The error text goes only to the log. The client learns only that its login failed.
 type Answer = Result<LoginAnswer, String>;
 
 impl Login {
@@ -67,24 +67,26 @@ impl Login {
         }
     }
 
-    /// The best first. EXTERNAL is left out where it would fail, because clients prefer it.
+    /// The mechanisms to offer, best first. EXTERNAL is left out where it would fail, because
+    /// clients prefer it.
     pub(crate) fn mechanisms(&self) -> Vec<&'static str> {
         let security = self.security();
-        // Whoever issues certificates for devices must not be able to become a user with a password.
+        // A certificate cannot log in as a user that has a password or key. Otherwise whoever
+        // issues device certificates could impersonate that user.
         let certified = self.certified.as_ref().and_then(|name| security.users.get(name));
         let is_user = certified.is_some_and(|user| user.password.is_none() && user.key.is_none());
         let is_open = security.admits_anonymous(&security.listeners[self.listener]);
-        let takes_tokens = security.oauth.is_some();
+        let has_oauth = security.oauth.is_some();
         // The list may not be empty, so a client that has no way in is still asked for a password.
-        let asks_password = security.has_passwords() || !(is_user || is_open || takes_tokens);
+        let asks_password = security.has_passwords() || !(is_user || is_open || has_oauth);
         let all = [
             (EXTERNAL, is_user),
             (SCRAM_SHA_512, asks_password),
             (SCRAM_SHA_256, asks_password),
-            (PLAIN, asks_password || takes_tokens),
-            (OAUTHBEARER, takes_tokens),
-            (XOAUTH2, takes_tokens),
-            // Event Hubs SDKs come in so, and then log in on `$cbs`.
+            (PLAIN, asks_password || has_oauth),
+            (OAUTHBEARER, has_oauth),
+            (XOAUTH2, has_oauth),
+            // Event Hubs SDKs connect with ANONYMOUS, and then log in on `$cbs`.
             (ANONYMOUS, is_open || security.takes_tokens()),
         ];
         all.into_iter().filter_map(|(name, is_offered)| is_offered.then_some(name)).collect()
@@ -109,16 +111,20 @@ impl Login {
             (LoginStep::Continued(_), None) => Err("a SASL response arrived out of turn".into()),
         };
         let answer = answer.unwrap_or_else(|why| {
-            let stranger =
-                self.certified.as_ref().filter(|_| !self.mechanisms().contains(&EXTERNAL));
-            let besides = stranger.map(|it| {
-                format!("; its certificate's {} is no user without a password", quoted(it))
-            });
-            let why = format!("login failed: {why}{}", besides.unwrap_or_default());
+            let why = format!("login failed: {why}{}", self.remark_on_certificate());
             LoginAnswer::Denied(Condition::UNAUTHORIZED_ACCESS.because(why))
         });
         self.telemetry.login_answered(&answer, self.identity.as_ref().and_then(Identity::user));
         (self, answer)
+    }
+
+    /// The end of a log line about a client that has not logged in. It is empty unless the client's
+    /// certificate is valid and no way to log in.
+    pub(crate) fn remark_on_certificate(&self) -> String {
+        let stranger = self.certified.as_ref().filter(|_| !self.mechanisms().contains(&EXTERNAL));
+        let remark =
+            |it| format!("; its certificate's {} is no user without a password", quoted(it));
+        stranger.map(String::as_str).map(remark).unwrap_or_default()
     }
 
     async fn start(&mut self, mechanism: String, response: Option<Vec<u8>>) -> Answer {
@@ -165,7 +171,7 @@ impl Login {
         }
     }
 
-    /// `check` gives the mechanism's last word, if the password is right.
+    /// If the password is right, `check` returns `Some` with the SASL outcome's additional data.
     async fn check(
         &mut self,
         name: String,
@@ -178,7 +184,10 @@ impl Login {
             None if self.security().users.contains_key(&name) => {
                 Err(format!("wrong password for user {}", quoted(&name)))
             }
-            // People type passwords where the name belongs.
+            // The name is not logged, because people type passwords into the name field.
+            None if self.security().oauth.is_some() => {
+                Err("there is no user of that name, and the password is not a token".to_owned())
+            }
             None => Err("there is no user of that name".to_owned()),
         }
     }
@@ -205,7 +214,8 @@ fn plain(message: &[u8]) -> Option<(String, String)> {
     (acts_as.is_empty() || acts_as == name).then(|| (name.to_owned(), password.to_owned()))
 }
 
-/// The token in an OAUTHBEARER (RFC 7628) or XOAUTH2 message. Only the token says who the client is.
+/// The token in an OAUTHBEARER (RFC 7628) or XOAUTH2 message. The message's user name is ignored:
+/// only the token says who the client is.
 fn bearer_token(message: &[u8]) -> Option<&str> {
     let value =
         str::from_utf8(message).ok()?.split('\x01').find_map(|it| it.strip_prefix("auth="))?;

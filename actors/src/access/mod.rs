@@ -1,4 +1,4 @@
-//! Who may come in, and by which way. All of it can be replaced while the router runs.
+//! Authentication and admission: who may connect, and how. The settings can be reloaded.
 
 mod admission;
 mod certificates;
@@ -21,7 +21,7 @@ use subtle::ConstantTimeEq;
 
 use self::oauth::Bearer;
 pub(crate) use self::{
-    admission::{Admission, Admitted, Stranger},
+    admission::{Admission, Admitted, HandshakePermit},
     certificates::follow_certificates,
     issuer_keys::IssuerKeys,
     login::Login,
@@ -36,17 +36,17 @@ pub use self::{
 };
 use crate::runtime::ServerTls;
 
-/// A listener's address, and how clients come in through it.
+/// A listener's address, and how clients connect to it.
 #[derive(Debug, Clone)]
 pub struct ListenerConfig {
     pub address: SocketAddr,
     pub tls: Option<Arc<ServerTls>>,
     pub websocket: bool,
-    /// The web pages that may open a WebSocket here. `None` allows all.
+    /// The origins of the web pages that may open a WebSocket here. `None` allows all.
     pub origins: Option<Arc<GlobSet>>,
     /// Whether each connection begins with a load balancer's PROXY header.
     pub proxy_protocol: bool,
-    /// False keeps anonymous clients out here, even if they may come in elsewhere.
+    /// False refuses anonymous clients on this listener, even if other listeners admit them.
     pub anonymous: bool,
 }
 
@@ -63,7 +63,7 @@ impl ListenerConfig {
     }
 }
 
-/// What all connections with one name may use together. `None` is no limit.
+/// Limits on all connections with one login name together. `None` means no limit.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct UserLimits {
     pub connections: Option<usize>,
@@ -73,7 +73,7 @@ pub struct UserLimits {
 }
 
 impl UserLimits {
-    /// The higher of each. A role that sets none does not lift that of another.
+    /// The higher value of each limit. A role that leaves a limit unset does not lift another's.
     fn highest(self, other: Self) -> Self {
         Self {
             connections: self.connections.max(other.connections),
@@ -83,7 +83,7 @@ impl UserLimits {
     }
 }
 
-/// What a token that names it may do.
+/// A role's permissions and limits, for clients whose OAuth token names that role.
 #[derive(Debug, Clone)]
 pub struct TokenRole {
     pub permissions: Arc<Permissions>,
@@ -93,7 +93,7 @@ pub struct TokenRole {
 #[derive(Debug, Clone)]
 pub struct User {
     pub principal: Arc<Principal>,
-    /// With neither this nor a key, only a certificate can be this user.
+    /// A user with neither a password nor a key can log in only with a client certificate.
     pub password: Option<Arc<Password>>,
     pub key: Option<Arc<SharedKey>>,
     pub limits: UserLimits,
@@ -111,12 +111,12 @@ pub struct Security {
     /// `None` if every client must log in.
     pub anonymous: Option<Arc<Principal>>,
     pub http_token: Option<Token>,
-    /// Whether the page and the API may detach links and dead-letter records. It needs the token.
+    /// Whether the page and the API may detach links and dead-letter records. Needs `http_token`.
     pub http_actions: bool,
     pub http_tls: Option<Arc<ServerTls>>,
 }
 
-/// With no users, anyone may come in.
+/// By default there are no users, and anonymous clients may do anything.
 impl Default for Security {
     fn default() -> Self {
         let (listeners, users, oauth, roles, http_token, http_tls) = Default::default();
@@ -135,27 +135,27 @@ impl Default for Security {
     }
 }
 
-/// Whom a connection stands for.
+/// Who the peer of a connection is.
 #[derive(Debug, Clone)]
 pub(crate) enum Identity {
-    /// An AMQP router that we were told to dial, and to serve.
+    /// An AMQP router that we dialled, and whose links we serve.
     Dialled,
-    /// A server of which we ask one link. It may ask for none.
+    /// A server that we dialled to attach one link. It may attach none of its own.
     Server,
     Anonymous {
         listener: usize,
     },
     User {
         name: String,
-        /// The one that it logged in with, or `None` for a certificate.
+        /// The password that the user logged in with, or `None` for a certificate.
         password: Option<Arc<Password>>,
     },
-    /// A user that has signed a token with this key.
+    /// A user that logged in with a shared-access signature made with this key.
     Key {
         name: String,
         key: Arc<SharedKey>,
     },
-    /// It has nothing to do with a user of the same name.
+    /// The bearer of an OAuth token. It is unrelated to a configured user of the same name.
     Token(Arc<Bearer>),
 }
 
@@ -179,13 +179,13 @@ impl Security {
         self.oauth.is_some() || self.users.values().any(|user| user.key.is_some())
     }
 
-    /// Whether anyone may do anything.
+    /// Whether anonymous clients are admitted with all permissions.
     pub(crate) fn is_open(&self) -> bool {
         self.anonymous.as_ref().is_some_and(|all| all.permissions.is_none())
     }
 
-    /// Why a connection that has logged in as `old` cannot go on as `new`. Its links would keep
-    /// rights that `new` does not have.
+    /// Why a connection that logged in as `old` may not switch to `new`, if it may not. Its links
+    /// would keep permissions that `new` does not have.
     pub(crate) fn refuses_renewal(&self, old: &Identity, new: &Identity) -> Option<&'static str> {
         match (old, new) {
             (Identity::Anonymous { .. }, _) => None,
@@ -208,8 +208,8 @@ impl Security {
         self.users.values().any(|user| user.password.is_some())
     }
 
-    /// Why `new` cannot take the place of this while the router runs. A file that was caught half
-    /// written is valid, and would otherwise open every door.
+    /// Why a reload may not replace these settings with `new`, if it may not. A half-written file
+    /// can still be valid, and would otherwise remove all protection.
     pub fn refuses_successor(&self, new: &Self) -> Option<&'static str> {
         let guard = |it: &ListenerConfig| it.tls.as_ref().map(|tls| tls.verifies_clients());
         let addresses = |it: &Self| Vec::from_iter(it.listeners.iter().map(|it| it.address));
@@ -226,12 +226,13 @@ impl Security {
         objections.into_iter().find_map(|(applies, why)| applies.then_some(why))
     }
 
-    /// A user that a reload removed loses all permissions.
+    /// The name and permissions of `identity`. A user that a reload removed loses all permissions.
     pub(crate) fn principal(&self, identity: Option<&Identity>) -> Arc<Principal> {
         let (found, name) = match identity {
             Some(Identity::Dialled) => (Some(Arc::default()), None),
             Some(&Identity::Anonymous { listener }) => {
-                (self.anonymous.clone().filter(|_| self.listeners[listener].anonymous), None)
+                let is_admitted = self.admits_anonymous(&self.listeners[listener]);
+                (self.anonymous.clone().filter(|_| is_admitted), None)
             }
             Some(Identity::User { name, .. } | Identity::Key { name, .. }) => {
                 (self.users.get(name).map(|user| Arc::clone(&user.principal)), Some(name))
@@ -245,7 +246,7 @@ impl Security {
     }
 
     fn principal_of_token(&self, bearer: &Bearer) -> Arc<Principal> {
-        // Otherwise it could put that user's name into its messages' `user-id`.
+        // Without the mark, the token's bearer could put that user's name in a message's `user-id`.
         let mark = if self.users.contains_key(&bearer.name) { " (by token)" } else { "" };
         let permissions = self.roles_of(bearer).map(|role| Arc::clone(&role.permissions)).collect();
         Arc::new(Principal {
@@ -255,7 +256,7 @@ impl Security {
         })
     }
 
-    /// It has none once a reload has named another issuer or audience.
+    /// The token's roles. It has none once a reload has changed the issuer or the audience.
     fn roles_of(&self, bearer: &Bearer) -> impl Iterator<Item = &TokenRole> {
         let is_trusted = self.oauth.as_ref().is_some_and(|it| it.would_take(bearer));
         bearer.roles.iter().filter(move |_| is_trusted).filter_map(|name| self.roles.get(name))
@@ -281,6 +282,8 @@ impl Security {
                 let Some(user) = self.users.get(name) else { return Some("removed this user") };
                 let is_same = match (password, &user.password) {
                     (Some(old), Some(new)) => old.is_same_as(new),
+                    // A certificate logs in only as a user that has no secret of its own.
+                    (None, None) if user.key.is_some() => return Some("given this user a key"),
                     (old, new) => old.is_none() && new.is_none(),
                 };
                 (!is_same).then_some("changed this user's password")
@@ -310,7 +313,7 @@ impl Token {
         Self(digest::digest(&digest::SHA256, secret))
     }
 
-    /// Takes the same time wherever the two differ.
+    /// Whether `guess` is the secret, compared in constant time.
     pub fn is(&self, guess: &[u8]) -> bool {
         self.0.as_ref().ct_eq(Self::new(guess).0.as_ref()).into()
     }

@@ -27,7 +27,7 @@ use crate::{
 
 /// A refused link keeps its handle until the peer answers the detach. A peer that goes on attaching
 /// past a limit, and leaves this many unanswered, loses its session.
-const MAX_UNSEATED_LINKS: usize = 64;
+const MAX_REFUSED_LINKS: usize = 64;
 
 #[derive(Default)]
 struct LinkEntry {
@@ -37,7 +37,7 @@ struct LinkEntry {
     guards: TransactionGuards,
     framed_bytes: usize,
     is_touched: bool,
-    /// The peer has sent it a message that gets no outcome, so only an error can report a loss.
+    /// The peer has sent a pre-settled message on this link, so only an error can report its loss.
     has_presettled: bool,
 }
 
@@ -51,11 +51,11 @@ pub(crate) struct Session {
     /// Links with something in their inbox, or with bytes in the output.
     touched: Vec<LinkId>,
     context: Arc<ConnectionContext>,
-    /// For the links that the peer has attached, until both sides have detached them.
+    /// One permit for each link that the peer has attached, until both sides have detached it.
     permits: Vec<LinkPermit>,
     /// Set once the session is to end, which it does when its links have stopped.
     ending: Option<Exit>,
-    /// For the links, once each has been given what arrived for it.
+    /// The stop to pass on to the links, once each has been given the input in its inbox.
     pending_stop: Option<Stop>,
     /// The peer has ended the session or its connection, as opposed to a shutdown of the router.
     is_peer_leaving: bool,
@@ -115,18 +115,18 @@ impl Session {
         }
     }
 
-    fn admit_link(&mut self, id: LinkId, attach: Box<Attach>, unseated: &mut usize) {
+    fn admit_link(&mut self, id: LinkId, attach: Box<Attach>, refused: &mut usize) {
         match self.context.take_link() {
             Ok(permit) => {
                 self.permits.push(permit);
                 self.start_link(id, Opening::Answer(attach));
             }
-            Err(reason) if *unseated >= MAX_UNSEATED_LINKS => {
+            Err(reason) if *refused >= MAX_REFUSED_LINKS => {
                 self.links.remove(&id);
                 self.end(Stop::Now, Exit::Failed(reason));
             }
             Err(reason) => {
-                *unseated += 1;
+                *refused += 1;
                 self.start_link(id, Opening::Refuse(attach, reason));
             }
         }
@@ -149,8 +149,8 @@ impl Session {
         Some(link)
     }
 
-    /// Sends on what the state machine has found: one message to each link, one to the connection.
-    /// `guards` came with the frames that it was last given.
+    /// Forwards the state machine's output: one batch to each link, and one to the connection.
+    /// `guards` are the transaction guards that came with the latest frames.
     fn flush(&mut self, guards: TransactionGuards) {
         let split = |id| guards.get(id).map(TransactionGuard::split);
         let frames = self.machine.poll_output();
@@ -178,7 +178,7 @@ impl Session {
                     }
                     (None, transaction) => drop(transaction.and_then(split)),
                 },
-                SessionEvent::Forfeited(transaction) => drop(split(transaction)),
+                SessionEvent::TransactionWorkLost(transaction) => drop(split(transaction)),
                 SessionEvent::Framed(id, bytes) => {
                     if let Some(link) = self.touch(id) {
                         link.framed_bytes += bytes;
@@ -190,8 +190,8 @@ impl Session {
         guards.finish();
         let earlier = self.machine.link_count().saturating_sub(attached.len());
         self.permits.truncate(earlier);
-        let mut unseated = earlier - self.permits.len();
-        attached.into_iter().for_each(|(id, attach)| self.admit_link(id, attach, &mut unseated));
+        let mut refused = earlier - self.permits.len();
+        attached.into_iter().for_each(|(id, attach)| self.admit_link(id, attach, &mut refused));
         closed.into_iter().for_each(|id| self.supervisor.do_send(PeerClosed(id)));
         let mut write =
             WriteFrames { session: self.id, frames, message_bytes: 0, receipts: Vec::new() };
@@ -219,7 +219,7 @@ impl Session {
     }
 
     fn end(&mut self, how: Stop, exit: Exit) {
-        // A client reports its link's error, even if the session had begun to end.
+        // In the client role, report the link's error even if the session had begun to end.
         self.ending
             .take_if(|first| self.context.role == ConnectionRole::Client && *first == Exit::Clean);
         self.ending.get_or_insert(exit);
@@ -270,7 +270,8 @@ impl Handler<SendOutputs> for Session {
         self.machine.reserve_for(&outputs);
         let has_messages = matches!(outputs.first(), Some(LinkOutput::Deliver { .. }));
         outputs.into_iter().for_each(|output| self.machine.handle_link_output(id, output));
-        // Outcomes wait for those of the other links, to share a write and perhaps a frame.
+        // Only transfers are flushed at once. Outcomes wait for those of other links, to share a
+        // write and perhaps a frame.
         if has_messages {
             self.flush(TransactionGuards::default());
         }
@@ -288,12 +289,13 @@ impl Handler<LinkNews> for Session {
                 }
             }
             LinkNews::Challenge(id) => {
-                self.touch(id).into_iter().for_each(|link| link.inbox.push(LinkInput::Challenged));
+                self.touch(id).into_iter().for_each(|link| link.inbox.push(LinkInput::EchoWanted));
             }
             LinkNews::Detach(id, exit) => {
                 let has_presettled = self.links.remove(&id).is_some_and(|it| it.has_presettled);
                 let error = exit.error_for_peer("link");
-                // A client that has sent its end or close may look at nothing but the answer.
+                // A client that has sent its end or close may ignore the detach, so our end or
+                // close must carry the error too.
                 if let Some(error) =
                     error.as_ref().filter(|_| has_presettled && self.is_peer_leaving)
                     && self.ending == Some(Exit::Clean)

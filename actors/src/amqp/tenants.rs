@@ -18,24 +18,24 @@ use crate::{
     telemetry::{Listed, UserStatus},
 };
 
-/// A tenant that has been quiet may send at once what its rate allows in this time.
+/// A tenant that has been idle may send a burst of this much time's worth of its send rate.
 const BURST: Duration = Duration::from_secs(1);
 
-/// By name, and by whether that name is from a token.
+/// The tenants, keyed by login name and by whether that name is from an OAuth token.
 #[derive(Default)]
 pub(crate) struct Tenants(Mutex<HashMap<(String, bool), Arc<Tenant>>>);
 
 pub(crate) struct Tenant {
     pub(super) status: Listed<UserStatus>,
-    /// Its shares of the budgets in [`Services`].
+    /// The tenant's shares of the budgets in [`Services`].
     pub(super) ingress_budget: Budget,
     pub(super) assembly_budget: Budget,
     pub(super) transaction_budget: Budget,
-    /// When its rate will have covered all that it has sent.
+    /// The time at which the send rate will have covered all that the tenant has sent.
     paid_until: Mutex<Option<Instant>>,
 }
 
-/// One of a tenant's connections or links, until this is dropped.
+/// Counts one of a tenant's connections or links, until this is dropped.
 #[derive(Debug)]
 pub(crate) struct TenantPermit(Arc<AtomicUsize>);
 
@@ -46,15 +46,16 @@ impl Drop for TenantPermit {
 }
 
 impl Tenants {
-    /// `None` for a connection with no name.
+    /// Finds or creates the tenant of `identity`. `None` for a login with no name.
     pub(super) fn of(&self, identity: &Identity, services: &Services) -> Option<Arc<Tenant>> {
         let (name, is_token) = (identity.user()?, matches!(identity, Identity::Token(_)));
         let mut all = lock(&self.0);
         if all.len() == all.capacity() {
-            // One with a debt stays, or a new connection would be a way around its rate.
+            // Drop unused tenants, but keep those that have sent ahead of their rate. Otherwise
+            // reconnecting would bypass the rate.
             let now = Some(Instant::now());
             all.retain(|_, it| Arc::strong_count(it) > 1 || *lock(&it.paid_until) > now);
-            // So that the next sweep is as far off as this one was long.
+            // Leave room for as many again, so that a sweep's cost is spread over the insertions.
             let kept = all.len();
             all.reserve(kept);
         }
@@ -89,12 +90,11 @@ impl Tenant {
         let Some(max) = max.filter(|&max| had >= max) else { return Ok(permit) };
         self.status.held_back(limit, Instant::now());
         let name = quoted(&self.status.name);
-        Err(limit
-            .exceeded_for_good(format!("user {name} may have {max} {what} (its limits.{what})")))
+        Err(limit.exceeded_fixed(format!("user {name} may have {max} {what} (its limits.{what})")))
     }
 
-    /// Counts bytes that one of its connections has sent, and says until when that one must wait.
-    /// Connections thus get their turns in the order in which they sent.
+    /// Counts bytes that one of the tenant's connections has sent, and returns until when that
+    /// connection must pause, if at all. Connections thus resume in the order in which they sent.
     pub(super) fn charge(&self, bytes: usize, rate: usize, now: Instant) -> Option<Instant> {
         let mut paid_until = lock(&self.paid_until);
         let start = paid_until.map_or(now, |it| it.max(now));

@@ -25,12 +25,12 @@ use crate::{
 };
 
 impl Bridge {
-    /// The consumer group that chooses the copy which runs the bridge.
+    /// The consumer group that elects which copy of the router runs the bridge.
     fn lease_group(&self) -> String {
         format!("{OWN_GROUPS}lease.{}", self.name)
     }
 
-    /// The consumer group that keeps the bridge's place in its topic.
+    /// The consumer group under which a from-Kafka bridge commits its offsets.
     fn group(&self) -> String {
         format!("{OWN_GROUPS}bridge.{}", self.name)
     }
@@ -43,17 +43,20 @@ impl Bridge {
         Box::new(self.broker.attach(&self.name, role, &self.queue))
     }
 
-    /// `peer`, to be dialled under a container id that nobody else has.
+    /// Returns `peer` with a unique container id for the bridge's connection.
     pub(crate) fn introduced_to(&self, peer: Peer) -> Peer {
         Peer { container_id: Some(Broker::container_id(&self.name, fastrand::u64(..))), ..peer }
     }
 
-    /// The state of a bridge whose attempt at `peer` ended for this reason, and a sentence on it.
+    /// The bridge's state after an attempt at `peer` ended for `reason`, and a
+    /// sentence for operators.
     pub(crate) fn explain(&self, peer: &Peer, reason: &CloseReason) -> (BridgeState, String) {
         let queue = self.queue_name();
         let (state, what) = match self.broker.obstacle(reason) {
             Obstacle::Unreachable => {
-                (BridgeState::BrokerUnreachable, format!("{peer} is out of reach"))
+                // RabbitMQ just drops a connection that names an unknown virtual host.
+                let hint = peer.hostname.as_ref().map_or("", |_| ", or has no such virtual_host");
+                (BridgeState::BrokerUnreachable, format!("{peer} is out of reach{hint}"))
             }
             Obstacle::AccessRefused => {
                 (BridgeState::AccessRefused, format!("access is refused at {peer}"))
@@ -72,7 +75,7 @@ impl Bridge {
             Obstacle::Other => (BridgeState::Failing, format!("the link to {peer} failed")),
         };
         match self.broker.uses_mq_client {
-            // Its reasons have an AMQP condition only to choose the state.
+            // The MQ client's errors carry an AMQP condition only to select the state, so omit it.
             true => (state, format!("{what}: {}", reason.description)),
             false => (state, format!("{what}: {}", reason.summary())),
         }

@@ -11,10 +11,11 @@ use crate::{
     runtime::{Bridge, Direction, Peer},
 };
 
-/// A broker may grant a link, and only then detach it or say that it must wait.
-const AFTERTHOUGHTS: Duration = Duration::from_secs(1);
+/// How long to watch a new link. A broker may attach it, and only then detach it or
+/// mark it inactive.
+const LATE_DETACH_WAIT: Duration = Duration::from_secs(1);
 
-/// What can be seen of the bridge's queue at `peer`, or why the bridge could not run there.
+/// Describes the bridge's queue at `peer`, or says why the bridge could not run there.
 pub async fn probe(bridge: &Arc<Bridge>, peer: &Peer) -> Result<String, String> {
     if bridge.broker.uses_mq_client {
         return mq::probe(bridge, peer).await;
@@ -54,8 +55,8 @@ pub async fn probe(bridge: &Arc<Bridge>, peer: &Peer) -> Result<String, String> 
     Ok(format!("queue {} at {peer} {seen}", bridge.queue_name()))
 }
 
-/// Fails if the broker would accept the bridge's messages and put them on no queue. The result is
-/// a warning if there is no way to find out.
+/// Fails if the broker would accept the bridge's messages and put them on no queue. Returns a
+/// warning if there is no way to find out.
 pub(super) async fn check_route(
     bridge: &Bridge,
     peer: &Peer,
@@ -82,12 +83,13 @@ async fn attach(bridge: &Bridge, peer: &Peer) -> Result<Probe, CloseReason> {
     }
 }
 
-/// The link, and whether it would get messages, if the broker says.
+/// Attaches, and returns the link and whether it is the active consumer, if the
+/// broker reports that.
 async fn attach_and_wait(
     bridge: &Bridge,
     peer: &Peer,
 ) -> Result<(Probe, Option<bool>), CloseReason> {
     let mut probe = attach(bridge, peer).await?;
-    let is_active = probe.is_active(AFTERTHOUGHTS).await?;
+    let is_active = probe.is_active(LATE_DETACH_WAIT).await?;
     Ok((probe, is_active))
 }

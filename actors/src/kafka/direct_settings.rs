@@ -7,7 +7,8 @@ use super::{
     batch_limit::BatchLimit,
     client,
     login::{Login, Values},
-    properties::{KafkaClient, PropertyProblem, SHARED_DEFAULTS, canonical, objection, owner},
+    properties::SHARED_DEFAULTS,
+    property_rules::{KafkaClient, PropertyProblem, canonical, objection, owner},
 };
 
 const DEFAULTS: &[(&str, &str)] = &[
@@ -17,11 +18,12 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("check.crcs", "true"),
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
-    // A range that ends in a hole has no last record by which to know its end.
+    // A range may end in offsets that hold no record. Only the end-of-partition event then shows
+    // that it has been read.
     ("enable.partition.eof", "true"),
     // This bounds both what is read ahead and the size of one fetch. It is about 10 ms of work...
     ("queued.max.messages.kbytes", "2048"),
-    // ...so a full queue must be looked at again well before it has run dry.
+    // ...so librdkafka must check a full queue again well before it has run dry.
     ("fetch.queue.backoff.ms", "2"),
     // Only records that are known to exist are fetched, and an open fetch delays the next request.
     ("fetch.wait.max.ms", "5"),
@@ -29,9 +31,10 @@ const DEFAULTS: &[(&str, &str)] = &[
 
 const OLD_BROKER_DEFAULTS: &[(&str, &str)] = &[
     ("api.version.request", "false"),
-    // These brokers cannot be told otherwise, and librdkafka would warn of it on every start.
+    // Old brokers cannot be told not to create topics, and with `false` librdkafka would warn at
+    // every start.
     ("allow.auto.create.topics", "true"),
-    // These brokers have no limit on a whole fetch. librdkafka raises this one for a larger record.
+    // Old brokers have no limit on a whole fetch. librdkafka raises this limit for a larger record.
     ("max.partition.fetch.bytes", "262144"),
     // Without a rack, librdkafka sets aside too little memory to parse a very small cluster's
     // metadata, and rejects it.
@@ -40,7 +43,7 @@ const OLD_BROKER_DEFAULTS: &[(&str, &str)] = &[
 
 const BROKER_VERSION: &str = "broker.version.fallback";
 
-/// It has no `Debug`, because some values are secrets.
+/// The user's properties for a direct reader. It has no `Debug`, because some values are secrets.
 #[derive(Default)]
 pub struct DirectSettings(Values, Arc<Login>);
 
@@ -69,7 +72,7 @@ impl DirectSettings {
         Ok(())
     }
 
-    /// For brokers before 0.10, which cannot be asked what they speak.
+    /// Sets the version of brokers before 0.10, which do not support the ApiVersions request.
     pub fn set_broker_version(&mut self, version: &str) {
         self.0.insert(BROKER_VERSION.to_owned(), version.to_owned());
     }

@@ -17,7 +17,7 @@ use tokio::{
 
 use super::{
     ATTACH_TIMEOUT, KafkaServices,
-    client::{Follower, Polled, QueryError},
+    client::{GrouplessConsumer, Polled, QueryError},
     consumer::retry,
 };
 use crate::{
@@ -25,11 +25,11 @@ use crate::{
     runtime::lock,
 };
 
-/// How many such questions are put to Kafka at once. Each takes a thread, and some a consumer.
+/// How many Event Hubs queries run at once. Each takes a thread, and some take a consumer.
 const QUESTIONS_AT_ONCE: usize = 4;
 
-/// How far back from a partition's end a record is looked for, past the markers and aborted records
-/// of transactions. Each try reaches this many times as far as the last.
+/// How many offsets back from a partition's end to search for its last record, past transaction
+/// markers and aborted records. Each try reaches `STEP_FACTOR` times as far as the last.
 const FARTHEST_BACK: i64 = 100_000;
 const STEP_FACTOR: i64 = 10;
 
@@ -37,7 +37,7 @@ const POLL_MS: i32 = 50;
 
 const LAST_EVENTS_KEPT: usize = 10_000;
 
-/// What was found last before an end of a partition, and in the topic with which id.
+/// A cache, by partition and end offset, of the topic's id and the last event before that offset.
 type LastEvents = HashMap<(TopicPartition, i64), (Option<TopicId>, Option<LastEvent>)>;
 
 pub(super) struct HubQuestions {
@@ -52,8 +52,8 @@ impl Default for HubQuestions {
 }
 
 impl KafkaServices {
-    /// A question about a misspelt hub must not create it. Only the embedded Kafka, in which there is no
-    /// other way to make a topic, creates one.
+    /// A hub's number of partitions. Asking about a misspelt hub must not create it, so a topic is
+    /// created only in the embedded Kafka, which has no other way to make one.
     pub(crate) async fn count_partitions(
         self: &Arc<Self>,
         topic: &Topic,
@@ -84,7 +84,7 @@ impl KafkaServices {
     ) -> Result<Range<i64>, CloseReason> {
         self.ask(topic, move |kafka, topic, deadline| {
             let partition = [topic.at(index)];
-            // The client must notice a topic that was made anew.
+            // Refresh the topic's id, so that the lag client notices a topic that was recreated.
             kafka.lag_client.topic_ids(
                 std::slice::from_ref(topic),
                 std::time::Duration::ZERO,
@@ -100,7 +100,7 @@ impl KafkaServices {
         .await
     }
 
-    /// `None` if the partition has no record among these offsets.
+    /// The partition's last event among `offsets`, or `None` if they hold no record.
     pub(crate) async fn last_event(
         self: &Arc<Self>,
         topic: &Topic,
@@ -134,7 +134,8 @@ impl KafkaServices {
         topic: &Topic,
         question: impl Fn(&Self, &Topic, Instant) -> Result<T, QueryError> + Send + 'static,
     ) -> Result<T, CloseReason> {
-        // The time runs while it waits for its turn, so in an outage the queue empties quickly.
+        // The wait for a permit counts toward the deadline, so in an outage the queue empties
+        // quickly.
         let (kafka, name, deadline) =
             (Arc::clone(self), topic.clone(), Instant::now() + ATTACH_TIMEOUT);
         let turn = Arc::clone(&self.hubs.turns).acquire_owned().await;
@@ -146,23 +147,25 @@ impl KafkaServices {
         answer.map_err(|error| error.topic_refusal(KAFKA_SUBSCRIBE, topic))
     }
 
-    /// Blocks. It builds a consumer, since Kafka tells a record's time only with the record.
+    /// Blocks. Fetches the last record with a new consumer, since Kafka gives a record's timestamp
+    /// only with the record.
     fn read_last_event(
         &self,
         partition: &TopicPartition,
         offsets: Range<i64>,
         deadline: Instant,
     ) -> Result<Option<LastEvent>, CloseReason> {
-        let mut properties = self.settings.follower();
+        let mut properties = self.settings.groupless();
         // The end of a partition is reported only by a fetch that finds nothing.
         properties.set("fetch.wait.max.ms", "1");
-        let mut follower = Follower::new(properties, partition.topic.clone(), Arc::new(|| {}))?;
+        let mut consumer =
+            GrouplessConsumer::new(properties, partition.topic.clone(), Arc::new(|| {}))?;
         let (mut last, mut back) = (None, 1);
         loop {
             let from = offsets.start.max(offsets.end - back);
-            follower.read_from(partition.index, from)?;
+            consumer.read_from(partition.index, from)?;
             while last.is_none_or(|it: LastEvent| it.offset + 1 < offsets.end) {
-                match follower.poll(POLL_MS)? {
+                match consumer.poll(POLL_MS)? {
                     _ if Instant::now() > deadline => {
                         return Err(
                             QueryError::Unanswered.topic_refusal(KAFKA_SUBSCRIBE, &partition.topic)
@@ -183,7 +186,8 @@ impl KafkaServices {
     }
 }
 
-/// Passes on the producer supervisor's answer, and then stops, since nobody has its address.
+/// A one-off actor that passes on the producer supervisor's answer. It stops once nobody has its
+/// address.
 struct LookUp(Option<oneshot::Sender<Result<i32, CloseReason>>>);
 
 impl Actor for LookUp {
@@ -195,7 +199,7 @@ impl Handler<ProducerEvent> for LookUp {
 
     fn handle(&mut self, event: ProducerEvent, _: &mut Context<Self>) {
         if let (ProducerEvent::LookedUp(_, found), Some(report)) = (event, self.0.take()) {
-            // Its asker may have gone.
+            // The caller may have stopped waiting.
             drop(report.send(found));
         }
     }

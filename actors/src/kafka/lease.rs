@@ -21,17 +21,19 @@ use crate::{
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Without its topic the group gives nobody a partition, which would look like standing by.
+/// How often the topic is looked up. If it is missing, no copy gets a partition, which would look
+/// like standby.
 const LOOK_UP_INTERVAL: Duration = Duration::from_secs(2);
 
-/// How long a stop waits for the group to be left, after which another copy starts at once.
+/// How long a stop waits for the consumer to leave the group. Leaving lets another copy start at
+/// once.
 const PARTING_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// After an outage of all brokers, a join can go unanswered for minutes. If Kafka has been there for
-/// this long and the group has still not chosen, a new consumer tries.
+/// After an outage of all brokers, a join can go unanswered for minutes. If Kafka has been
+/// reachable for this long and no assignment has come, a new consumer tries.
 const JOIN_PATIENCE: Duration = Duration::from_secs(25);
 
-/// From the consumer's thread.
+/// From the consumer's thread: the new consumer, or why it could not be built.
 struct Opened(Result<Consumer, String>);
 
 messages!(Opened);
@@ -46,7 +48,7 @@ pub(crate) struct Lease {
     /// Whether the last assignment gave us the lease. `None` during a rebalance.
     is_held: Option<bool>,
     is_topic_missing: bool,
-    /// Since when Kafka has answered, and the group has not chosen.
+    /// Since when Kafka has been reachable while this copy has no assignment.
     undecided_since: Option<Instant>,
     /// Set once the lease is to stop.
     exit: Option<Exit>,
@@ -76,7 +78,8 @@ impl Lease {
         }
     }
 
-    /// This also creates the topic, where the cluster does that.
+    /// Looks the topic up, unless the lease is held. That creates it, if the cluster auto-creates
+    /// topics.
     fn look_up(&mut self, ctx: &mut Context<Self>) {
         if self.is_held == Some(true) {
             ctx.run_later(LOOK_UP_INTERVAL, Self::look_up);
@@ -89,12 +92,12 @@ impl Lease {
     fn open_consumer(&mut self, ctx: &mut Context<Self>) {
         let (me, mut worker_guard) = (ctx.address(), ExitGuard::of((), ctx.address().recipient()));
         self.has_worker = true;
-        // Partitions go to members in the order of their ids, which begin with this. So the copy
-        // that has been in the group longest keeps the bridge.
+        // Partitions go to members in the order of their member ids, which begin with `client.id`.
+        // So the copy that has been in the group longest keeps the bridge.
         let mut properties = self.services.settings.consumer(&self.group);
         let joined = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
         properties.insert("client.id".to_owned(), format!("amqp-kafka-router-{joined:015}"));
-        // Should no thread be had, its guard reports that.
+        // If the thread cannot be started, `worker_guard` reports the failure.
         drop(Consumer::spawn(
             properties,
             vec![self.topic.clone()],
@@ -122,8 +125,9 @@ impl Lease {
                     Ok(())
                 }
                 ConsumerEvent::Failed(reason) => Err(reason),
-                // Its group has the classic protocol, and it fetches nothing.
-                ConsumerEvent::Unheard | ConsumerEvent::Throttled(_) => Ok(()),
+                // Neither applies: a lease's group uses the classic protocol, and nothing is
+                // fetched.
+                ConsumerEvent::CoordinatorTimedOut | ConsumerEvent::Throttled(_) => Ok(()),
             };
             self.close_on_error(handled, ctx);
         }

@@ -13,6 +13,7 @@ mod login;
 pub mod operator;
 mod producer;
 mod properties;
+mod property_rules;
 mod recent_commits;
 mod rights;
 mod scheduler;
@@ -34,7 +35,8 @@ pub use self::{
     client::{EmbeddedKafka, direct},
     direct_settings::DirectSettings,
     login::is_renewable,
-    properties::{KafkaClient, KafkaSettings, PropertyProblem},
+    properties::KafkaSettings,
+    property_rules::{KafkaClient, PropertyProblem},
     rights::{Finding, Need, Reach, RightsCheck},
 };
 

@@ -1,4 +1,4 @@
-//! The librdkafka properties that users set, the router's defaults, and what is refused.
+//! The librdkafka properties of each Kafka client: the user's, laid over the router's defaults.
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -12,27 +12,16 @@ use super::{
     batch_limit::BatchLimit,
     client,
     login::{Login, Values, can_renew},
+    property_rules::{
+        self, KafkaClient, MAX_IN_FLIGHT, PropertyProblem, canonical, objection, owner,
+    },
 };
-
-/// Which of the router's Kafka clients a property is for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum KafkaClient {
-    Both,
-    Producer,
-    Consumer,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum PropertyProblem {
-    Unknown,
-    Refused(String),
-}
 
 const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
     ("acks", "all"),
     ("enable.idempotence", "true"),
     ("allow.auto.create.topics", "true"),
-    // A sender that waits for each outcome, as JMS does, would pay any more for every message.
+    // Any linger would delay every message of a sender that waits for each outcome, as JMS does.
     // Under load, batches form by themselves behind the requests that are in flight.
     ("linger.ms", "0"),
     ("message.timeout.ms", "120000"),
@@ -40,7 +29,8 @@ const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
     ("queue.buffering.max.messages", "0"),
 ];
 
-/// A transaction that follows closely on another is told to try again, and a client waits for it.
+/// A short back-off: Kafka tells a transaction that closely follows another to retry, and an AMQP
+/// client is waiting for the commit.
 const TRANSACTOR_DEFAULTS: &[(&str, &str)] = &[("retry.backoff.ms", "10")];
 
 const QUEUE_REST: &str = "fetch.queue.backoff.ms";
@@ -53,7 +43,6 @@ const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     ("allow.auto.create.topics", "false"),
     // There may be a thousand consumers, so each may prefetch only a little...
     ("queued.max.messages.kbytes", "1024"),
-    ("queued.min.messages", "10000"),
     // ...and must then fetch again soon after its queue has emptied. While the queue is full, a
     // thread wakes this often.
     (QUEUE_REST, "10"),
@@ -64,12 +53,14 @@ const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     ("metadata.max.age.ms", "900000"),
 ];
 
-/// The partitions of a copy that is killed then move within 15 s. Under the `consumer` protocol these
-/// are the broker's to set. A user who sets one of them gets librdkafka's default for the other.
+/// With these, the partitions of a killed copy of the router move within 15 s. Under the `consumer`
+/// protocol the broker sets them. A user who sets one of them gets librdkafka's default for the
+/// other.
 const SESSION_DEFAULTS: [(&str, &str); 2] =
     [("session.timeout.ms", "10000"), ("heartbeat.interval.ms", "3000")];
 
-/// For the groups of bridges, whatever else is set: another copy takes over soon after a crash.
+/// These override the user's settings for the groups of bridges, so that another copy takes over
+/// soon after a crash.
 const OWN_GROUP_PROPERTIES: [(&str, &str); 4] = [
     ("group.protocol", "classic"),
     ("partition.assignment.strategy", "range"),
@@ -77,7 +68,8 @@ const OWN_GROUP_PROPERTIES: [(&str, &str); 4] = [
     ("heartbeat.interval.ms", "1000"),
 ];
 
-/// Kafka's transaction lasts only for a commit. If the router dies in one, readers wait this long.
+/// The default `transaction.timeout.ms`. A Kafka transaction is open only during a commit. If the
+/// router dies then, consumers wait this long.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// librdkafka's default.
@@ -99,51 +91,13 @@ pub(super) const SHARED_DEFAULTS: &[(&str, &str)] = &[
     ("reconnect.backoff.max.ms", "2000"),
 ];
 
-const ALIASES: &[(&str, &str)] = &[
-    ("auto.commit.enable", "enable.auto.commit"),
-    ("compression.codec", "compression.type"),
-    ("delivery.timeout.ms", "message.timeout.ms"),
-    ("fetch.message.max.bytes", "max.partition.fetch.bytes"),
-    ("max.in.flight", MAX_IN_FLIGHT),
-    ("message.send.max.retries", "retries"),
-    ("metadata.broker.list", "bootstrap.servers"),
-    ("queue.buffering.max.ms", "linger.ms"),
-    ("request.required.acks", "acks"),
-    ("sasl.mechanisms", "sasl.mechanism"),
-    ("sasl.oauthbearer.client.credentials.client.id", "sasl.oauthbearer.client.id"),
-    ("sasl.oauthbearer.client.credentials.client.secret", "sasl.oauthbearer.client.secret"),
-];
-
-const MAX_IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
-
-const PRODUCER_ONLY: &str = "acks allow.auto.create.topics batch.num.messages batch.size \
-    compression.level compression.type enable.gapless.guarantee enable.idempotence linger.ms \
-    message.timeout.ms queue.buffering.backpressure.threshold queue.buffering.max.kbytes \
-    queue.buffering.max.messages request.timeout.ms retries transaction.timeout.ms";
-
-const CONSUMER_ONLY: &str = "auto.offset.reset check.crcs coordinator.query.interval.ms \
-    enable.auto.commit enable.auto.offset.store fetch.error.backoff.ms fetch.max.bytes \
-    fetch.min.bytes fetch.queue.backoff.ms fetch.wait.max.ms group.protocol group.protocol.type \
-    group.remote.assignor heartbeat.interval.ms isolation.level max.partition.fetch.bytes \
-    max.poll.interval.ms partition.assignment.strategy queued.max.messages.kbytes \
-    queued.min.messages session.timeout.ms";
-
-/// Only for suggestions: librdkafka decides what exists.
-const COMMONLY_SHARED: &str = "bootstrap.servers client.id client.rack debug message.max.bytes \
-    max.in.flight.requests.per.connection reconnect.backoff.max.ms reconnect.backoff.ms \
-    retry.backoff.ms sasl.mechanism sasl.password sasl.username security.protocol \
-    sasl.kerberos.keytab sasl.kerberos.principal sasl.kerberos.service.name https.ca.location \
-    sasl.oauthbearer.client.id sasl.oauthbearer.client.secret sasl.oauthbearer.extensions \
-    sasl.oauthbearer.scope sasl.oauthbearer.token.endpoint.url \
-    socket.timeout.ms ssl.ca.location ssl.certificate.location ssl.key.location ssl.key.password \
-    ssl.endpoint.identification.algorithm topic.metadata.refresh.interval.ms";
-
 #[derive(Clone, Default)]
 pub struct KafkaSettings {
     both: Values,
     producer: Values,
     consumer: Values,
-    /// Clones share these, so a renewal reaches every client. The two may be different users.
+    /// Clones share the logins, so a renewal reaches every client. Producers and consumers may log
+    /// in as different users.
     producer_login: Arc<Login>,
     consumer_login: Arc<Login>,
     /// Whether the brokers are librdkafka's mock cluster.
@@ -162,7 +116,7 @@ impl KafkaSettings {
     pub fn set(&mut self, to: KafkaClient, name: &str, value: &str) -> Result<(), PropertyProblem> {
         let name = canonical(name);
         let refused = |why: &str| Err(PropertyProblem::Refused(why.to_owned()));
-        if let Some(why) = objection(name, &value.to_ascii_lowercase()) {
+        if let Some(why) = objection(name, value) {
             return refused(why);
         }
         client::check_property(name, value)?;
@@ -205,13 +159,15 @@ impl KafkaSettings {
 
     /// Property names to suggest for a misspelt one.
     pub fn well_known_names() -> impl Iterator<Item = &'static str> {
-        [COMMONLY_SHARED, PRODUCER_ONLY, CONSUMER_ONLY].into_iter().flat_map(str::split_whitespace)
+        property_rules::well_known_names()
     }
 
     /// Finds what is wrong with the properties taken together, without reaching Kafka.
     pub fn check(&self) -> Result<(), String> {
         let producer = self.producer();
-        let is = |name: &str, value: &str| producer.get(name).is_some_and(|it| it == value);
+        let is = |name: &str, value: &str| {
+            producer.get(name).is_some_and(|it| it.eq_ignore_ascii_case(value))
+        };
         if is("acks", "1") && !(is("enable.idempotence", "false") && is(MAX_IN_FLIGHT, "1")) {
             return Err(format!(
                 "acks=1 cannot be idempotent, and keeps order only with one request in flight: \
@@ -224,8 +180,8 @@ impl KafkaSettings {
         client::check_clients(&producer, &self.consumer("check"))
     }
 
-    /// Has every client use the passwords, certificates and OAuth client of `new` from its next
-    /// connection on. False if those cannot be used before a restart.
+    /// Makes every client use the passwords, certificates and OAuth client of `new` from its next
+    /// connection on. Returns false if those cannot be used before a restart.
     pub fn renew_secrets(&self, new: &Self) -> bool {
         let pairs = [(self.producer(), new.producer()), (self.consumer(""), new.consumer(""))];
         let fits = pairs.iter().all(|(old, new)| can_renew(old, new));
@@ -263,8 +219,9 @@ impl KafkaSettings {
         set.map_or(TRANSACTION_TIMEOUT, Duration::from_millis)
     }
 
-    /// For a new transactional producer. Without a `name` its id is new, so no copy of the router can
-    /// push out another's producer; a stale member's offsets are refused by its group.
+    /// The properties of a new transactional producer. Without a `name` its id is random, so no
+    /// copy of the router can fence another's producer; the group refuses a stale member's offsets
+    /// instead.
     pub(super) fn transactor(&self, name: Option<&str>) -> Properties {
         let mut properties =
             self.layered(&[PRODUCER_DEFAULTS, TRANSACTOR_DEFAULTS], KafkaClient::Producer);
@@ -303,24 +260,30 @@ impl KafkaSettings {
         if is_classic && SESSION_DEFAULTS.iter().all(|(name, _)| !properties.contains_key(*name)) {
             properties.extend(SESSION_DEFAULTS.map(|(name, it)| (name.into(), it.into())));
         }
-        // The router polls whatever its clients do. So all that this decides is how long a rebalance
-        // waits for a member, and a member for the answer to a join that Kafka has lost.
+        // The router keeps polling whatever its AMQP clients do. So `max.poll.interval.ms` only
+        // decides how long a rebalance waits for a member, and how long a member waits on a join
+        // that Kafka has lost.
         let session = properties.get("session.timeout.ms").and_then(|it| it.trim().parse().ok());
         let patience = session.unwrap_or(SESSION_TIMEOUT_MS).max(MIN_REBALANCE_TIMEOUT_MS);
         properties.entry("max.poll.interval.ms".to_owned()).or_insert(patience.to_string());
+        // librdkafka counts only values toward the prefetch's size. One record for each KiB of it
+        // keeps those with large keys or headers from piling up.
+        let kibibytes = properties["queued.max.messages.kbytes"].clone();
+        properties.entry("queued.min.messages".to_owned()).or_insert(kibibytes);
         properties.insert("group.id".to_owned(), group.to_owned());
         if group == SCHEDULER_GROUP {
             // A delayed message of a transaction that was rolled back must never be delivered.
             properties.insert("isolation.level".to_owned(), "read_committed".to_owned());
         }
-        // The router itself places a group that has no commit. This is left to apply when
-        // retention has overtaken a commit, and then nothing more may be skipped.
+        // The router itself chooses where a group with no commit starts. So this applies only when
+        // retention has deleted the committed offset, and then no further record may be skipped.
         properties.insert("auto.offset.reset".to_owned(), "earliest".to_owned());
         BatchLimit::set_default(&mut properties);
         properties
     }
 
-    /// For a consumer that fetches again sooner after its queue was full, unless the user has said when.
+    /// Like [`Self::consumer`], but it fetches again sooner after its queue was full, unless the
+    /// user has set `fetch.queue.backoff.ms`.
     pub(super) fn quick_consumer(&self, group: &str) -> Properties {
         let mut properties = self.consumer(group);
         if !self.consumer.contains_key(QUEUE_REST) {
@@ -330,7 +293,7 @@ impl KafkaSettings {
     }
 
     /// For a consumer that has no group.
-    pub(super) fn follower(&self) -> Properties {
+    pub(super) fn groupless(&self) -> Properties {
         let mut properties = self.consumer("");
         // librdkafka would judge the group's other settings by the rules of its default protocol.
         let of_group = ["group.", "session.", "heartbeat.", "max.poll.interval.ms"];
@@ -342,7 +305,8 @@ impl KafkaSettings {
     pub(super) fn lag_client(&self) -> Properties {
         let mut properties = self.layered(&[], KafkaClient::Consumer);
         properties.retain(|name, _| owner(name) == KafkaClient::Both || name == "isolation.level");
-        // It fetches nothing, and this must fit `fetch.max.bytes`, which it is not given.
+        // This property must fit `fetch.max.bytes`, which was removed above. The client fetches
+        // nothing.
         properties.remove("receive.message.max.bytes");
         properties
     }
@@ -356,13 +320,18 @@ impl KafkaSettings {
         }
     }
 
-    /// Points every client at librdkafka's mock cluster, and allows for its ways.
+    /// Points every client at librdkafka's mock cluster, and works around that cluster's limits.
     pub(super) fn embed(&mut self, address: &str) {
         self.set_servers(address);
         self.is_embedded = true;
-        // It never assigns a topic that was created after the member joined.
+        // The mock cluster has neither TLS nor logins.
+        let of_login = ["security.protocol", "sasl.", "ssl."];
+        for values in [&mut self.both, &mut self.producer, &mut self.consumer] {
+            values.retain(|name, _| !of_login.iter().any(|it| name.starts_with(it)));
+        }
+        // The mock cluster never assigns a topic that was created after the member joined.
         self.consumer.insert("allow.auto.create.topics".to_owned(), "true".to_owned());
-        // Under the classic protocol it takes a whole session time-out over each rebalance.
+        // Under the classic protocol, each of its rebalances takes a whole session time-out.
         let classic = ["group.protocol", "session.", "heartbeat.", "partition.assignment."];
         if !self.consumer.keys().any(|name| classic.iter().any(|it| name.starts_with(it))) {
             self.consumer.insert("group.protocol".to_owned(), "consumer".to_owned());
@@ -387,56 +356,6 @@ impl KafkaSettings {
 pub(super) fn max_record_size(producer: &Properties) -> usize {
     let set = producer.get("message.max.bytes");
     set.and_then(|size| size.trim().parse().ok()).unwrap_or(MAX_RECORD_SIZE)
-}
-
-/// librdkafka knows some properties by two names, and its topic properties with a prefix too.
-pub(super) fn canonical(name: &str) -> &str {
-    let is_prefix = |rest: &&str| !rest.starts_with("metadata.") && *rest != "blacklist";
-    let name = name.strip_prefix("topic.").filter(is_prefix).unwrap_or(name);
-    ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, name)| name)
-}
-
-pub(super) fn owner(name: &str) -> KafkaClient {
-    let lists = [(PRODUCER_ONLY, KafkaClient::Producer), (CONSUMER_ONLY, KafkaClient::Consumer)];
-    let list = lists.into_iter().find(|(list, _)| list.split_whitespace().any(|it| it == name));
-    list.map_or(KafkaClient::Both, |(_, owner)| owner)
-}
-
-/// Why a property would break a guarantee or have no effect.
-pub(super) fn objection(name: &str, value: &str) -> Option<&'static str> {
-    Some(match (name, value) {
-        ("enable.auto.commit" | "enable.auto.offset.store", "false")
-        | ("enable.idempotence", "true" | "false")
-        | ("acks", "all" | "-1" | "1") => return None,
-        ("enable.idempotence", _) => "it must be true or false",
-        ("acks", "0") => "with acks=0 a message would be accepted before Kafka has it",
-        ("acks", _) => "it must be \"all\" or 1",
-        ("enable.auto.commit" | "enable.auto.offset.store" | "auto.commit.interval.ms", _) => {
-            "automatic commits would pass records that no receiver has settled"
-        }
-        ("auto.offset.reset", "error") => "it must be earliest or latest",
-        ("group.id", _) => "each receiver names its group in its address",
-        ("group.instance.id", _) => "all links would share one id, and push each other out",
-        ("transactional.id", _) => {
-            "each transactional producer gets its own, which begins with client.id"
-        }
-        ("partitioner" | "sticky.partitioning.linger.ms", _) => {
-            "the router places records itself; see `spread` under [[topic]]"
-        }
-        ("queuing.strategy", _) => "it could change the order of messages",
-        ("test.mock.num.brokers", _) => "for a Kafka in memory, use --embedded",
-        (
-            "delivery.report.only.error"
-            | "enable.partition.eof"
-            | "offset.store.method"
-            | "offset.store.path"
-            | "enabled_events"
-            | "enable_sasl_queue"
-            | "statistics.interval.ms",
-            _,
-        ) => "the router needs to decide this itself",
-        _ => return None,
-    })
 }
 
 #[cfg(test)]

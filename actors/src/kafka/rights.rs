@@ -41,7 +41,9 @@ pub enum Finding {
     Denied,
     /// The router may describe the group, and not read it.
     OnlyDescribe,
-    /// Why it could not be tried.
+    /// The right could not be checked, because its topic does not exist.
+    NoTopic,
+    /// The right could not be checked, for this reason.
     Untried(String),
 }
 
@@ -52,7 +54,8 @@ pub struct Reach {
     pub permitted: usize,
 }
 
-/// Every method blocks. Producers and consumers may log in differently, so it has a client for each.
+/// Checks the router's rights with one client for producers and one for consumers, which may log in
+/// differently. Every method blocks.
 pub struct RightsCheck {
     settings: KafkaSettings,
     writer: Admin,
@@ -72,13 +75,15 @@ impl RightsCheck {
             Need::Write(topic) => lacks_on_topic(&self.writer, topic, Right::Write, deadline),
             Need::Read(topic) => lacks_on_topic(&self.reader, topic, Right::Read, deadline),
             Need::Group(group) => {
-                self.reader.groups(deadline).group(group).map(|it| it.rights.lack(Right::Read))
+                let found = self.reader.groups(deadline).group(group);
+                found.map(|it| Some(it.rights.lack(Right::Read)))
             }
         };
         match lacks {
-            Ok(false) => Finding::Granted,
-            Ok(true) if matches!(need, Need::Group(_)) => Finding::OnlyDescribe,
-            Ok(true) | Err(QueryError::Denied(_)) => Finding::Denied,
+            Ok(None) => Finding::NoTopic,
+            Ok(Some(false)) => Finding::Granted,
+            Ok(Some(true)) if matches!(need, Need::Group(_)) => Finding::OnlyDescribe,
+            Ok(Some(true)) | Err(QueryError::Denied(_)) => Finding::Denied,
             Err(error) => Finding::Untried(error.to_string()),
         }
     }
@@ -91,7 +96,7 @@ impl RightsCheck {
         reach(&self.reader, Right::Read).map_err(|error| error.to_string())
     }
 
-    /// An error gives Kafka's reason.
+    /// Checks that a transactional producer can start. An error gives Kafka's reason.
     pub fn try_transactions(&self) -> Result<(), String> {
         match Transactor::new(&self.settings, None, Instant::now() + TRANSACTIONS_TIMEOUT) {
             Ok(_) => Ok(()),
@@ -100,17 +105,17 @@ impl RightsCheck {
     }
 }
 
+/// `None` if the topic does not exist.
 fn lacks_on_topic(
     admin: &Admin,
     topic: &Topic,
     right: Right,
     deadline: Instant,
-) -> Result<bool, QueryError> {
+) -> Result<Option<bool>, QueryError> {
     // This fails if the router may not even describe the topic.
     admin.partition_count(topic, deadline)?;
     let found = admin.describer(topic, deadline)?.topics(slice::from_ref(topic))?.remove(topic);
-    let missing = || QueryError::Other("the topic does not exist".to_owned());
-    found.map(|it| it.rights.lack(right)).ok_or_else(missing)
+    Ok(found.map(|it| it.rights.lack(right)))
 }
 
 fn reach(admin: &Admin, right: Right) -> Result<Reach, QueryError> {

@@ -10,7 +10,7 @@ use std::{
 
 use actix::Recipient;
 use router_protocol::{CloseReason, Condition, Outcome, TransactionId};
-use router_routing::{Claim, Commit, LinkKey, Principal, Record, Topic, TopicPartition};
+use router_routing::{Commit, LinkKey, LinkSettlements, Principal, Record, Topic, TopicPartition};
 
 use super::{SourceId, Ticket};
 use crate::runtime::{Reply, messages};
@@ -19,12 +19,13 @@ use crate::runtime::{Reply, messages};
 pub(crate) enum Work {
     Sent(Vec<Posted>),
     Settled(SettledInTransaction),
-    /// It can only be rolled back.
+    /// The transaction can now only be rolled back.
     Failed(CloseReason),
-    /// From its coordinator, with the ticket to answer.
+    /// From the transaction's coordinator: commit or roll back.
     Discharge {
         is_commit: bool,
-        /// As of now: a reload may have taken away what it could do when it sent.
+        /// The user's current permissions. A reload may have removed some since the messages were
+        /// sent.
         principal: Arc<Principal>,
         reply: Reply<Discharged>,
     },
@@ -37,8 +38,9 @@ pub(crate) struct Posted {
     pub(crate) partition: TopicPartition,
     pub(crate) record: Record,
     pub(crate) message_size: usize,
-    /// The topic that its sender must still have the right to at the commit. A delayed message goes to
-    /// another first, and a temporary queue takes no right.
+    /// The topic that the sender must still be allowed to send to at the commit. For a delayed
+    /// message, that is not the topic of `partition`. `None` for a temporary queue, which needs no
+    /// right.
     pub(crate) needs_right: Option<Topic>,
 }
 
@@ -48,12 +50,12 @@ pub(crate) struct Discharged(pub(crate) Ticket, pub(crate) Result<(), Failure>);
 #[derive(Debug, Clone)]
 pub(crate) enum Failure {
     RolledBack(CloseReason),
-    /// Kafka may have committed it.
+    /// Kafka may have committed the transaction.
     Unknown(CloseReason),
 }
 
-/// The way to a transaction. Work reaches that by other routes than the discharge does, so the
-/// transaction goes on only when everyone has let go of this.
+/// A shared handle to a transaction. Work reaches the transaction by other routes than the
+/// discharge does, so the transaction goes on only when every holder has dropped this handle.
 pub(crate) struct Enlistment {
     pub(crate) id: TransactionId,
     pub(crate) work: Recipient<Work>,
@@ -157,7 +159,7 @@ pub(crate) struct Participant {
     pub(crate) resolves: Recipient<Resolve>,
 }
 
-/// What a transaction has settled on one link. Dropping it tells the member its `ending`.
+/// What a transaction has settled on one link. Dropping this tells the source the `ending`.
 pub(crate) struct SettledInTransaction {
     pub(crate) transaction: TransactionId,
     pub(crate) link_id: u64,
@@ -167,7 +169,8 @@ pub(crate) struct SettledInTransaction {
 }
 
 impl SettledInTransaction {
-    /// Frees the outcomes of a transaction that can only be rolled back.
+    /// Replaces the outcomes with `Released` to free their memory, once only a rollback is
+    /// possible.
     pub(crate) fn forget_outcomes(&mut self) {
         self.settlements.iter_mut().for_each(|(_, outcome)| *outcome = Outcome::Released);
     }
@@ -189,7 +192,7 @@ impl Drop for SettledInTransaction {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Ending {
-    /// `is_stored` if Kafka took the offsets with it.
+    /// `is_stored` if the Kafka transaction committed the offsets too.
     Committed {
         is_stored: bool,
     },
@@ -202,7 +205,8 @@ pub(crate) enum Ending {
 }
 
 impl Ending {
-    /// True if it has committed. Otherwise the outcomes become those that give the records back.
+    /// Returns true for a commit. Otherwise replaces the outcomes with ones that give the records
+    /// back.
     pub(crate) fn apply_to(self, settlements: &mut [(u64, Outcome)]) -> bool {
         let returned = match self {
             Self::Committed { .. } => return true,
@@ -227,13 +231,14 @@ pub(crate) enum Resolve {
 
 pub(crate) struct Prepare {
     pub(crate) transaction: TransactionId,
-    /// For each of the source's links that the transaction has settled on.
-    pub(crate) claims: Vec<Claim>,
+    /// One claim for each of the source's links on which the transaction has settled deliveries.
+    pub(crate) claims: Vec<LinkSettlements>,
     pub(crate) sends: bool,
     pub(crate) reply: Reply<Prepared>,
 }
 
-/// With what Kafka's transaction must commit for the member, if anything.
+/// Source to transaction: the offsets that the Kafka transaction must commit for the member, if
+/// any.
 pub(crate) struct Prepared(pub(crate) Result<Option<GroupOffsets>, CloseReason>);
 
 /// What a transaction commits for one group member.
@@ -242,7 +247,7 @@ pub(crate) struct GroupOffsets {
     pub(crate) commits: Vec<Commit>,
 }
 
-/// Who a consumer is in its group. By this Kafka refuses the offsets of one that has been replaced.
+/// A consumer's identity in its group. Kafka uses it to refuse the offsets of a replaced member.
 pub(crate) struct GroupMembership {
     pub(crate) group: CString,
     pub(crate) generation: i32,

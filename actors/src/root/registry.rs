@@ -14,7 +14,7 @@ use tokio::task::spawn_blocking;
 use crate::{
     kafka::KafkaServices,
     runtime::{Exit, ExitGuard, RootChild, Stop},
-    telemetry::{Telemetry, Watched},
+    telemetry::{SampleTargets, Telemetry},
 };
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
@@ -45,7 +45,7 @@ impl Registry {
         }
     }
 
-    fn survey(&mut self, watched: Watched, ctx: &mut Context<Self>) {
+    fn survey(&mut self, watched: SampleTargets, ctx: &mut Context<Self>) {
         if std::mem::replace(&mut self.is_surveying, true) {
             return;
         }
@@ -57,7 +57,7 @@ impl Registry {
         });
         ctx.spawn(survey.into_actor(self).map(|ended, registry, ctx| match ended {
             Ok(()) => registry.is_surveying = false,
-            // Its guard reports the panic.
+            // The survey panicked. Stopping makes the exit guard report a panic.
             Err(_) => ctx.stop(),
         }));
     }

@@ -13,6 +13,7 @@ mod schema_registry;
 mod service;
 mod tls;
 mod totals;
+mod wake_timer;
 mod web;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -35,10 +36,11 @@ pub(crate) use self::{
     service::Service,
     tls::read_file,
     totals::Totals,
+    wake_timer::WakeTimer,
 };
 
-/// Locks a mutex even if a thread panicked while holding it. The counts and figures behind these
-/// are still of use then.
+/// Locks a mutex even if a thread panicked while holding it. The counts and figures that these
+/// mutexes guard are still of use after a panic.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -18,7 +18,7 @@ use tokio_rustls::rustls::{
 
 use super::lock;
 
-/// Far above a bundle of every public authority, and it keeps a mistaken path from filling memory.
+/// Far above a bundle of every public authority. The limit keeps a wrong path from filling memory.
 const MAX_FILE_BYTES: u64 = 4 * 1024 * 1024;
 
 /// The files of a certificate, with its chain, and of its private key.
@@ -32,7 +32,7 @@ type ChainAndKey = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
 impl KeyPair {
     fn load(&self) -> Result<ChainAndKey, String> {
-        // The parser's own words could repeat a line of the key.
+        // The parser's error text could repeat a line of the key.
         let key = PrivateKeyDer::from_pem_slice(&read_file(&self.key)?).map_err(|_| {
             format!("{} holds no private key in PEM, or an encrypted one", self.key.display())
         });
@@ -43,23 +43,28 @@ impl KeyPair {
         let (cert, key) = (self.cert.display(), self.key.display());
         match error {
             rustls::Error::InconsistentKeys(_) => format!("{key} is not the key of {cert}"),
+            // rustls passes this cause on only as text.
+            other if other.to_string().contains("UnsupportedCertVersion") => format!(
+                "{cert} is not an X.509 version 3 certificate: make it again with an extension, \
+                 such as basicConstraints"
+            ),
             other => format!("{cert} and {key} cannot be used: {other}"),
         }
     }
 }
 
-/// A listener's TLS, which follows its files.
+/// A listener's TLS settings, which are reloaded when their files change.
 #[derive(Debug)]
 pub struct ServerTls {
     pair: KeyPair,
-    /// With this, every client must show a certificate that it has signed.
+    /// If set, every client must show a certificate that this authority has signed.
     client_ca: Option<PathBuf>,
     loaded: Mutex<Loaded>,
 }
 
 struct Loaded {
     config: Arc<ServerConfig>,
-    /// Of the files when they were last tried, whatever came of it.
+    /// A hash of the files at the last attempt to load them, whether or not it succeeded.
     fingerprint: Vec<u8>,
 }
 
@@ -80,7 +85,8 @@ impl ServerTls {
         self.client_ca.is_some()
     }
 
-    /// Blocks. Loads the files if they have changed, and says how that went.
+    /// Blocks. Reloads the files, and returns the certificate's path or an error. `None` if they
+    /// have not changed.
     pub(crate) fn refresh(&self) -> Option<Result<&Path, String>> {
         let fingerprint = fingerprint(&self.pair, self.client_ca.as_deref());
         if std::mem::replace(&mut lock(&self.loaded).fingerprint, fingerprint.clone())
@@ -98,8 +104,8 @@ impl ServerTls {
         Arc::clone(&lock(&self.loaded).config)
     }
 
-    /// For a server that takes its settings only once. Each handshake gets the certificate that
-    /// `current` has then.
+    /// A configuration for a server that takes its settings only once. Each handshake gets the
+    /// certificate that `current` returns at that moment.
     pub fn following(
         current: impl Fn() -> Option<Arc<Self>> + Send + Sync + 'static,
     ) -> Result<ServerConfig, String> {
@@ -157,7 +163,8 @@ impl ClientTls {
     }
 }
 
-/// Named here, because the process's default belongs to whatever program embeds the router.
+/// The crypto provider. It is passed explicitly, because the process's default belongs to whatever
+/// program embeds the router.
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
 pub(super) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
@@ -182,7 +189,7 @@ fn server_config(pair: &KeyPair, client_ca: Option<&Path>) -> Result<Arc<ServerC
         .map_err(|error| pair.refusal(&error))
 }
 
-/// By content, since a file that is swapped through a symbolic link may keep its time.
+/// Hashes the files' contents, since a file swapped through a symbolic link may keep its timestamp.
 fn fingerprint(pair: &KeyPair, client_ca: Option<&Path>) -> Vec<u8> {
     let mut hash = digest::Context::new(&digest::SHA256);
     for path in [&*pair.cert, &*pair.key].into_iter().chain(client_ca) {
@@ -205,7 +212,7 @@ pub(super) fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, 
     all.ok_or_else(|| format!("{} holds no certificate in PEM, or a damaged one", path.display()))
 }
 
-/// Without the byte-order mark that a Windows editor may have put before the first line.
+/// Reads a file, without the byte-order mark that a Windows editor may have put at its start.
 pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     File::open(path)

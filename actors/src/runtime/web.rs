@@ -13,14 +13,14 @@ use super::tls::{ClientTls, certificates, provider, read_file};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Far above any set of keys or schema, and it keeps a mistaken URL from filling memory.
+/// Far above any key set or schema. The limit keeps a wrong URL from filling memory.
 const MAX_ANSWER_BYTES: u64 = 4 * 1024 * 1024;
 
 #[derive(Debug, Clone)]
 pub struct WebClient(Agent);
 
 impl WebClient {
-    /// It trusts the authorities in `ca`, or else the system's.
+    /// A client that trusts the authorities in `ca`, or else the system's.
     pub fn new(ca: Option<&Path>) -> Result<Self, String> {
         Self::with_tls(&ClientTls { ca: ca.map(Path::to_owned), pair: None })
     }
@@ -42,8 +42,9 @@ impl WebClient {
         Ok(Self::with(tls, Proxy::try_from_env()))
     }
 
-    /// It trusts any certificate and uses no proxy, and so suits only a question to this very program.
-    pub fn credulous() -> Self {
+    /// A client that trusts any certificate and uses no proxy. Use it only for requests to this
+    /// program itself.
+    pub fn without_verification() -> Self {
         Self::with(TlsConfig::builder().disable_verification(true), None)
     }
 
@@ -58,9 +59,10 @@ impl WebClient {
         Self(config.build().into())
     }
 
-    /// Blocks. An error status is an answer too.
+    /// Blocks. An HTTP error status is returned as a response, not as an error.
     pub(crate) fn send(&self, request: Request<Vec<u8>>) -> Result<Response<Vec<u8>>, ureq::Error> {
-        // A cloud's credentials come by plain HTTP, and must come from this very machine.
+        // Plain HTTP bypasses the proxy: a cloud's credentials are fetched that way, and the
+        // request must come from this machine.
         let request = match request.uri().scheme_str() {
             Some("https") => request,
             _ => self.0.configure_request(request).proxy(None).build(),

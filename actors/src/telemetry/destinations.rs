@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::{
     GroupView, LinkView, Telemetry, lock,
-    logs::Logs,
+    logs::PartitionRanges,
     samples::{Growth, Trend},
 };
 
@@ -24,14 +24,14 @@ pub struct TopicView {
     pub partitions: Option<usize>,
     /// Records written each second, by anyone.
     pub rates: Trend<f32>,
-    /// The links of this copy that are writing to it.
+    /// How many links on this copy of the router are writing to the topic.
     pub senders: usize,
-    /// `None` if that topic's name would be too long.
+    /// `None` if the dead-letter topic's name would be too long.
     pub dead_letter_topic: Option<String>,
-    /// The records in that topic. `None` until Kafka has been asked.
+    /// How many records the dead-letter topic holds. `None` until Kafka has been asked.
     pub dead_letters: Option<i64>,
     pub consumers: Vec<ConsumerView>,
-    /// `None` if there is none.
+    /// `None` if no plain subscriber, browser or Event Hubs reader reads the topic.
     pub readers: Option<ReadersView>,
 }
 
@@ -51,9 +51,9 @@ pub struct ConsumerView {
 pub struct GroupHistory {
     /// Records finished each second, on any copy.
     pub(super) rates: Trend<f32>,
-    /// Its lag or, for a queue or subscription, its depth.
+    /// The group's lag or, for a queue or subscription, its depth.
     pub(super) lags: Trend<i64>,
-    /// Those that this copy has written.
+    /// How many dead letters this copy has written for the group.
     pub(super) dead_letters: u64,
 }
 
@@ -98,7 +98,7 @@ pub struct ReadersView {
     pub stalled: usize,
     /// Deliveries each second to all of them, over the last minute.
     pub rates: Vec<f32>,
-    /// That of the link which is furthest behind.
+    /// The lag of the link that is furthest behind.
     pub lag: i64,
 }
 
@@ -113,11 +113,12 @@ impl ReadersView {
     }
 }
 
-/// What is kept of topics between two looks at them.
+/// What is remembered of topics between samples: their write rates, and when the page showed them.
 #[derive(Debug, Default)]
 pub(super) struct Topics {
     writes: BTreeMap<Topic, (Growth, Trend<f32>)>,
-    /// When the page last showed each. Kafka is otherwise asked only about topics with receivers.
+    /// When the page last showed each topic. Kafka is otherwise asked only about topics
+    /// with receivers.
     shown: BTreeMap<Topic, Instant>,
 }
 
@@ -127,8 +128,8 @@ impl Topics {
         self.shown.keys().cloned()
     }
 
-    /// Works out from the ends of `logs` how fast each topic is written to.
-    pub(super) fn surveyed(&mut self, logs: &Logs, now: Instant) {
+    /// Updates each topic's write rate from the end offsets in `logs`.
+    pub(super) fn surveyed(&mut self, logs: &PartitionRanges, now: Instant) {
         self.writes.retain(|topic, _| logs.of_topic(topic).is_some());
         for (topic, partitions) in logs.all() {
             let (growth, rates) = self.writes.entry(topic.clone()).or_default();
@@ -189,7 +190,8 @@ impl Telemetry {
         topics.into_iter().map(view).collect()
     }
 
-    /// For a while, Kafka is also asked about these topics and their dead-letter topics.
+    /// Notes that the page showed these topics. For `SHOWN_FOR`, Kafka is also asked about them and
+    /// their dead-letter topics.
     pub fn note_shown(&self, views: &[TopicView]) {
         let names = views.iter().flat_map(|it| it.dead_letter_topic.iter().chain([&it.topic]));
         let topics = names.filter_map(|name| Topic::new(name).ok());

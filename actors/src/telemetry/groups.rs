@@ -13,22 +13,24 @@ use serde::Serialize;
 
 use super::{
     destinations::{ConsumerKind, GroupHistory},
-    logs::Logs,
+    logs::PartitionRanges,
     queues::{QueueFigures, QueueView},
     samples::Growth,
 };
 use crate::runtime::{Monitoring, unix_ms};
 
-/// Longer than the time between two of the registry's samples, each of which notes every receiver.
+/// A group that had a receiver this recently is in use. This must be longer than the interval
+/// between the registry's samples, each of which notes every receiver.
 const IN_USE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Serialize)]
 pub struct GroupView {
     pub group: String,
     pub topic: String,
-    /// Links of this router, not of its other copies.
+    /// How many of the group's links are on this copy of the router.
     pub receivers: usize,
-    /// Records past the group's commits, whoever made those. `None` until Kafka has answered.
+    /// Records past the group's commits, whichever client committed. `None` until
+    /// Kafka has answered.
     pub lag: Option<i64>,
     /// For a group that is read as a queue, once Kafka has answered.
     pub queue: Option<QueueView>,
@@ -38,22 +40,23 @@ pub struct GroupView {
 pub(super) type Pair = (String, Topic);
 
 #[derive(Debug)]
-struct Watched {
+struct TrackedGroup {
     last_seen: Instant,
     last_asked: Instant,
-    /// The partitions that links have named, while every link has named one.
+    /// The partitions that the links' filters name. `None` once any link has named no partition.
     only: Option<BTreeSet<i128>>,
     lag: Option<i64>,
-    /// `None` unless it is read as a queue.
+    /// `None` unless the group is read as a queue.
     queue: Option<QueueFigures>,
-    /// As its latest link reads it.
+    /// How the group's latest link reads it.
     kind: ConsumerKind,
     finished: Growth,
     history: GroupHistory,
 }
 
-impl Watched {
-    /// A queue finishes records above its commit too, so its lag overstates what is left.
+impl TrackedGroup {
+    /// How many records are unfinished: the lag, or for a queue the depth. A queue also finishes
+    /// records above its commit, so its lag overstates what is left.
     fn unfinished(&self) -> Option<i64> {
         self.lag.map(|lag| self.queue.as_ref().map_or(lag, |queue| queue.depth))
     }
@@ -67,12 +70,13 @@ pub(crate) struct Inquiry {
 
 #[derive(Debug, Default)]
 pub(super) struct Groups {
-    watched: BTreeMap<Pair, Watched>,
-    pub(super) logs: Arc<Logs>,
+    watched: BTreeMap<Pair, TrackedGroup>,
+    pub(super) logs: Arc<PartitionRanges>,
 }
 
 impl Groups {
-    /// Notes that a receiver is there now. At the cap, the group longest without one makes room.
+    /// Notes that the group has a receiver now. At `max_groups`, the group that has been without a
+    /// receiver longest is evicted.
     pub(super) fn watch(
         &mut self,
         subscription: &Subscription,
@@ -87,14 +91,14 @@ impl Groups {
             let key = (subscription.group.clone(), topic.clone());
             if self.watched.len() >= settings.max_groups && !self.watched.contains_key(&key) {
                 let oldest = self.watched.iter().min_by_key(|(_, it)| it.last_seen);
-                // Groups that are in use keep their place, or they would take turns to vanish.
+                // Groups in use are never evicted, or they would keep evicting each other.
                 match oldest.filter(|(_, it)| it.last_seen + IN_USE < now) {
                     Some((key, _)) => self.watched.remove(&key.clone()),
                     None => continue,
                 };
             }
             let kind = ConsumerKind::of(subscription);
-            let new = Watched {
+            let new = TrackedGroup {
                 last_seen: now,
                 last_asked: now,
                 only: Some(BTreeSet::new()),
@@ -116,7 +120,8 @@ impl Groups {
         }
     }
 
-    /// Forgets the groups whose time is up. Returns the rest, the one longest unasked first.
+    /// Forgets the groups with no receiver within `retention`. Returns the rest, starting with the
+    /// group that Kafka was asked about longest ago.
     pub(super) fn expire(&mut self, retention: Duration, now: Instant) -> Vec<Pair> {
         self.watched.retain(|_, it| now.saturating_duration_since(it.last_seen) <= retention);
         let mut rest: Vec<_> = self.watched.iter().collect();
@@ -124,7 +129,8 @@ impl Groups {
         rest.into_iter().map(|(pair, _)| pair.clone()).collect()
     }
 
-    /// Takes on the job of asking, unless somebody has asked within `max_age`.
+    /// Returns the commits that the caller must look up, or `None` if someone asked
+    /// within `max_age`.
     pub(super) fn inquire(
         &mut self,
         pair: Pair,
@@ -140,7 +146,7 @@ impl Groups {
         Some(Inquiry { partitions, pair })
     }
 
-    /// The lag is worked out now. Against later ends of the logs, these commits would overstate it.
+    /// Computes the group's lag from `commits` at once. Later end offsets would overstate the lag.
     pub(super) fn answer(
         &mut self,
         inquiry: &Inquiry,
@@ -185,7 +191,7 @@ impl Groups {
     }
 
     pub(super) fn views(&self, receivers: impl Fn(&Pair) -> usize) -> Vec<GroupView> {
-        let view = |(pair, watched): (&Pair, &Watched)| GroupView {
+        let view = |(pair, watched): (&Pair, &TrackedGroup)| GroupView {
             group: pair.0.clone(),
             topic: pair.1.to_string(),
             receivers: receivers(pair),

@@ -10,7 +10,7 @@ use router_protocol::CloseReason;
 use super::{
     Detach, Initiator, LinkStatus, LogLimiter, Telemetry, lock,
     series::DETACHES,
-    status::{Rejections, tamed},
+    status::{Rejections, sanitized},
 };
 use crate::runtime::Exit;
 
@@ -41,7 +41,8 @@ impl LinkStatus {
 
 impl Telemetry {
     pub(crate) fn link_detached(&self, status: &LinkStatus, exit: &Exit) {
-        // A bridge reports its own attempts, and they would push every other detach off the page.
+        // A bridge reports its own failed attaches, which would push all other
+        // detaches off the page.
         if status.initiator == Initiator::Router && !status.is_attached() {
             return;
         }
@@ -82,7 +83,7 @@ impl Telemetry {
             peer,
             container: connection.container().to_owned(),
             user: connection.user().map(str::to_owned),
-            condition: condition.map(|it| tamed(it.as_str())),
+            condition: condition.map(|it| sanitized(it.as_str())),
             description: error.map(|error| error.description),
             refused,
             count: 1,

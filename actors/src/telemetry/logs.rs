@@ -1,34 +1,35 @@
-//! What Kafka last said of the topics that receivers read.
+//! The offset ranges that Kafka last reported for the topics that receivers read.
 
 use std::{collections::BTreeMap, ops::Range, time::Instant};
 
 use router_routing::{Topic, TopicPartition};
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Log {
+pub(super) struct PartitionRange {
     /// The offsets that the partition held when it last had a leader.
     pub(super) offsets: Range<i64>,
     pub(super) leaderless_since: Option<Instant>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Logs(BTreeMap<Topic, Vec<Log>>);
+pub(super) struct PartitionRanges(BTreeMap<Topic, Vec<PartitionRange>>);
 
-impl Logs {
-    /// `None` for a topic that has not been asked about. One that does not exist has no partitions.
-    pub(super) fn of_topic(&self, topic: &Topic) -> Option<&[Log]> {
+impl PartitionRanges {
+    /// The topic's partitions: empty if it does not exist, and `None` if Kafka has not been asked.
+    pub(super) fn of_topic(&self, topic: &Topic) -> Option<&[PartitionRange]> {
         self.0.get(topic).map(Vec::as_slice)
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = (&Topic, &Vec<Log>)> {
+    pub(super) fn all(&self) -> impl Iterator<Item = (&Topic, &Vec<PartitionRange>)> {
         self.0.iter()
     }
 
-    pub(super) fn of(&self, partition: &TopicPartition) -> Option<&Log> {
+    pub(super) fn of(&self, partition: &TopicPartition) -> Option<&PartitionRange> {
         self.of_topic(&partition.topic)?.get(usize::try_from(partition.index).ok()?)
     }
 
-    /// Adds what a survey `found` of a topic. Where it found nothing, `before` stands.
+    /// Adds the offset ranges `found` for a topic. Where Kafka gave none, those in
+    /// `before` are kept.
     pub(super) fn add(
         &mut self,
         topic: Topic,
@@ -37,10 +38,10 @@ impl Logs {
         now: Instant,
     ) {
         let merge = |(index, offsets): (i32, Option<Range<i64>>)| match offsets {
-            Some(offsets) => Log { offsets, leaderless_since: None },
+            Some(offsets) => PartitionRange { offsets, leaderless_since: None },
             None => {
                 let last = before.of(&topic.at(index)).cloned().unwrap_or_default();
-                Log { leaderless_since: last.leaderless_since.or(Some(now)), ..last }
+                PartitionRange { leaderless_since: last.leaderless_since.or(Some(now)), ..last }
             }
         };
         let logs = found.map(|found| (0..).zip(found).map(merge).collect());
@@ -65,11 +66,12 @@ mod tests {
             None,
             Some(vec![None, Some(0..7)]),
         ];
-        let logs = (0..).zip(surveys).fold(Logs::default(), |before, (second, found)| {
-            let mut logs = Logs::default();
-            logs.add(topic.clone(), found, &before, start + Duration::from_secs(second));
-            logs
-        });
+        let logs =
+            (0..).zip(surveys).fold(PartitionRanges::default(), |before, (second, found)| {
+                let mut logs = PartitionRanges::default();
+                logs.add(topic.clone(), found, &before, start + Duration::from_secs(second));
+                logs
+            });
         let found =
             logs.of_topic(&topic).unwrap().iter().map(|it| (it.offsets.end, it.leaderless_since));
         assert_eq!(Vec::from_iter(found), [(5, Some(start + Duration::from_secs(1))), (7, None)]);

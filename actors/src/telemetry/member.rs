@@ -14,16 +14,16 @@ use router_routing::{
 use super::{
     Inquiry, LinkStatus, LogLimiter, Telemetry, lock,
     series::{COMMITS, DEAD_LETTERS, DISPOSALS, JUMPS, REBALANCES},
-    status::tamed,
+    status::sanitized,
 };
 
-/// A log line names this many partitions.
+/// The most partitions that one log line names.
 const MAX_LISTED: usize = 16;
 
-/// How old the commits behind a group's lag may be while it has a member here.
+/// How often a group's commits are looked up for its lag, while the group has a member here.
 const COMMITS_AGE: Duration = Duration::from_secs(2);
 
-/// What a member is called in the log, and what it has complained of.
+/// Logs and counts one member's events, with a rate limit for each kind of warning.
 pub(crate) struct MemberTelemetry {
     pub(super) telemetry: Arc<Telemetry>,
     group: Arc<str>,
@@ -39,7 +39,7 @@ impl MemberTelemetry {
     pub(crate) fn new(subscription: &Subscription, telemetry: &Arc<Telemetry>) -> Self {
         Self {
             telemetry: Arc::clone(telemetry),
-            group: tamed(&subscription.group),
+            group: sanitized(&subscription.group),
             disposals: LogLimiter::default(),
             refusals: LogLimiter::default(),
             commit_failures: LogLimiter::default(),
@@ -52,7 +52,8 @@ impl MemberTelemetry {
         lock(&self.telemetry.groups).watch(subscription, &self.telemetry.settings, Instant::now());
     }
 
-    /// The group's commits that are due to be looked up, for its lag. One member does it for all.
+    /// The group's commits that are due to be looked up for its lag. Only one member
+    /// gets each inquiry.
     pub(crate) fn inquiries(&self, subscription: &Subscription, now: Instant) -> Vec<Inquiry> {
         if self.telemetry.health.kafka_outage().is_some() {
             return Vec::new();
@@ -117,6 +118,16 @@ impl MemberTelemetry {
         );
     }
 
+    /// Warns of each topic that an `until=end` link names and that has no `ends`. Its client cannot
+    /// tell a missing topic from an empty one.
+    pub(crate) fn bounded(&self, subscription: &Subscription, ends: &Offsets) {
+        for topic in subscription.topics.iter().filter(|_| subscription.until_end) {
+            if ends.keys().all(|it| it.topic != *topic) {
+                tracing::warn!("topic {topic} does not exist, so until=end has nothing to read");
+            }
+        }
+    }
+
     pub(crate) fn made_anew(&self, topic: &Topic) {
         self.telemetry.series.count_event(JUMPS, "rewound");
         let group = &*self.group;
@@ -155,7 +166,8 @@ impl MemberTelemetry {
         }
     }
 
-    /// A bridge's broker has settled `record`.
+    /// Notes the outcome that a bridge's broker gave `record`. Any but accepted counts
+    /// as a rejection.
     pub(crate) fn broker_answered(
         &mut self,
         link: &LinkStatus,
@@ -173,7 +185,7 @@ impl MemberTelemetry {
         link.rejected(&condition.because(reason), &mut self.refusals);
     }
 
-    /// A bridge's topic has a record at `place` that its format cannot read.
+    /// Reports that a bridge cannot send the record at `place`, because its format cannot read it.
     pub(crate) fn cannot_send(&mut self, link: &LinkStatus, place: &str, why: &CloseReason) {
         let reason = format!("{place} cannot be sent: {}", why.description);
         link.rejected(&why.condition.clone().because(reason), &mut self.refusals);
@@ -184,7 +196,7 @@ impl MemberTelemetry {
             Disposal::DeadLetter { .. } => "dead-lettered",
             Disposal::Skipped => "skipped",
             Disposal::Expired => "expired",
-            // The link's own line says so.
+            // These are logged by the link.
             Disposal::Detach(_) | Disposal::Kept => return,
         };
         self.telemetry.series.count_event(DISPOSALS, disposal);

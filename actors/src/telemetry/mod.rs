@@ -37,7 +37,7 @@ pub(crate) use self::{
     log_limiter::LogLimiter,
     member::MemberTelemetry,
     receiver_status::StatusOrigin,
-    sampling::Watched,
+    sampling::SampleTargets,
     scheduler::SchedulerTelemetry,
     series::{ActorKind, Counted, Presence},
     status::{DetachLink, Initiator, LinkStatus, MemberStatus, ProducerStatus},
@@ -97,7 +97,7 @@ impl fmt::Debug for Telemetry {
 }
 
 impl Telemetry {
-    /// The recorder is the router's own. The global one belongs to whatever program embeds it.
+    /// Metrics go to `recorder`. The global recorder is left to the program that embeds the router.
     pub fn new(recorder: impl Recorder + Send + Sync + 'static, settings: Monitoring) -> Self {
         Self {
             health: Health::default(),
@@ -121,7 +121,8 @@ impl Telemetry {
         }
     }
 
-    /// It counts on the page and in the metrics until these are dropped.
+    /// Counts a temporary queue on the page and in the metrics, until the returned
+    /// guards are dropped.
     pub(crate) fn list_temporary_queue(&self) -> (Listed<()>, Presence) {
         (self.temporary_queues.list(drop), self.series.presence(ActorKind::TemporaryQueue))
     }
@@ -131,7 +132,7 @@ impl Telemetry {
         self.series.count_event(series::RESTARTS, kind);
     }
 
-    /// Kafka has said how many brokers it has, or has not answered for this cause.
+    /// Records a probe of Kafka. `brokers` is the number of brokers, or why Kafka did not answer.
     pub(crate) fn kafka_probed(&self, servers: &str, brokers: Result<usize, String>) {
         self.series.kafka_up.set(u8::from(brokers.is_ok()));
         self.series.kafka_brokers.set(*brokers.as_ref().unwrap_or(&0) as f64);

@@ -3,7 +3,7 @@
 use router_routing::{FirstRecords, StoredCommit, StoredCommits, TopicPartition};
 use serde::Serialize;
 
-use super::logs::Logs;
+use super::logs::PartitionRanges;
 
 #[derive(Debug, Clone, Serialize)]
 pub struct QueueView {
@@ -18,7 +18,7 @@ pub struct QueueView {
 pub struct OpenRecordView {
     pub partition: i32,
     pub offset: i64,
-    /// Since it was written. `None` unless this copy has read the record.
+    /// The time since the record was written. `None` unless this copy has read the record.
     pub age_seconds: Option<f64>,
 }
 
@@ -28,7 +28,8 @@ pub(super) struct QueueFigures {
     ack_map_bytes: usize,
     /// The first open offset of each partition that has one.
     heads: Vec<(TopicPartition, i64)>,
-    /// They outlast the member that has read them, for as long as their commits stand still.
+    /// Each partition's first open record, as a member reported it. An entry outlives that member,
+    /// and is valid until the commit passes it.
     first_records: FirstRecords,
 }
 
@@ -38,7 +39,7 @@ impl QueueFigures {
         partitions: &[TopicPartition],
         commits: &StoredCommits,
         first_records: FirstRecords,
-        logs: &Logs,
+        logs: &PartitionRanges,
     ) {
         self.first_records.extend(first_records);
         (self.depth, self.ack_map_bytes, self.heads) = (0, 0, Vec::new());
@@ -46,7 +47,7 @@ impl QueueFigures {
         for (partition, log) in partitions.iter().filter_map(|it| Some((it, logs.of(it)?))) {
             let commit = commits.get(partition).unwrap_or(&none);
             let open = commit.unfinished(&log.offsets);
-            self.depth += open.iter().map(|run| run.end - run.start).sum::<i64>();
+            self.depth += commit.count_unfinished(&log.offsets);
             self.heads.extend(open.first().map(|run| (partition.clone(), run.start)));
             let metadata = commit.note.write(partition.index, commit.offset);
             self.ack_map_bytes = self.ack_map_bytes.max(metadata.len());

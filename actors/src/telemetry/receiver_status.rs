@@ -10,11 +10,12 @@ use super::{MemberStatus, MemberTelemetry, status::Oldest};
 pub(crate) struct StatusOrigin<'a> {
     pub(crate) id: u64,
     pub(crate) subscription: &'a Arc<Subscription>,
-    pub(crate) is_settled: bool,
+    pub(crate) is_stable: bool,
 }
 
 impl MemberTelemetry {
-    /// The status `before` says since when each thing has been as it is.
+    /// Builds a link's status. `before` is its previous status, from which unchanged conditions
+    /// keep their start times.
     pub(crate) fn status(
         &self,
         origin: StatusOrigin<'_>,
@@ -31,7 +32,7 @@ impl MemberTelemetry {
             oldest,
             blockage,
         } = report;
-        let StatusOrigin { id, subscription, is_settled } = origin;
+        let StatusOrigin { id, subscription, is_stable } = origin;
         if before.is_none_or(|it| it.limit.is_none()) {
             self.telemetry.limit_met(limit);
         }
@@ -47,11 +48,11 @@ impl MemberTelemetry {
                 waits_for_kafka: record.waits_for_kafka,
             }
         });
-        // While a receiver wants nothing, or there is nothing for it, no wait on Kafka builds up.
+        // Time counts as waiting for Kafka only while the receiver has room and there is a backlog.
         let has_backlog = has_waiting || self.is_behind(&partitions);
         let is_same = |before: &&MemberStatus| {
-            before.is_settled == is_settled
-                && (!is_settled || (has_backlog && has_room && before.partitions == partitions))
+            before.is_stable == is_stable
+                && (!is_stable || (has_backlog && has_room && before.partitions == partitions))
         };
         let blockage = blockage.map(|blockage| {
             let earlier =
@@ -62,7 +63,7 @@ impl MemberTelemetry {
             member_id: id,
             subscription: Arc::clone(subscription),
             changed: before.filter(is_same).map_or(now, |before| before.changed),
-            is_settled,
+            is_stable,
             awaits_partition,
             has_backlog,
             oldest,

@@ -1,4 +1,4 @@
-//! Keeps up the figures that no single actor has: rates, the ends of logs, and commits.
+//! Updates the figures that no single actor has: rates, end offsets and commits.
 
 use std::{
     collections::BTreeSet,
@@ -9,23 +9,23 @@ use std::{
 
 use router_routing::{FirstRecords, StoredCommits, Topic, TopicPartition};
 
-use super::{Telemetry, groups::Pair, lock, logs::Logs};
+use super::{Telemetry, groups::Pair, lock, logs::PartitionRanges};
 use crate::runtime::fault;
 
-/// A group's members keep its commits fresh. One without members is asked about this often, and
-/// only so many at each sample, because each question takes a new connection to Kafka.
+/// How often the commits of a group with no member here are looked up; members look up their own.
+/// Only a few groups are looked up in each sample, because each needs a new connection to Kafka.
 const UNATTENDED_COMMITS_AGE: Duration = Duration::from_secs(10);
 const UNATTENDED_PER_SAMPLE: usize = 5;
 
-/// What Kafka is to be asked about.
-pub(crate) struct Watched {
+/// The topics and groups to ask Kafka about.
+pub(crate) struct SampleTargets {
     pub(crate) topics: BTreeSet<Topic>,
     pub(crate) groups: Vec<Pair>,
 }
 
 impl Telemetry {
-    /// Notes each link's throughput over the last `period`.
-    pub(crate) fn sample(&self, period: Duration, now: Instant) -> Watched {
+    /// Notes each link's throughput over the last `period`, and returns what to ask Kafka about.
+    pub(crate) fn sample(&self, period: Duration, now: Instant) -> SampleTargets {
         let seconds = period.as_secs_f32();
         let mut topics = BTreeSet::new();
         for link in self.links.all() {
@@ -45,17 +45,18 @@ impl Telemetry {
         topics.extend(groups.iter().map(|(_, topic)| topic.clone()));
         topics.extend(lock(&self.topics).lately_shown(now));
         lock(&self.groups).sample();
-        Watched { topics, groups }
+        SampleTargets { topics, groups }
     }
 
-    /// `ask` gives the offsets that each partition of a topic holds.
+    /// Refreshes the offset ranges of `topics`. `ask` returns the range of each
+    /// partition of a topic.
     pub(crate) fn update_logs(
         &self,
         topics: BTreeSet<Topic>,
         ask: impl Fn(&Topic) -> Option<Vec<Option<Range<i64>>>>,
     ) {
         let before = Arc::clone(&lock(&self.groups).logs);
-        let mut logs = Logs::default();
+        let mut logs = PartitionRanges::default();
         for topic in topics {
             let found = ask(&topic);
             logs.add(topic, found, &before, Instant::now());
@@ -64,7 +65,8 @@ impl Telemetry {
         lock(&self.groups).logs = Arc::new(logs);
     }
 
-    /// `ask` gives a group's commits in some partitions.
+    /// Refreshes the lag of the groups that are due. `ask` returns a group's commits in
+    /// some partitions.
     pub(crate) fn update_commits(
         &self,
         groups: Vec<Pair>,

@@ -52,7 +52,8 @@ impl SchedulerTelemetry {
         }
     }
 
-    /// `source` is the status that its group member keeps up. `trouble` is its own.
+    /// Updates the scheduler's status. `source` is the link status that its group member maintains,
+    /// and `trouble` is the scheduler's own failure, if any.
     pub(crate) fn publish(&self, source: &LinkStatus, waiting: i64, trouble: Option<&str>) {
         let member = source.activity().member.clone();
         let member = member.as_deref();
@@ -62,7 +63,7 @@ impl SchedulerTelemetry {
             self.telemetry.health.kafka_outage().or(trouble.map(str::to_owned)).or(failing);
         let mut view = lock(&self.view);
         (view.waiting, view.stalled) = (waiting, trouble.is_some());
-        view.reason = trouble.unwrap_or_else(|| match member.filter(|it| it.is_settled) {
+        view.reason = trouble.unwrap_or_else(|| match member.filter(|it| it.is_stable) {
             None => "its group is rebalancing".to_owned(),
             Some(it) => format!("it has {} of the schedule's partitions", it.partitions.len()),
         });

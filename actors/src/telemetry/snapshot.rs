@@ -15,7 +15,7 @@ use super::{
     SchedulerView, SessionStatus, Telemetry, TransactionsView, UserView,
     groups::Pair,
     lock,
-    logs::Logs,
+    logs::PartitionRanges,
     state::Evidence,
     status::{Activity, LinkRates, Queue},
 };
@@ -66,11 +66,11 @@ pub struct LinkView {
 pub struct MemberView {
     #[serde(skip)]
     pub(super) subscription: Arc<Subscription>,
-    /// Links that share a group member have the same.
+    /// The id of the group member or reader. Links that share one have the same id.
     pub id: u64,
     /// Empty for the link of a reader.
     pub group: String,
-    /// False for a link that only looks at records, and leaves its group where it is.
+    /// False for a link that only reads records, and commits no offsets for its group.
     pub commits: bool,
     pub lag: i64,
     /// The most lagging first.
@@ -82,7 +82,7 @@ pub struct MemberView {
 pub struct PartitionView {
     pub topic: String,
     pub partition: i32,
-    /// From its first unfinished record to the end of the log.
+    /// The offsets from the partition's first unfinished record to the end of the log.
     pub lag: i64,
 }
 
@@ -101,16 +101,17 @@ pub struct ProducerView {
     pub queued_bytes: usize,
 }
 
-/// What is the same for every link.
+/// The inputs that all links of one snapshot share.
 struct Surroundings {
     kafka_outage: Option<String>,
-    logs: Arc<Logs>,
+    logs: Arc<PartitionRanges>,
     queues: BTreeMap<TopicPartition, Queue>,
     now: Instant,
 }
 
 impl Telemetry {
-    /// It takes time in proportion to the number of links, so it must not run on an arbiter.
+    /// Copies every actor's status. This takes time in proportion to the number of links, so it
+    /// must not run on an arbiter.
     pub fn snapshot(&self) -> Snapshot {
         let producers = self.producers.all();
         let around = Surroundings {
@@ -209,7 +210,7 @@ impl Surroundings {
 
     fn member_view(&self, member: &MemberStatus) -> MemberView {
         let view = |progress: &Progress| {
-            // The member may have read past the end that was last asked for.
+            // The member may have read past the end offset that Kafka last reported.
             let end = self
                 .logs
                 .of(&progress.partition)

@@ -17,7 +17,7 @@ const RECENT: Duration = Duration::from_secs(5);
 /// A sender that has sent nothing for this long after a rejection is idle again.
 const REJECTION_MEMORY: Duration = Duration::from_secs(60);
 
-/// The stalled ones come first, the gravest at the top.
+/// A link's state. The stalled states sort first, starting with the most serious.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LinkState {
     KafkaUnreachable,
@@ -100,9 +100,9 @@ pub(super) struct Evidence<'a> {
     pub(super) leaderless: Option<(Instant, &'a TopicPartition)>,
     /// How many partitions of a receiver's topics are not among its own.
     pub(super) partitions_elsewhere: usize,
-    /// Whether a quota of Kafka's has lately held back links of this role.
+    /// Whether a Kafka quota has recently throttled links of this role.
     pub(super) is_throttled: bool,
-    /// Whether its connection has lately waited for its user's send rate.
+    /// Whether the link's connection was recently paused to keep to its user's `send_rate`.
     pub(super) is_paced: bool,
     pub(super) stall_after: Duration,
     pub(super) now: Instant,
@@ -111,7 +111,7 @@ pub(super) struct Evidence<'a> {
 type Diagnosis = (LinkState, String);
 
 impl Evidence<'_> {
-    /// The state, and a sentence with the particulars.
+    /// Returns the link's state, and a sentence with the details.
     pub(super) fn diagnose(&self) -> Diagnosis {
         let activity = self.activity;
         if let Some(outage) = self.kafka_outage {
@@ -145,7 +145,8 @@ impl Evidence<'_> {
         (state, reason)
     }
 
-    /// A link that has work is never idle, however long its client takes over each message.
+    /// The state of a link that nothing blocks. A link with work is flowing, however
+    /// slow its client is.
     fn of_unhindered(&self) -> Diagnosis {
         let Activity { last_message, member, in_flight_since, unsettled, .. } = self.activity;
         let work = match member.as_deref() {
@@ -154,7 +155,8 @@ impl Evidence<'_> {
             }
             Some(member) if member.has_backlog => "records are waiting",
             Some(member) if member.oldest.is_some() => "a record is not finished",
-            // An operator has dead-lettered it, so its record is finished.
+            // An operator has dead-lettered the record: it is finished, but its
+            // delivery is unsettled.
             Some(_) if *unsettled > 0 => "a message is not settled",
             None if in_flight_since.is_some() => "a message is not settled",
             _ => return (LinkState::Idle, "there is nothing to carry".to_owned()),
@@ -195,7 +197,7 @@ impl Evidence<'_> {
             let text = format!("a dead letter cannot be written: {why}");
             return Some((LinkState::DeadLetterBlocked, text));
         }
-        // Only a bridge has these, from its broker.
+        // Among receivers only a bridge has rejections, which come from its broker.
         if let Some((_, text)) = self.of_rejections() {
             return Some((LinkState::Rejecting, text));
         }
@@ -250,7 +252,7 @@ impl Evidence<'_> {
                 format!("the receiver has given no credit for {time}"),
             ));
         }
-        if activity.selects_from_queue && member.is_settled && self.partitions_elsewhere > 0 {
+        if activity.selects_from_queue && member.is_stable && self.partitions_elsewhere > 0 {
             let (elsewhere, here) = (self.partitions_elsewhere, member.partitions.len());
             let text = format!(
                 "its selector does not see {elsewhere} of the queue's {} partitions, which other \
@@ -264,7 +266,7 @@ impl Evidence<'_> {
             return Some((LinkState::TopicMissing, format!("topic {topic} does not exist")));
         }
         let quiet = self.overdue(Some(member.changed));
-        match (member.is_settled, quiet) {
+        match (member.is_stable, quiet) {
             (false, Some(time)) => {
                 let text = format!("the group has not finished its rebalance in {time}");
                 Some((LinkState::WaitingForKafka, text))

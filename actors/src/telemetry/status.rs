@@ -1,4 +1,5 @@
-//! What each actor publishes about itself. It writes once for each batch, and readers copy.
+//! The status that each actor publishes. The actor writes it once for each batch, and
+//! readers copy it.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -8,7 +9,7 @@ use std::{
 
 use actix::{Recipient, WeakRecipient};
 use router_protocol::{
-    CloseReason, Limit,
+    CloseReason, Limit, is_unsafe_to_show,
     types::{definitions, messaging::TargetArchetype, performatives::Attach},
 };
 use router_routing::{Blockage, Progress, Subscription, TemporaryAddress, TopicPartition};
@@ -21,15 +22,15 @@ use crate::runtime::{SchemaWait, messages};
 /// How much of a client's name is kept. Ids tell apart names that differ only after this.
 const MAX_NAME_CHARS: usize = 120;
 
-/// A connection that is kept to a rate reads for a moment between two pauses.
+/// A rate-limited connection reads briefly between pauses, so it counts as paced for this
+/// long after one.
 const BETWEEN_PAUSES: Duration = Duration::from_secs(1);
 
-/// A client's text, made short and free of what could reorder or break a line.
-pub(super) fn tamed(text: &str) -> Arc<str> {
-    let is_bidi = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let tame = |c: char| if c.is_control() || is_bidi(c) { char::REPLACEMENT_CHARACTER } else { c };
+/// Shortens a client's text, and replaces control characters and those that reorder text.
+pub(super) fn sanitized(text: &str) -> Arc<str> {
+    let replace = |c| if is_unsafe_to_show(c) { char::REPLACEMENT_CHARACTER } else { c };
     let mut chars = text.chars();
-    let mut short: String = chars.by_ref().take(MAX_NAME_CHARS).map(tame).collect();
+    let mut short: String = chars.by_ref().take(MAX_NAME_CHARS).map(replace).collect();
     short.extend(chars.next().map(|_| '…'));
     short.into()
 }
@@ -44,7 +45,7 @@ pub struct ConnectionStatus {
     pub(super) blocked_since: Mutex<Option<Instant>>,
     /// The end of the last pause for its user's send rate.
     paced_until: Mutex<Option<Instant>>,
-    /// It explains the end of the connection's links.
+    /// Why the connection failed. This is also reported as the reason that its links ended.
     pub(crate) failure: OnceLock<CloseReason>,
 }
 
@@ -61,19 +62,19 @@ impl ConnectionStatus {
         }
     }
 
-    /// The peer's container id, or nothing before its open frame.
+    /// The peer's container id, or an empty string before its open frame.
     pub fn container(&self) -> &str {
         self.container.get().map_or("", |it| it)
     }
 
-    /// `None` unless the peer has logged in as one.
+    /// The user that the peer has logged in as, if any.
     pub fn user(&self) -> Option<&str> {
         self.user.get().map(|it| &**it)
     }
 
     pub(crate) fn set_names(&self, container: &str, user: Option<&str>) {
-        self.container.get_or_init(|| tamed(container));
-        user.into_iter().for_each(|user| _ = self.user.get_or_init(|| tamed(user)));
+        self.container.get_or_init(|| sanitized(container));
+        user.into_iter().for_each(|user| _ = self.user.get_or_init(|| sanitized(user)));
     }
 
     pub(crate) fn set_paced(&self, until: Instant) {
@@ -89,7 +90,7 @@ impl ConnectionStatus {
 pub struct SessionStatus {
     pub id: u64,
     pub connection: Arc<ConnectionStatus>,
-    /// How an operator who sees one of its links reaches that link's supervisor.
+    /// The session's link supervisor, to which an operator's request to detach a link is sent.
     pub(crate) supervisor: OnceLock<WeakRecipient<DetachLink>>,
 }
 
@@ -99,7 +100,7 @@ impl SessionStatus {
     }
 }
 
-/// From an operator to a link supervisor, which drops `found` if the link has gone.
+/// An operator's request to detach a link. The link supervisor drops `found` if the link is gone.
 pub(crate) struct DetachLink {
     pub(crate) link_id: u64,
     pub(crate) found: oneshot::Sender<()>,
@@ -128,7 +129,7 @@ impl Role {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Initiator {
     Peer,
-    /// As a bridge does.
+    /// The router attached first, as it does for a bridge.
     Router,
 }
 
@@ -145,7 +146,8 @@ pub(crate) struct LinkStatus {
 }
 
 impl LinkStatus {
-    /// For an actor that receives as a link does, and is on no connection and no page.
+    /// A status for an actor that receives like a link, but has no connection and is
+    /// not on the page.
     pub(crate) fn unlisted() -> Self {
         let connection = Arc::new(ConnectionStatus::new(0, (Ipv4Addr::UNSPECIFIED, 0).into()));
         Self {
@@ -160,7 +162,7 @@ impl LinkStatus {
         }
     }
 
-    /// Whether its connection is being kept to its user's send rate.
+    /// Whether the link's connection is being slowed to its user's `send_rate`.
     pub(crate) fn is_paced(&self, now: Instant) -> bool {
         lock(&self.session.connection.paced_until).is_some_and(|until| now < until + BETWEEN_PAUSES)
     }
@@ -185,16 +187,16 @@ pub(crate) struct Activity {
     /// Messages a second at each of the last samples, and the total at the newest.
     pub(super) rates: LinkRates,
     pub(super) messages_at_sample: u64,
-    /// A sender's oldest delivery in flight.
+    /// Since when a sender's oldest delivery has been in flight.
     pub(crate) in_flight_since: Option<Instant>,
-    /// What a sender's messages wait for.
+    /// The schema that a sender's messages are waiting for.
     pub(crate) schema_wait: Option<Box<SchemaWait>>,
     pub(crate) rejections: Option<Box<Rejections>>,
     pub(crate) producers: Vec<TopicPartition>,
-    /// Since when a receiver's messages have waited, with none of them written.
+    /// Since when a receiver's messages have waited without any being written to the socket.
     pub(crate) unwritten_since: Option<Instant>,
     pub(crate) member: Option<Arc<MemberStatus>>,
-    /// Whether it is a queue's receiver with a selector.
+    /// Whether the link is a queue's receiver with a selector.
     pub(crate) selects_from_queue: bool,
 }
 
@@ -225,25 +227,25 @@ impl Activity {
     }
 }
 
-/// A receiving link's part of its group member or reader.
+/// What a group member or reader reports about one of its receiving links.
 #[derive(Debug)]
 pub(crate) struct MemberStatus {
     /// The same for all links of one member.
     pub(crate) member_id: u64,
     pub(crate) subscription: Arc<Subscription>,
-    /// False while it joins, and during a rebalance.
-    pub(crate) is_settled: bool,
+    /// False while the member joins its group, and during a rebalance.
+    pub(crate) is_stable: bool,
     pub(crate) partitions: Vec<Progress>,
     /// Whether another link of the member has a partition that is to move to this one.
     pub(crate) awaits_partition: bool,
-    /// Whether there are records that its link has not been offered.
+    /// Whether there are records that the link has not been offered.
     pub(crate) has_backlog: bool,
-    /// When it last moved, or last had no reason to.
+    /// When the link last made progress, or last had no backlog or no room for more records.
     pub(crate) changed: Instant,
     pub(crate) oldest: Option<Oldest>,
-    /// The limit on unfinished records that keeps it from taking more.
+    /// The limit on unfinished records that keeps the link from taking more.
     pub(crate) limit: Option<Limit>,
-    /// What keeps its queue from sending new records, and since when.
+    /// What keeps the link's queue from sending new records, and since when.
     pub(crate) blockage: Option<(Instant, Blockage)>,
     pub(crate) dead_letter_failure: Option<String>,
     pub(crate) schema_wait: Option<SchemaWait>,
@@ -252,10 +254,10 @@ pub(crate) struct MemberStatus {
 }
 
 impl MemberStatus {
-    /// For the status that links share, which has no record of its own. When it last moved matters
-    /// only while there is something to wait for.
+    /// Compares two versions of the status that links share, which has no `oldest` record.
+    /// `changed` matters only while there is a backlog.
     pub(crate) fn differs_from(&self, other: &Self) -> bool {
-        (self.is_settled, self.has_backlog) != (other.is_settled, other.has_backlog)
+        (self.is_stable, self.has_backlog) != (other.is_stable, other.has_backlog)
             || (self.has_backlog && self.changed != other.changed)
             || self.partitions != other.partitions
             || self.blockage != other.blockage
@@ -271,10 +273,12 @@ pub(crate) struct Oldest {
     pub(crate) partition: TopicPartition,
     pub(crate) offset: i64,
     pub(crate) taken: Instant,
-    /// A client with a deep prefetch gets to every record late, and is not stuck for that. It is
-    /// stuck when one record stays the oldest.
+    /// Since when this record has been the oldest. Stalls are measured from here and not
+    /// from `taken`, because a client with a deep prefetch reaches every record late
+    /// without being stuck.
     pub(crate) oldest_since: Instant,
-    /// For a commit or a dead letter, and not for the receiver.
+    /// Whether the record waits for Kafka to acknowledge a commit or dead letter, not
+    /// for the receiver.
     pub(crate) waits_for_kafka: bool,
 }
 
@@ -284,12 +288,12 @@ pub(crate) struct ProducerStatus {
     queue: Mutex<Queue>,
 }
 
-/// The records that a partition producer has, and Kafka has not answered for.
+/// The records of a partition producer that Kafka has not acknowledged or refused yet.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Queue {
     pub(super) messages: usize,
     pub(super) bytes: usize,
-    /// Since when it has waited with no answer at all.
+    /// Since when the producer has waited without any answer from Kafka.
     pub(super) waiting_since: Option<Instant>,
 }
 
@@ -322,7 +326,7 @@ impl Telemetry {
         self.sessions.list(|id| SessionStatus::new(id, Arc::clone(connection)))
     }
 
-    /// `ours` is the attach that the router sends.
+    /// Adds a link to the table. `ours` is the attach that the router sends.
     pub(crate) fn list_link(
         &self,
         session: &Arc<SessionStatus>,
@@ -333,7 +337,7 @@ impl Telemetry {
             definitions::Role::Sender => Role::Receiver,
             definitions::Role::Receiver => Role::Sender,
         };
-        // The address is that of the server's end.
+        // Show the address of the terminus at the server: the router, or for a bridge the broker.
         let address = match ours.target.as_deref() {
             _ if (role == Role::Receiver) == (initiator == Initiator::Peer) => {
                 ours.source.as_ref().and_then(|it| it.address.as_deref())
@@ -342,13 +346,13 @@ impl Telemetry {
             Some(TargetArchetype::Coordinator(_)) => Some("(transactions)"),
             None => None,
         };
-        // Whoever sees all of a temporary address can send to it.
+        // A temporary address is shown only in part, because anyone who knows it can send to it.
         let temporary = address.and_then(TemporaryAddress::parse).map(|it| it.to_string());
         self.links.list(|id| LinkStatus {
             id,
             session: Arc::clone(session),
-            name: tamed(&ours.name),
-            address: tamed(temporary.as_deref().or(address).unwrap_or_default()),
+            name: sanitized(&ours.name),
+            address: sanitized(temporary.as_deref().or(address).unwrap_or_default()),
             role,
             initiator,
             began: Instant::now(),
@@ -356,7 +360,8 @@ impl Telemetry {
         })
     }
 
-    /// `name` is as the page shows it.
+    /// The supervisor of the link with this id, if `name` matches the link's name as
+    /// the page shows it.
     pub(crate) fn supervisor_of(&self, link_id: u64, name: &str) -> Option<Recipient<DetachLink>> {
         let link = self.links.get(link_id).filter(|link| *link.name == *name)?;
         link.session.supervisor.get()?.upgrade()

@@ -8,13 +8,13 @@ use serde::Serialize;
 use super::{Counted, LogLimiter, Presence, Telemetry, lock, series::TRANSACTIONS};
 use crate::runtime::Totals;
 
-/// Those that ended without having sent or settled anything are not counted: an idle Spring
-/// listener commits one every second.
+/// Counts of transactions. A transaction that ended without sending or settling anything is not
+/// counted, because an idle Spring listener commits one every second.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct TransactionsView {
     pub open: usize,
     pub committed: u64,
-    /// By their clients.
+    /// Rolled back by their clients.
     pub rolled_back: u64,
     /// Rolled back by the router.
     pub failed: u64,
@@ -37,7 +37,7 @@ pub(crate) struct OpenTransaction {
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum TransactionResult {
     Committed,
-    /// At its client's request.
+    /// Rolled back at the client's request.
     RolledBack,
     /// The router rolled it back.
     Failed,
@@ -72,7 +72,7 @@ impl OpenTransaction {
         self.telemetry.series.count(counted, sent.messages, sent.bytes);
         if let Some(reason) = failure {
             self.telemetry.limit_met(reason.limit);
-            view.last_failure = Some(reason.description.replace(char::is_control, " "));
+            view.last_failure = Some(reason.description.clone());
             if let Some(count) = log.admit() {
                 tracing::warn!(count, result, "a transaction ended with {reason}");
             }

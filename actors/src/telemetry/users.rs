@@ -12,7 +12,7 @@ use std::{
 use router_protocol::Limit;
 use serde::Serialize;
 
-use super::{Listed, Telemetry, lock, status::tamed};
+use super::{Listed, Telemetry, lock, status::sanitized};
 
 /// A user is shown for this long after it last met a limit, so that no scrape misses it.
 const SHOWN_FOR: Duration = Duration::from_secs(60);
@@ -23,7 +23,7 @@ pub(crate) struct UserStatus {
     is_token: bool,
     pub(crate) connections: Arc<AtomicUsize>,
     pub(crate) links: Arc<AtomicUsize>,
-    /// Until when each limit that it has met held it back.
+    /// For each limit that the user has hit, until when it held the user back.
     held: Mutex<BTreeMap<&'static str, Instant>>,
 }
 
@@ -40,14 +40,20 @@ pub struct UserView {
     pub login: &'static str,
     pub connections: usize,
     pub links: usize,
-    /// The limits that it has met within the last minute.
+    /// The limits that the user has hit within the last minute.
     pub limits: Vec<&'static str>,
 }
 
 impl Telemetry {
     pub(crate) fn list_user(&self, name: &str, is_token: bool) -> Listed<UserStatus> {
         let (connections, links, held) = Default::default();
-        self.users.list(|_| UserStatus { name: tamed(name), is_token, connections, links, held })
+        self.users.list(|_| UserStatus {
+            name: sanitized(name),
+            is_token,
+            connections,
+            links,
+            held,
+        })
     }
 
     pub(super) fn held_back_users(&self, now: Instant) -> Vec<UserView> {

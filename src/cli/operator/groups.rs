@@ -11,13 +11,13 @@ use router_actors::{
     operator::{LogReader, MemberDescription, Operator},
 };
 use router_protocol::quoted;
-use router_routing::{StoredCommit, StoredCommits, Topic, TopicPartition};
+use router_routing::{StoredCommit, StoredCommits, Topic, TopicPartition, names::QUEUE_GROUPS};
 use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
 use super::{
-    GroupName, KafkaOption, or_dash, print_line, print_table, readable_extents, reset::Reset,
-    start_of, time_of,
+    GroupName, KafkaOption, or_dash, print_line, print_table, readable_and_whole_extents,
+    reset::Reset, start_of, time_of,
 };
 use crate::{
     Error,
@@ -80,7 +80,7 @@ struct RecordView {
     offset: i64,
     timestamp: Option<String>,
     delivery_count: u32,
-    /// `key` or `key_base64`, if it has one.
+    /// The record's key, if it has one, under `key` or `key_base64`.
     #[serde(flatten)]
     key: Map<String, Json>,
 }
@@ -120,7 +120,11 @@ impl Groups {
                     && only.members.is_empty()
                     && only.partitions.is_empty() =>
             {
-                Err(format!("group {} has no members and no commits", quoted(&only.group)))
+                let hint = match only.group.strip_prefix("queue://") {
+                    Some(_) => format!("; the group of queue://NAME is {QUEUE_GROUPS}NAME"),
+                    None => String::new(),
+                };
+                Err(format!("group {} has no members and no commits{hint}", quoted(&only.group)))
             }
             all if self.json => {
                 all.iter().try_for_each(|it| print_line(&serde_json::json!(it).to_string()))
@@ -135,12 +139,13 @@ impl Groups {
     }
 }
 
-/// Asks about each topic once, however many groups read it.
+/// Builds the views of groups. It asks Kafka about each topic once, however many groups read it.
 struct Survey<'a> {
     kafka: &'a Operator,
-    /// What can be read of each, and all that it holds.
+    /// Each topic's offset ranges: first up to any open transaction, then up to the end of the log.
     topics: BTreeMap<Topic, [Extents; 2]>,
-    /// Only one is kept, because each has threads of its own.
+    /// The reader of the latest topic. Only one reader is kept, because each has
+    /// threads of its own.
     reader: Option<(Topic, LogReader)>,
 }
 
@@ -188,19 +193,20 @@ impl Survey<'_> {
         Ok(GroupView { group, state: found.state, lag, members, partitions })
     }
 
-    /// It asks again if a group has moved past the ends that it knows.
+    /// The topic's entry in `topics`. Kafka is asked again if a commit lies past the
+    /// cached end offsets.
     fn extents(&mut self, topic: &Topic, commits: &StoredCommits) -> Result<[Extents; 2], String> {
         let is_past = |(partition, log): (_, &Range<i64>)| {
             commits.get(partition).is_some_and(|it: &StoredCommit| it.offset > log.end)
         };
         if self.topics.get(topic).is_none_or(|[_, whole]| whole.iter().any(is_past)) {
-            let both = [readable_extents(self.kafka, topic)?, self.kafka.whole_extents(topic)?];
-            self.topics.insert(topic.clone(), both);
+            self.topics.insert(topic.clone(), readable_and_whole_extents(self.kafka, topic)?);
         }
         Ok(self.topics[topic].clone())
     }
 
-    /// The lag, and the first record of it. The markers of transactions before that do not count.
+    /// The lag, and the first unfinished record. Transaction markers before that record
+    /// are not counted.
     fn backlog(
         &mut self,
         partition: &TopicPartition,
@@ -215,7 +221,7 @@ impl Survey<'_> {
             Ok(first) => first.as_ref().map_or(readable_end, |it| it.offset),
             Err(_) => log.start,
         };
-        let lag = commit.unfinished(&(start..log.end)).iter().map(|run| run.end - run.start).sum();
+        let lag = commit.count_unfinished(&(start..log.end));
         (lag, first.ok().flatten())
     }
 

@@ -15,7 +15,11 @@ use tabwriter::TabWriter;
 
 pub(super) use self::{groups::Groups, peek::Peek, replay::Replay};
 use super::{printed, serve::Serve, warn};
-use crate::{Error, config::brokers, terminal::harmless};
+use crate::{
+    Error,
+    config::brokers,
+    terminal::{harmless, one_line},
+};
 
 #[derive(Debug, Args)]
 struct KafkaOption {
@@ -43,9 +47,9 @@ fn selector(text: &str) -> Result<Selector, String> {
     Selector::parse(text).map_err(|reason| reason.description)
 }
 
-/// Those of a topic that must exist, or of one of its partitions.
+/// The readable offset ranges of a topic, or of one of its partitions. Fails if either is missing.
 fn extents(kafka: &Operator, topic: &Topic, partition: Option<i32>) -> Result<Extents, String> {
-    let mut all = readable_extents(kafka, topic)?;
+    let [mut all, _] = readable_and_whole_extents(kafka, topic)?;
     if all.is_empty() {
         return Err(format!("topic {topic} does not exist"));
     }
@@ -57,8 +61,9 @@ fn extents(kafka: &Operator, topic: &Topic, partition: Option<i32>) -> Result<Ex
     Ok(all)
 }
 
-/// It warns of an open transaction, which looks like the end of the log and stalls every receiver.
-fn readable_extents(kafka: &Operator, topic: &Topic) -> Result<Extents, String> {
+/// The offset ranges that can be read, and those that the logs hold. Warns of an open transaction,
+/// which looks like the end of the log and stalls every receiver.
+fn readable_and_whole_extents(kafka: &Operator, topic: &Topic) -> Result<[Extents; 2], String> {
     let (whole, readable) = (kafka.whole_extents(topic)?, kafka.extents(topic)?);
     for (partition, log) in &readable {
         if let Some(whole) = whole.get(partition).filter(|it| it.end > log.end) {
@@ -68,10 +73,10 @@ fn readable_extents(kafka: &Operator, topic: &Topic) -> Result<Extents, String> 
             ));
         }
     }
-    Ok(readable)
+    Ok([readable, whole])
 }
 
-/// Where a group's receivers would go on, with a warning if that is not at its commit.
+/// The offset at which a group's receivers would resume, with a warning if that is not its commit.
 fn start_of(group: &str, partition: &TopicPartition, commit: i64, log: &Range<i64>) -> i64 {
     let problem = match commit {
         _ if commit < log.start => "so records were deleted before it had read them",
@@ -87,7 +92,7 @@ fn start_of(group: &str, partition: &TopicPartition, commit: i64, log: &Range<i6
     log.start
 }
 
-/// Kafka would move an offset that is out of range to one end of the log, without a word.
+/// Refuses an offset that is out of range, which Kafka would silently move to one end of the log.
 fn check_offset(offset: i64, among: &Extents) -> Result<(), String> {
     match among.iter().find(|(_, log)| !(log.start..=log.end).contains(&offset)) {
         Some((partition, log)) => Err(format!(
@@ -103,11 +108,6 @@ fn time_of(unix_ms: Option<i64>) -> Option<String> {
     Some(format!("{:.3}", jiff::Timestamp::from_millisecond(unix_ms?).ok()?))
 }
 
-/// Other people's text, on one line and safe to show.
-fn cell(bytes: &[u8]) -> String {
-    harmless(bytes).replace('\t', "\\t").replace('\n', "\\n")
-}
-
 fn print_line(line: &str) -> Result<(), String> {
     printed(writeln!(std::io::stdout(), "{}", harmless(line.as_bytes())))
 }
@@ -118,8 +118,9 @@ fn print_table<const N: usize>(
 ) -> Result<(), String> {
     let mut table = TabWriter::new(std::io::stdout());
     let mut rows = [heads.map(str::to_owned)].into_iter().chain(rows);
-    let written = rows
-        .try_for_each(|row| writeln!(table, "{}", row.map(|it| cell(it.as_bytes())).join("\t")));
+    let written = rows.try_for_each(|row| {
+        writeln!(table, "{}", row.map(|it| one_line(it.as_bytes())).join("\t"))
+    });
     printed(written.and_then(|()| table.flush()))
 }
 

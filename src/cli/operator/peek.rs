@@ -12,8 +12,8 @@ use router_routing::{
 };
 
 use super::{
-    GroupName, KafkaOption, cell, check_offset, extents, or_dash, printed, selector, start_of,
-    time_of, topic,
+    GroupName, KafkaOption, check_offset, extents, or_dash, printed, selector, start_of, time_of,
+    topic,
 };
 use crate::{
     Error,
@@ -21,6 +21,7 @@ use crate::{
         message_text::{Style, line},
         warn,
     },
+    terminal::one_line,
 };
 
 #[derive(Debug, Args)]
@@ -53,7 +54,7 @@ pub(in crate::cli) struct Peek {
 }
 
 impl Peek {
-    /// One partition after another, each up to where it ended when the command began.
+    /// Prints one partition after another, each up to its end offset when the command began.
     pub(in crate::cli) fn run(self) -> Result<(), Error> {
         let (kafka, settings) = self.kafka.connect()?;
         let logs = extents(&kafka, &self.topic, self.partition).map_err(Error::Failed)?;
@@ -91,7 +92,7 @@ impl Peek {
         printed(out.flush()).map_err(Error::Failed)
     }
 
-    /// A partition that is left out is read from its first record.
+    /// Where to start in each partition. A partition with no entry is read from its first record.
     fn starts(&self, kafka: &Operator, logs: &Extents) -> Result<StoredCommits, String> {
         let offsets = match (self.offset, self.from, &self.group) {
             (Some(_), ..) if logs.len() > 1 => {
@@ -108,7 +109,7 @@ impl Peek {
             (_, Some(start), _) => kafka.offsets_at(logs, start)?,
             (.., Some(group)) => {
                 let mut commits = kafka.commits(group, logs)?;
-                // The group may have moved on since the logs were asked about.
+                // The group may have committed past the end offsets in `logs` by now.
                 let later = kafka.whole_extents(&self.topic)?;
                 for (partition, commit) in &mut commits {
                     commit.offset = start_of(
@@ -130,7 +131,8 @@ impl Peek {
     }
 }
 
-/// In a terminal, a body comes under a line that says where it is.
+/// Formats a record. In a terminal, a line with its partition, offset, time and key
+/// precedes the body.
 fn text_of(
     viewer: &Subscription,
     fetched: Fetched,
@@ -141,7 +143,7 @@ fn text_of(
     let (time, mut text) = (time_of(fetched.timestamp), Vec::new());
     if style.is_terminal && !style.is_json {
         let Fetched { partition, offset, record, .. } = &fetched;
-        let (time, key) = (or_dash(time.as_ref()), or_dash(record.key.as_deref().map(cell)));
+        let (time, key) = (or_dash(time.as_ref()), or_dash(record.key.as_deref().map(one_line)));
         text.extend(format!("-- {partition} offset {offset}, at {time}, key {key}\n").bytes());
     }
     let message = message_of(viewer, fetched, deliveries, settings).map_err(Error::Failed)?;
@@ -149,21 +151,21 @@ fn text_of(
     Ok(text)
 }
 
-/// What a receiver would get. A record that none could get is shown with its bytes as they are.
+/// The message that a receiver would get. A record that cannot be converted is shown as stored.
 fn message_of(
     viewer: &Subscription,
     mut fetched: Fetched,
     delivery_count: u32,
     Settings { policies, schema_registry, .. }: &Settings,
 ) -> Result<Bytes, String> {
-    // A dead letter has the bytes of the topic that it came from.
+    // A dead letter is stored in the format of the topic that it came from.
     let origin = dead_letter::place_of_origin(&fetched);
     let policy = policies.of(&origin.as_ref().map_or(&fetched.partition, |(it, _)| it).topic);
     if let Some(registry) = schema_registry {
         fetched.schemas = registry.for_reading(&fetched.record, policy);
         registry.wait_for(&fetched.schemas)?;
     }
-    // At the time of its writing, a message has all of its time to live.
+    // Convert as of the record's timestamp, so that the message shows its full time to live.
     let attempt =
         Attempt { unix_ms: fetched.timestamp.unwrap_or(0), delivery_count, annotations: &[] };
     let message = |policy: &TopicPolicy, fetched: &Fetched| {

@@ -67,7 +67,8 @@ impl Reset {
         if old.is_empty() {
             warn(&format!("group {} has no commit here yet", quoted(&self.group)));
         }
-        // The new commit has no ack map: all from its offset on is delivered, and counted afresh.
+        // The new commit has no ack map, so every record from its offset on is delivered, and
+        // delivery counts start again.
         let note = CommitNote { topic_id: kafka.topic_id(&self.topic)?, ..CommitNote::default() };
         let new = StoredCommits::from_iter(
             offsets
@@ -76,11 +77,7 @@ impl Reset {
         );
         let rows = Vec::from_iter(new.iter().filter_map(|(partition, new)| {
             let (log, old) = (logs.get(partition)?, old.get(partition));
-            let open_in = |range| {
-                old.map(|it| {
-                    it.unfinished(&range).iter().map(|run| run.end - run.start).sum::<i64>()
-                })
-            };
+            let open_in = |range| old.map(|it| it.count_unfinished(&range));
             let repeated =
                 open_in(new.offset..log.end).map(|open| (log.end - new.offset).max(0) - open);
             Some([
@@ -103,7 +100,7 @@ impl Reset {
         Ok(())
     }
 
-    /// A member would commit over the reset, so Kafka refuses it.
+    /// Why Kafka would refuse the reset: the group has members, which would commit over it.
     fn objection(&self, kafka: &Operator) -> Result<Option<String>, String> {
         let count = kafka.describe(&self.group)?.members.len() as u64;
         Ok((count > 0).then(|| {

@@ -7,7 +7,7 @@ use java_properties::{LineContent, PropertiesIter};
 use super::placeholders::expand;
 use crate::{Error, config::reader::unknown_key};
 
-/// The original named its settings in three ways over the years.
+/// The three naming schemes that the original bridge used for its settings over the years.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Family {
     Rhiot,
@@ -15,7 +15,7 @@ pub(super) enum Family {
     Strimzi,
 }
 
-/// The last family's name of a setting, its two earlier names, and the ending of its variables.
+/// For each setting: its Strimzi, Rhiot and EnMasse names, and its environment variables' suffix.
 const NAMES: [[&str; 4]; 15] = [
     ["kafka.bootstrap.servers", "bootstrap.servers", "kafka.bootstrapServers", "BOOTSTRAP_SERVERS"],
     ["kafka.producer.acks", "acks", "", "PRODUCER_ACKS"],
@@ -54,7 +54,7 @@ const NAMES: [[&str; 4]; 15] = [
     ["amqp.enabled", "", "", "AMQP_ENABLED"],
 ];
 
-/// What the script in the last family's image read, beside the settings of `NAMES`.
+/// The variables that the start script of Strimzi's image read, besides those of `NAMES`.
 const SCRIPT_VARIABLES: [(&str, &str); 5] = [
     ("KAFKA_BRIDGE_ID", "bridge.id"),
     ("KAFKA_BRIDGE_HTTP_ENABLED", "http.enabled"),
@@ -63,7 +63,8 @@ const SCRIPT_VARIABLES: [(&str, &str); 5] = [
     ("EMBEDDED_HTTP_SERVER_PORT", "EMBEDDED_HTTP_SERVER_PORT"),
 ];
 
-/// That script built Java key stores from these. Going on without them would drop the security.
+/// Variables from which that script set up TLS and logins, each with what to set instead. They are
+/// refused, because ignoring them would silently turn the security off.
 const SECURITY_VARIABLES: [(&str, &str); 5] = [
     ("KAFKA_BRIDGE_TRUSTED_CERTS", "kafka.ssl.ca.location"),
     ("KAFKA_BRIDGE_OAUTH_CONFIG", "the kafka.sasl.oauthbearer properties"),
@@ -139,14 +140,15 @@ impl Entries {
         taken.into_iter().filter_map(expanded).collect()
     }
 
-    /// The values are not looked at, so any placeholder may stand in them.
+    /// Removes settings with a notice. Their values are not expanded, so any
+    /// placeholder is allowed.
     pub(super) fn ignore(&mut self, is_ignored: impl Fn(&str) -> bool, why: &str) {
         for (_, entry) in Vec::from_iter(self.unread.extract_if(.., |key, _| is_ignored(key))) {
             self.notice_of(&entry.origin, &format!("is ignored: {why}"));
         }
     }
 
-    /// `text` goes on from the setting's name.
+    /// Adds a notice about a setting. `text` continues a sentence that begins with `origin`.
     pub(super) fn notice_of(&mut self, origin: &str, text: &str) {
         self.notices.push(format!("{origin} {text}"));
     }
@@ -156,7 +158,8 @@ impl Entries {
     }
 
     pub(super) fn complain(&mut self, origin: &str, problem: &str) {
-        self.problems.push(format!("{origin}: {problem}").replace(char::is_control, " "));
+        self.problems
+            .push(format!("{origin}: {problem}").replace(router_protocol::is_unsafe_to_show, " "));
     }
 
     pub(super) fn complain_of_all(&mut self, problem: &str) {
@@ -166,7 +169,7 @@ impl Entries {
     /// Returns the notices. A key that nobody took is a problem.
     pub(super) fn finish(mut self) -> Result<Vec<String>, Error> {
         for (key, Entry { origin, value }) in std::mem::take(&mut self.unread) {
-            // It may be the second line of a password or a private key, so it is not repeated.
+            // The key may be the second line of a password or a private key, so it is not repeated.
             if let Some(line) = origin
                 .strip_suffix(&format!(": {key}"))
                 .filter(|_| !key.contains('.') || value.is_empty())
@@ -185,7 +188,8 @@ impl Entries {
         }
     }
 
-    /// Adds lines in Java's syntax, each key behind `prefix`. Returns the keys as they were written.
+    /// Adds lines in Java's properties syntax, with `prefix` before each key. Returns the keys
+    /// before they are translated by `NAMES`.
     fn add_lines(&mut self, source: &str, prefix: &str, text: &str) -> Vec<String> {
         // The parser would drop a last line that ends in a backslash, which Java keeps.
         let text = format!("{}\n", text.strip_prefix('\u{feff}').unwrap_or(text));
@@ -215,7 +219,8 @@ impl Entries {
         keys
     }
 
-    /// Later variables beat earlier ones.
+    /// Adds the settings from the environment. A variable that is read later overrides
+    /// an earlier one.
     fn add_environment(&mut self) {
         self.add_enmasse_image_variables();
         for [key, _, _, ending] in NAMES.into_iter().filter(|names| !names[3].is_empty()) {
@@ -243,7 +248,8 @@ impl Entries {
         dotted.for_each(|name| self.add_variable(&name, &name));
     }
 
-    /// That image's script dialled the messaging service, and found Kafka by its service too.
+    /// The start script of EnMasse's image dialled the messaging service, and found both it and
+    /// Kafka through Kubernetes's service variables.
     fn add_enmasse_image_variables(&mut self) {
         const HOST: &str = "MESSAGING_SERVICE_HOST";
         if self.family != Family::EnMasse || variable(HOST).is_none() {
@@ -270,7 +276,8 @@ impl Entries {
     }
 }
 
-/// Kubernetes sets `AMQP_PORT=tcp://...` for any service named `amqp`, and that is no setting.
+/// A variable's value, unless it is empty or a `tcp://` URL. Kubernetes sets `AMQP_PORT=tcp://...`
+/// for any service named `amqp`, and that is not a setting.
 fn variable(name: &str) -> Option<String> {
     let value = env::var(name).ok()?.trim().to_owned();
     (!value.is_empty() && !value.starts_with("tcp://")).then_some(value)

@@ -13,18 +13,19 @@ use crate::config::{
     values::{brokers, kafka_client},
 };
 
-/// Each also stands for the longer names that begin with it and a dot.
-const JAVA_ONLY: &str = "auto.include.jmx.reporter buffer.memory compression.gzip compression.lz4 \
-    compression.zstd config.providers default.api.timeout.ms exclude.internal.topics \
-    interceptor.classes key.deserializer key.serializer max.block.ms max.poll.records \
-    metadata.max.idle.ms metric.reporters metrics partitioner.adaptive.partitioning.enable \
-    partitioner.availability.timeout.ms sasl.kerberos.ticket sasl.login.connect sasl.login.read \
-    sasl.login.refresh sasl.login.retry socket.connection.setup.timeout.max.ms \
-    sasl.oauthbearer.clock sasl.oauthbearer.expected sasl.oauthbearer.header \
-    sasl.oauthbearer.jwks sasl.oauthbearer.jwt.validator sasl.oauthbearer.scope.claim \
-    sasl.oauthbearer.sub.claim sasl.oauthbearer.assertion.algorithm \
-    sasl.oauthbearer.assertion.claim \
-    ssl.keymanager.algorithm ssl.secure.random.implementation ssl.trustmanager.algorithm \
+/// Properties that only Java's clients have. Each name also covers `NAME.*`.
+const JAVA_ONLY: &str = "auto.include.jmx.reporter bootstrap.resolve.timeout.ms buffer.memory \
+    compression.gzip compression.lz4 compression.zstd config.providers default.api.timeout.ms \
+    exclude.internal.topics interceptor.classes key.deserializer key.serializer max.block.ms \
+    max.poll.records metadata.cluster.check.enable metadata.max.idle.ms metric.reporters metrics \
+    partitioner.adaptive.partitioning.enable partitioner.availability.timeout.ms \
+    partitioner.rack.aware sasl.kerberos.ticket sasl.login.connect sasl.login.read \
+    sasl.login.refresh sasl.login.retry sasl.oauthbearer.allow.unverified \
+    sasl.oauthbearer.assertion.algorithm sasl.oauthbearer.assertion.claim sasl.oauthbearer.clock \
+    sasl.oauthbearer.expected sasl.oauthbearer.header sasl.oauthbearer.jwks \
+    sasl.oauthbearer.jwt.validator sasl.oauthbearer.scope.claim sasl.oauthbearer.sub.claim \
+    share.acquire.mode socket.connection.setup.timeout.max.ms ssl.keymanager.algorithm \
+    ssl.secure.random.implementation ssl.trustmanager.algorithm \
     transaction.two.phase.commit.enable value.deserializer value.serializer";
 
 const RENAMED: [(&str, &str); 7] = [
@@ -37,8 +38,8 @@ const RENAMED: [(&str, &str); 7] = [
     ("ssl.truststore.certificates", "ssl.ca.pem"),
 ];
 
-/// Where Java takes numbers that librdkafka does not: Java's least, and librdkafka's range. Java's
-/// -1 and librdkafka's 0 both mean the system's default, or no limit.
+/// Properties for which Java accepts numbers that librdkafka does not: the name, Java's minimum and
+/// librdkafka's range. Java's -1 and librdkafka's 0 both mean the system's default, or no limit.
 const RANGES: [(&str, i64, RangeInclusive<i64>); 11] = [
     ("batch.size", 0, 1..=i32::MAX as i64),
     ("connections.max.idle.ms", -1, 0..=i32::MAX as i64),
@@ -53,7 +54,7 @@ const RANGES: [(&str, i64, RangeInclusive<i64>); 11] = [
     ("send.buffer.bytes", -1, 0..=100_000_000),
 ];
 
-/// That of `socket.timeout.ms`, which stands for a consumer's `request.timeout.ms`.
+/// The range of `socket.timeout.ms`, to which a consumer's `request.timeout.ms` is translated.
 const CONSUMER_TIMEOUT_RANGE: RangeInclusive<i64> = 10..=300_000;
 
 const DEFAULT_PARTITIONER: &str = "org.apache.kafka.clients.producer.internals.DefaultPartitioner";

@@ -9,11 +9,11 @@ use router_routing::Headers;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::{Encoder, Row, Schema, Sink};
-use crate::{stream::schema::Column, terminal::harmless};
+use crate::{stream::schema::Column, terminal::one_line};
 
 /// Rows are held back to size the columns, until they take this much memory.
 const PAGE_BYTES: usize = 256 * 1024;
-/// A wider cell pushes its own row out of line, and does not pad every other.
+/// The most that a column is padded to. A wider cell only pushes its own row out of line.
 const MAX_PADDED_WIDTH: usize = 250;
 /// A character has up to four bytes, and may be followed by marks that have no width.
 const MAX_BYTES_PER_COLUMN: usize = 16;
@@ -27,7 +27,7 @@ pub(super) struct Console {
     cell_width: Option<NonZeroUsize>,
     page: Vec<Cells>,
     page_bytes: usize,
-    /// Those of the table that is open. A later page may widen them.
+    /// The column widths of the table that is being printed. A later page may widen them.
     widths: Option<Vec<usize>>,
 }
 
@@ -123,7 +123,7 @@ fn cell(bytes: Option<&[u8]>, limit: Option<NonZeroUsize>) -> String {
     let Some(bytes) = bytes else { return NULL.to_owned() };
     let limit = limit.map_or(usize::MAX, NonZeroUsize::get);
     let shown = &bytes[..bytes.len().min(limit.saturating_mul(MAX_BYTES_PER_COLUMN))];
-    let mut text = harmless(shown).replace('\n', "\\n").replace('\t', "\\t");
+    let mut text = one_line(shown);
     if shown.len() < bytes.len() || text.width() > limit {
         let mut width = 0;
         let cut = text.char_indices().find(|(_, c)| {

@@ -31,7 +31,7 @@ use super::{
 use crate::{Error, config::one_of};
 
 const FILE_PREFIX: &str = "batch-";
-/// What a pipe holds.
+/// The capacity of a pipe on Linux.
 const BUFFER_BYTES: usize = 64 * 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,9 +68,9 @@ impl fmt::Display for Format {
 /// Turns rows into the bytes of one format, holding only a bounded number of them.
 trait Encoder {
     fn write(&mut self, batch: u64, row: &Row<'_>) -> io::Result<()>;
-    /// Passes on all that has been written.
+    /// Flushes all rows that have been written.
     fn end_batch(&mut self) -> io::Result<()>;
-    /// Writes whatever ends the format.
+    /// Writes the format's footer or end marker, if it has one.
     fn close(&mut self) -> io::Result<()> {
         Ok(())
     }
@@ -123,10 +123,12 @@ impl Target {
     }
 }
 
+const NOT_THE_OUTPUT: &str = "is not the one that this checkpoint wrote to";
+
 pub(super) struct Output<'a> {
     target: &'a Target,
     schema: Schema,
-    place: Place,
+    destination: Destination,
 }
 
 /// What became of a batch's rows.
@@ -135,22 +137,27 @@ pub(super) enum Written {
     Discarded,
 }
 
-enum Place {
+enum Destination {
     Stdout(Box<dyn Encoder>),
     Folder(Folder),
 }
 
 impl<'a> Output<'a> {
     pub(super) fn stdout(target: &'a Target, schema: Schema) -> Result<Self, Halt> {
-        // `Stdout` itself would look for line ends in all that is written.
+        // Write to the file descriptor, because `Stdout` would scan all output for line ends.
         let file = stdout().as_fd().try_clone_to_owned().map(File::from);
         let encoder = file.and_then(|file| target.encoder(file, schema)).map_err(unprinted)?;
-        Ok(Self { target, schema, place: Place::Stdout(encoder) })
+        Ok(Self { target, schema, destination: Destination::Stdout(encoder) })
     }
 
-    /// Refuses a folder that does not go with `state`, and writes nothing.
+    /// Opens the output without writing to it. Refuses a folder that does not belong to `state`.
     pub(super) fn open(target: &'a Target, schema: Schema, state: &State) -> Result<Self, Halt> {
         let Some(path) = &target.folder else { return Self::stdout(target, schema) };
+        let has_written = state.batch > 0 || state.until.is_some();
+        if has_written && !path.exists() {
+            let why = format!("the output folder {path:?} does not exist, so it {NOT_THE_OUTPUT}");
+            return Err(Error::Config(why).into());
+        }
         let folder = Folder::lock(path, "the output folder")?;
         let is_batch = |name: &str| name.trim_start_matches('.').starts_with(FILE_PREFIX);
         let next = target.file_name(state.batch);
@@ -159,9 +166,7 @@ impl<'a> Output<'a> {
                 let later = folder.find(|name| is_batch(name) && *name >= *next)?;
                 later.map(|it| format!("holds {}: the checkpoint is an older copy", quoted(&it)))
             }
-            _ if state.batch > 0 || state.until.is_some() => {
-                Some("is not the one that this checkpoint wrote to".to_owned())
-            }
+            _ if has_written => Some(NOT_THE_OUTPUT.to_owned()),
             Owner::Another { mark } => Some(format!(
                 "is from a different query: if that one is over, take out its files and {}",
                 quoted(&mark)
@@ -173,37 +178,38 @@ impl<'a> Output<'a> {
         };
         match why {
             Some(why) => Err(folder.refusal(&why).into()),
-            None => Ok(Self { target, schema, place: Place::Folder(folder) }),
+            None => Ok(Self { target, schema, destination: Destination::Folder(folder) }),
         }
     }
 
     /// Ties the folder to a query that has a checkpoint.
     pub(super) fn claim(&self, state: &State) -> Result<(), Error> {
-        let Place::Folder(folder) = &self.place else { return Ok(()) };
+        let Destination::Folder(folder) = &self.destination else { return Ok(()) };
         owner::claim(folder, &state.id)
     }
 
-    /// Gives a batch's file its name, unless it has it already. This comes after the checkpoint
-    /// has passed the batch, so a file that anyone has seen is never written again.
+    /// Renames a batch's hidden file to its final name, unless that is done already. Call it after
+    /// the checkpoint has passed the batch, so that a visible file is never written again.
     pub(super) fn reveal(&self, batch: u64) -> Result<(), Error> {
-        let Place::Folder(folder) = &self.place else { return Ok(()) };
+        let Destination::Folder(folder) = &self.destination else { return Ok(()) };
         let name = self.target.file_name(batch);
         folder.rename(&hidden(&name), &name).map_err(|error| folder.failure(&error))
     }
 
-    /// Writes the rows that `read` supplies, in a folder to a hidden file. A batch that has none
-    /// leaves no trace. A folder gets each record once, so it discards rows of mixed origin.
+    /// Writes the rows that `read` supplies. In a folder they go to a hidden file, and an empty
+    /// batch makes no file. A folder gets each record once, so a batch of `Origin::Mixed` is
+    /// discarded there.
     pub(super) fn write(
         &mut self,
         batch: u64,
         read: impl FnOnce(&mut dyn FnMut(&Row<'_>) -> Result<(), Halt>) -> Result<Origin, Halt>,
     ) -> Result<Written, Halt> {
-        let folder = match &mut self.place {
-            Place::Stdout(encoder) => {
+        let folder = match &mut self.destination {
+            Destination::Stdout(encoder) => {
                 read(&mut |row| encoder.write(batch, row).map_err(unprinted))?;
                 return encoder.end_batch().map(|()| Written::Kept).map_err(unprinted);
             }
-            Place::Folder(folder) => &*folder,
+            Destination::Folder(folder) => &*folder,
         };
         let failed = |error: io::Error| Halt::from(folder.failure(&error));
         let draft = folder.draft().map_err(failed)?;
@@ -226,9 +232,9 @@ impl<'a> Output<'a> {
     }
 
     pub(super) fn close(self) -> Result<(), Halt> {
-        match self.place {
-            Place::Stdout(mut encoder) => encoder.close().map_err(unprinted),
-            Place::Folder(_) => Ok(()),
+        match self.destination {
+            Destination::Stdout(mut encoder) => encoder.close().map_err(unprinted),
+            Destination::Folder(_) => Ok(()),
         }
     }
 }
@@ -239,7 +245,7 @@ fn hidden(name: &str) -> String {
 
 fn unprinted(error: io::Error) -> Halt {
     match error.kind() {
-        ErrorKind::BrokenPipe => Halt::Unread,
+        ErrorKind::BrokenPipe => Halt::OutputClosed,
         _ => Error::Failed(format!("cannot print: {error}")).into(),
     }
 }

@@ -124,7 +124,7 @@ impl Owner {
                     assert!(self.is_open);
                     assert!(self.sessions.insert(start.id, SessionOwner::new(start)).is_none());
                 }
-                ConnectionEvent::Forfeited(_) => {}
+                ConnectionEvent::TransactionWorkLost(_) => {}
                 ConnectionEvent::Frame(id, frame) => {
                     self.sessions.get_mut(&id).into_iter().for_each(|it| it.hear(frame.clone()));
                 }

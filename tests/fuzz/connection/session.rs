@@ -61,7 +61,7 @@ impl SessionOwner {
                         self.detach(id, Some(&reason));
                     }
                 }
-                SessionEvent::Framed(..) | SessionEvent::Forfeited(_) => {}
+                SessionEvent::Framed(..) | SessionEvent::TransactionWorkLost(_) => {}
                 SessionEvent::Failed(reason) => assert!(failure.replace(reason).is_none()),
             }
             frames.unsplit(self.machine.poll_output());

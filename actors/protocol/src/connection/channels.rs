@@ -26,7 +26,7 @@ impl Connection {
         Some(id)
     }
 
-    /// Sends end, as the first to do so or in answer to the peer.
+    /// Sends an end frame, either to end the session or to answer the peer's end.
     pub fn end(&mut self, id: SessionId, reason: Option<&CloseReason>) {
         if self.can_write(id) {
             self.write(id.number as u16, &End { error: reason.map(Into::into) });
@@ -38,7 +38,8 @@ impl Connection {
         self.channels.is_closed_there(id)
     }
 
-    /// Queues frames that a session wrote, unless it or the connection has been closed.
+    /// Queues frames that a session wrote. Drops them if we have ended the session or closed the
+    /// connection.
     pub fn send(&mut self, id: SessionId, frames: BytesMut) {
         if self.can_write(id) {
             self.output.unsplit(frames);
@@ -97,14 +98,21 @@ impl Connection {
     }
 
     pub(super) fn route(&mut self, channel: u16, frame: SessionFrame) -> Result<(), CloseReason> {
-        match self.session_on(channel)? {
-            Some(id) => self.events.push_back(ConnectionEvent::Frame(id, frame)),
-            None => self.events.extend(frame.transaction().map(ConnectionEvent::Forfeited)),
+        match self.session_on(channel) {
+            Ok(Some(id)) => self.events.push_back(ConnectionEvent::Frame(id, frame)),
+            Ok(None) => {
+                self.events.extend(frame.transaction().map(ConnectionEvent::TransactionWorkLost))
+            }
+            // A detach with no session changes nothing. The Event Hubs SDK for Python ends a session
+            // first, and then detaches its links.
+            Err(_) if matches!(frame, SessionFrame::Detach(_)) => {}
+            Err(reason) => return Err(reason),
         }
         Ok(())
     }
 
-    /// `None` for a session that we have ended: what the peer still sends on it is discarded.
+    /// The session on the peer's `channel`. `None` if we have ended that session, in which case the
+    /// peer's remaining frames for it are discarded.
     fn session_on(&mut self, channel: u16) -> Result<Option<SessionId>, CloseReason> {
         let id = self.channels.by_peer_number(channel.into()).ok_or_else(|| {
             Condition::ILLEGAL_STATE.because(format!("channel {channel} has no session"))

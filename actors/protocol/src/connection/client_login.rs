@@ -1,7 +1,7 @@
 //! A client's side of the SASL layer (5.3).
 //!
-//! SCRAM needs random numbers and slow hashing, so each of its steps goes to the connection's
-//! owner, and input waits for the answer.
+//! SCRAM needs random numbers and slow hashing, so the caller computes each step. Input is not
+//! processed until the caller answers.
 
 use std::{fmt, time::Instant};
 
@@ -20,7 +20,7 @@ use crate::{
 pub struct Credentials {
     pub username: String,
     pub password: String,
-    /// `None` takes the first of [`PasswordMechanism::ALL`] that the peer offers.
+    /// With `None`, the login uses the first of [`PasswordMechanism::ALL`] that the peer offers.
     pub mechanism: Option<PasswordMechanism>,
 }
 
@@ -50,14 +50,14 @@ impl PasswordMechanism {
     }
 }
 
-/// What a client's SCRAM login needs of the connection's owner.
+/// A step of a client's SCRAM login, which the caller must compute.
 #[derive(Debug)]
 pub enum ScramStep {
-    /// The client's first message.
+    /// Produce the client's first message.
     Begin(PasswordMechanism),
-    /// The response to this challenge.
+    /// Produce the response to this challenge.
     Respond(Vec<u8>),
-    /// Whether the server, which grants the login with this data, has proved who it is.
+    /// Check the server's signature, which is the additional data of its successful outcome.
     Verify(Option<Vec<u8>>),
 }
 
@@ -79,8 +79,8 @@ impl ClientLogin {
 }
 
 impl Connection {
-    /// Answers [`ConnectionEvent::Scram`] with what to send, which is nothing after
-    /// [`ScramStep::Verify`]. Then it goes on with the input that has waited.
+    /// Answers [`ConnectionEvent::Scram`] with the bytes to send (none after
+    /// [`ScramStep::Verify`]), then processes the buffered input.
     pub fn answer_scram(&mut self, answer: Result<Vec<u8>, CloseReason>, now: Instant) {
         let State::Handshake(Handshake::ClientLogin(awaited)) = self.state else { return };
         match (awaited, answer) {
@@ -154,6 +154,9 @@ impl Connection {
                 ("EXTERNAL", String::new())
             }
             None if offered.contains(&"ANONYMOUS") => ("ANONYMOUS", String::new()),
+            None if *has_certificate => {
+                return Err(not_offered("EXTERNAL; it takes this certificate as no user's login"));
+            }
             None => return Err(not_offered("ANONYMOUS; it needs a user name")),
         };
         self.write_init(mechanism, response.into_bytes());

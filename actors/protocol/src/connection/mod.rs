@@ -37,8 +37,8 @@ use crate::{
     },
 };
 
-/// A frame's values are built in memory, at some 70 bytes each, and a link keeps its attach for a
-/// while. No real frame has a tenth of this.
+/// The most values in one frame. Each takes about 70 bytes once decoded, and a link keeps its
+/// attach for a while. No real frame has a tenth as many.
 const MAX_FRAME_ELEMENTS: usize = 1024;
 
 #[derive(Debug, Clone)]
@@ -49,7 +49,7 @@ pub struct ConnectionSettings {
     pub bounds: Bounds,
     pub channel_max: u16,
     pub handshake_timeout: Duration,
-    /// How long the peer may be silent. It is asked for a frame twice as often.
+    /// How long the peer may be silent. Our open frame advertises half of this time.
     pub idle_timeout: Option<Duration>,
     /// How long output may wait for a peer that reads none of it.
     pub write_timeout: Duration,
@@ -58,20 +58,21 @@ pub struct ConnectionSettings {
 
 #[derive(Debug)]
 pub enum ConnectionEvent {
-    /// [`Connection::answer_login`] answers it.
+    /// A client sent a login step. Answer with [`Connection::answer_login`].
     Login(LoginStep),
-    /// [`Connection::answer_scram`] answers it.
+    /// Our own SCRAM login needs a step computed. Answer with [`Connection::answer_scram`].
     Scram(ScramStep),
-    /// The peer wants no other connection to have its container id. [`Connection::answer_claim`]
-    /// answers it.
+    /// The peer asks to be the only connection with its container id. Answer with
+    /// [`Connection::answer_claim`].
     Claimed(PeerOpen),
     /// Both sides have sent open.
     Opened(PeerOpen),
     /// Both sides have sent begin.
     Begun(SessionStart),
     Frame(SessionId, SessionFrame),
-    /// Work in this transaction came for a session that has ended, so it must not commit.
-    Forfeited(TransactionId),
+    /// A frame of this transaction arrived for an ended session, so the transaction must not
+    /// commit.
+    TransactionWorkLost(TransactionId),
     /// The peer ended a session. [`Connection::end`] answers it.
     Ended(SessionId, Option<CloseReason>),
     /// The peer closed the connection. [`Connection::close`] answers it.
@@ -90,9 +91,9 @@ enum State {
     Open,
     CloseReceived,
     CloseSent,
-    /// Input can no longer be understood. Waits for the peer to read our last words and go.
+    /// Input is discarded after an error. Waits for the peer to read our output and disconnect.
     Discarding,
-    /// Only the output is left.
+    /// The connection is closed, but output may still have to be written.
     Closed,
 }
 
@@ -107,9 +108,9 @@ pub struct Connection {
     output: BytesMut,
     events: VecDeque<ConnectionEvent>,
     channels: Endpoints<Channel>,
-    /// The lower of the two sides' limits.
+    /// The lower of our channel-max and the peer's.
     channel_max: u16,
-    /// The lower of the two sides' limits.
+    /// The lower of our max-frame-size and the peer's.
     max_output_frame: u32,
 }
 
@@ -151,12 +152,13 @@ impl Connection {
         }
     }
 
-    /// The owner is not reading for now, so the peer's silence is not the peer's doing.
+    /// Restarts the idle time-out while the caller is not reading the socket, because the silence
+    /// is then not the peer's fault.
     pub fn handle_input_paused(&mut self, now: Instant) {
         self.clock.heard(now);
     }
 
-    /// When the peer last sent anything, or was not being read.
+    /// When input last arrived, or [`Self::handle_input_paused`] was last called.
     pub fn last_heard(&self) -> Instant {
         self.clock.last_heard
     }
@@ -223,17 +225,17 @@ impl Connection {
         }
     }
 
-    /// The transport takes no more output for now.
+    /// Records that the transport accepts no output for now, which starts the write time-out.
     pub fn handle_write_blocked(&mut self, now: Instant) {
         self.clock.blocked(now);
     }
 
-    /// Since when the transport has taken none of the output.
+    /// When the transport stopped accepting output, if it is still blocked.
     pub fn blocked_since(&self) -> Option<Instant> {
         self.clock.blocked_since
     }
 
-    /// Sends close, as the first to do so or in answer to the peer.
+    /// Sends a close frame, either to close the connection or to answer the peer's close.
     pub fn close(&mut self, reason: Option<&CloseReason>, now: Instant) {
         let next = match self.state {
             State::Handshake(_) => return self.abandon(),
@@ -251,7 +253,8 @@ impl Connection {
         self.state = next;
     }
 
-    /// Whether to close our half of the transport, for a peer that understands nothing else.
+    /// Whether to shut down the writing half of the transport: the connection has failed and all
+    /// output is written. The peer may not understand a close frame.
     pub fn has_hung_up(&self) -> bool {
         self.state == State::Discarding && self.output.is_empty()
     }
@@ -292,7 +295,7 @@ impl Connection {
         frame::write(&mut self.output, Layer::Amqp, channel, performative);
     }
 
-    /// Consumes one header or frame. False when that needs more input.
+    /// Consumes one protocol header or frame. Returns false if it cannot go on yet.
     fn step(&mut self) -> Result<bool, CloseReason> {
         match self.state {
             State::Handshake(awaited) => return self.advance_handshake(awaited),
@@ -316,7 +319,7 @@ impl Connection {
         let bounds = Bounds { elements: MAX_FRAME_ELEMENTS, ..self.settings.bounds };
         Scanner::new(bounds).scan(body).map_err(|malformed| match malformed {
             Malformed::TooManyElements(_) => {
-                Limit::Elements.exceeded_for_good(format!("in this frame, {malformed}"))
+                Limit::Elements.exceeded_fixed(format!("in this frame, {malformed}"))
             }
             _ => malformed.in_a("frame"),
         })
@@ -326,7 +329,7 @@ impl Connection {
         let malformed = |malformed: Malformed| malformed.in_a("frame");
         let trimmed;
         let (performative, payload) = match self.scan_frame(body) {
-            // An attach may list any number of unsettled deliveries, so it is tried without them.
+            // An attach may list any number of unsettled deliveries, so scan it again without them.
             Err(too_large) if too_large.limit == Some(Limit::Elements) => {
                 let bounds = Bounds { elements: usize::MAX, ..self.settings.bounds };
                 let whole = Scanner::new(bounds).scan(body).ok();

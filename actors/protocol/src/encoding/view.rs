@@ -34,7 +34,8 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Several times for every value, so it is a table.
+    /// The type for a format code. Uses a table, because it is called several times for every
+    /// value.
     #[inline]
     pub(super) fn of(code: u8) -> Option<Self> {
         static KINDS: [Option<Kind>; 256] = {
@@ -155,7 +156,7 @@ impl<'a> View<'a> {
         Some((descriptor, Self { descriptors, ..*self }))
     }
 
-    /// Whether it has this descriptor of the standard's, by number or by name.
+    /// Whether the value has this standard descriptor, as either its code or its symbolic name.
     pub(crate) fn is_a(&self, code: u8, name: &str) -> bool {
         self.described().is_some_and(|(descriptor, _)| {
             descriptor.integer() == Some(code.into()) || descriptor.text() == Some(name)
@@ -176,6 +177,11 @@ impl<'a> View<'a> {
     pub fn boolean(&self) -> Option<bool> {
         (self.kind() == Kind::Boolean)
             .then(|| self.code == 0x41 || self.data.first().is_some_and(|&byte| byte != 0))
+    }
+
+    /// A timestamp, in milliseconds since the Unix epoch.
+    pub fn timestamp(&self) -> Option<i64> {
+        self.data.try_into().ok().filter(|_| self.kind() == Kind::Timestamp).map(i64::from_be_bytes)
     }
 
     /// A value of any of the eight integer types.
@@ -212,7 +218,7 @@ impl<'a> View<'a> {
         std::iter::from_fn(move || Some((items.next()?, items.next()?)))
     }
 
-    /// The first `N` elements of a list. Those left out are null (1.4).
+    /// The first `N` elements of a list. Missing elements are null (1.4).
     #[inline]
     pub fn fields<const N: usize>(&self) -> [Self; N] {
         let mut fields = [Self::NULL; N];

@@ -29,25 +29,26 @@ pub enum LinkInput {
     /// The peer answered an attach that we sent first.
     Attached(Box<Attach>),
     Flow(LinkFlow),
-    /// What a flow frame said of the link beside its credit.
+    /// The `properties` field of a flow frame for this link.
     Properties(Box<Fields>),
     Transfer(Transfer),
-    /// The peer is done with a delivery that we sent.
+    /// The peer settled a delivery that we sent, or gave it a terminal outcome.
     Settled {
         tag: u64,
         outcome: Option<Outcome>,
     },
-    /// The same, but the outcome holds only once the transaction commits.
+    /// Like `Settled`, but the outcome takes effect only if the transaction commits.
     Enlisted {
         transaction: TransactionId,
         tag: u64,
         outcome: Option<Outcome>,
-        /// Its id, if the peer has left it for [`LinkOutput::Retire`] to settle.
+        /// The delivery id, if the peer left the delivery unsettled. [`LinkOutput::Retire`] settles
+        /// it.
         unsettled_id: Option<u32>,
     },
     Detached(Option<CloseReason>),
-    /// Another link wants this one's name, so the peer is to be asked for an echo.
-    Challenged,
+    /// Another link wants this link's name. Ask the peer for an echo, to see if it is still there.
+    EchoWanted,
 }
 
 impl LinkInput {
@@ -75,7 +76,8 @@ pub enum LinkOutput {
         id: u32,
         outcome: Outcome,
     },
-    /// The transaction that such a delivery was left unsettled in has been rolled back.
+    /// Makes a delivery that we sent an ordinary unsettled one again, after the transaction that
+    /// held its outcome was rolled back.
     Restore {
         id: u32,
     },

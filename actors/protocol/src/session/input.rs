@@ -14,7 +14,7 @@ impl Session {
     pub fn handle_frame(&mut self, frame: SessionFrame) {
         let transaction = frame.transaction();
         if self.failed {
-            return self.events.extend(transaction.map(SessionEvent::Forfeited));
+            return self.events.extend(transaction.map(SessionEvent::TransactionWorkLost));
         }
         let handled = match frame {
             SessionFrame::Attach(attach) => self.handle_attach(attach),
@@ -29,7 +29,7 @@ impl Session {
             SessionFrame::Detach(detach) => self.handle_detach(*detach),
         };
         if let Err(reason) = handled {
-            self.events.extend(transaction.map(SessionEvent::Forfeited));
+            self.events.extend(transaction.map(SessionEvent::TransactionWorkLost));
             self.fail(reason);
         }
     }
@@ -85,12 +85,13 @@ impl Session {
         transaction: Option<TransactionId>,
     ) {
         let outcome = disposition.state.clone().and_then(|it| Outcome::from_state(it, annotations));
-        // We keep nothing about a delivery that we received, so its sender's word needs no work.
+        // We keep no state for deliveries that we received, so a sender's disposition is ignored.
         if disposition.role == Role::Sender || !(disposition.settled || outcome.is_some()) {
             return;
         }
         let (first, last) = (disposition.first, disposition.last.unwrap_or(disposition.first));
-        // A rollback leaves these with the receiver (4.4.4.2), so only a commit settles them.
+        // After a rollback the receiver still has unsettled deliveries (4.4.4.2), so only a commit
+        // settles them.
         let stay = transaction.is_some() && !disposition.settled;
         let before = self.events.len();
         let lacks_some =
@@ -111,7 +112,8 @@ impl Session {
         if let Some(outcome) = outcome.filter(|_| awaits_us) {
             self.confirm(first, last, outcome);
         }
-        self.events.extend(transaction.filter(|_| lacks_some).map(SessionEvent::Forfeited));
+        self.events
+            .extend(transaction.filter(|_| lacks_some).map(SessionEvent::TransactionWorkLost));
     }
 
     fn handle_detach(&mut self, detach: Detach) -> Result<(), CloseReason> {
@@ -125,12 +127,13 @@ impl Session {
         Ok(())
     }
 
-    /// Input for a link that we have detached crossed our detach on the wire, and is dropped.
+    /// Passes `input` to its link. If we have detached the link, the input crossed our detach on
+    /// the wire, and is dropped.
     fn forward(&mut self, handle: u32, input: LinkInput) -> Result<(), CloseReason> {
         let link = self.link_with(handle)?;
         match self.handles.open_mut(link) {
             Some(_) => self.events.push_back(SessionEvent::Input(link, input)),
-            None => self.events.extend(input.transaction().map(SessionEvent::Forfeited)),
+            None => self.events.extend(input.transaction().map(SessionEvent::TransactionWorkLost)),
         }
         Ok(())
     }

@@ -23,7 +23,7 @@ use crate::{
 #[derive(Debug, Clone, Copy)]
 pub struct SessionSettings {
     pub handle_max: u32,
-    /// In frames. It is opened again whenever half of it is used.
+    /// In transfer frames. A flow restores the full window whenever half of it is used.
     pub incoming_window: u32,
     /// Where transfer ids and delivery ids start.
     pub first_outgoing_id: u32,
@@ -44,7 +44,7 @@ impl SessionSettings {
     }
 }
 
-/// What the exchange of begin frames settled.
+/// The session's parameters, as agreed in the two begin frames.
 #[derive(Debug, Clone)]
 pub struct SessionStart {
     pub id: SessionId,
@@ -76,22 +76,24 @@ impl SessionStart {
 
 #[derive(Debug)]
 pub enum SessionEvent {
-    /// The peer attached a link. Its owner answers with an attach, or with [`Session::detach`].
+    /// The peer attached a link. The caller answers with an attach, or with [`Session::detach`].
     Attached(LinkId, Box<Attach>),
     Input(LinkId, LinkInput),
     /// Deliveries with this many bytes of payload have gone into the output.
     Framed(LinkId, usize),
-    /// Work in this transaction came for a link or delivery that is gone, so it must not commit.
-    Forfeited(TransactionId),
+    /// Work in this transaction arrived for a link or delivery that is gone, so the transaction
+    /// must not commit.
+    TransactionWorkLost(TransactionId),
     /// The session cannot go on, and must be ended with this reason.
     Failed(CloseReason),
 }
 
 #[derive(Debug, Default)]
 struct Handle {
-    /// While the peer's attach awaits an answer, the one that would refuse it.
+    /// The attach that would refuse the link. Kept until we answer the peer's attach.
     refusal: Option<Box<Attach>>,
-    /// A peer's detach is answered in kind; our own always closes the link.
+    /// Whether the peer detached with `closed` false. We then answer the same way; any other detach
+    /// of ours closes the link.
     peer_only_suspended: bool,
     /// How many of this link's frames wait for the peer's window.
     queued: usize,
@@ -139,7 +141,7 @@ impl Session {
         self.handles.insert(self.our_handle_max.min(self.peer_handle_max), Handle::default())
     }
 
-    /// The links that one side or the other has not detached.
+    /// The number of links that are not yet detached by both sides.
     pub fn link_count(&self) -> usize {
         self.handles.len()
     }

@@ -7,6 +7,7 @@ mod link;
 mod pair;
 mod sequence;
 mod session;
+mod settlement;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -15,8 +15,10 @@ use super::{
     Oversize,
     steering::{ACTIVEMQ, ARTEMIS, QPID, RABBITMQ, Rule, SERVICE_BUS},
 };
+use crate::address::has_capability;
 
-/// The bridge refuses a queue that exists, because it would lose messages there.
+/// The condition for a queue that exists, but that the bridge refuses because it would lose
+/// messages.
 pub const UNSUITABLE_QUEUE: Condition = Condition::new("amqp-kafka-router:unsuitable-queue");
 
 /// All but the characters that RFC 3986 leaves unreserved.
@@ -25,46 +27,49 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 #[derive(Debug)]
 pub struct Broker {
     pub name: &'static str,
-    /// Messages in flight from the queue, unless the bridge says otherwise.
+    /// The default link credit for receiving from the queue.
     pub credit: usize,
-    /// What to do with a message that is too large. The first is the default.
+    /// The supported ways to handle a message that is too large. The first is the default.
     pub oversize: &'static [Oversize],
-    /// How a queue is kept for one consumer, as a sentence for the user.
+    /// Advice for the user on how to give the queue an exclusive consumer.
     pub exclusivity: &'static str,
-    /// It may attach a consumer that has to wait for another, and not say so.
+    /// Whether the broker may attach a consumer as a standby for another without saying so.
     pub hides_who_is_active: bool,
     /// What comes before a virtual host's name in the open frame, if it has virtual hosts.
     pub virtual_host_prefix: Option<&'static str>,
-    /// Follows the news that a queue does not exist.
+    /// Appended to the error that says a queue does not exist.
     pub naming_hint: &'static str,
-    /// It may accept a message that it puts on no queue, so a sender's route is checked first.
+    /// Whether the broker may accept a message and route it to no queue. If so, a sender's route is
+    /// checked first.
     pub drops_unroutable: bool,
-    /// Its answer to a sender's attach does not show whether it would.
+    /// Whether the broker's answer to a sender's attach fails to show if messages will reach a
+    /// queue.
     pub hides_routes: bool,
-    /// The bridge reaches it through IBM's client library, and not over AMQP.
+    /// Whether the bridge connects through IBM's client library instead of AMQP.
     pub uses_mq_client: bool,
-    /// A queue's name that holds this names a topic.
+    /// A queue name that contains this text really names a topic.
     topic_mark: Option<&'static str>,
     address: fn(&str) -> String,
-    /// Added to a consumer's address, to ask for the queue alone.
+    /// Appended to a consumer's address to ask for exclusive use of the queue.
     exclusive_option: &'static str,
-    /// Whether a terminus must say `queue`, or be taken for a topic.
+    /// Whether a terminus needs the capability `queue`, or else the broker treats it as a topic.
     needs_capability: bool,
-    /// False if its only outcome is `accepted`.
+    /// False if the broker supports only the outcome `accepted`.
     has_every_outcome: bool,
-    /// Words by which its errors are known, where their conditions say too little.
+    /// Text that identifies an error by its description, where the condition is too vague.
     marks: &'static [(&'static str, Obstacle)],
-    /// It rejects a message only when its queue is full or away, and need not say so.
+    /// Whether every rejection means that the queue is full or unavailable, even with no such
+    /// error.
     rejects_only_when_full: bool,
-    /// It refuses annotations, and ids that are not strings or binary.
+    /// Whether the broker refuses annotations, and ids that are not strings or binary.
     pub(super) takes_only_plain_messages: bool,
-    /// It refuses a `user-id` other than the connection's.
+    /// Whether the broker refuses a `user-id` other than the connection's.
     pub(super) checks_user_id: bool,
-    /// It writes the largest ttl for a message that never expires.
+    /// Whether the broker writes the largest ttl for a message that never expires.
     pub(super) has_endless_ttl: bool,
-    /// It may take a rejection for one more failed delivery, and send the message again.
+    /// Whether the broker may count a rejection as a failed delivery, and send the message again.
     pub(super) resends_rejected: bool,
-    /// What it takes as orders from a message's sender.
+    /// The annotations and properties that the broker treats as instructions from the sender.
     pub(super) steering: &'static [&'static [Rule]],
 }
 
@@ -102,14 +107,14 @@ const GENERIC: Broker = Broker {
     checks_user_id: false,
     has_endless_ttl: false,
     resends_rejected: true,
-    // It could be any of them.
+    // A generic broker could be any of these.
     steering: &[RABBITMQ, ARTEMIS, ACTIVEMQ, QPID, SERVICE_BUS],
 };
 
 impl Broker {
     pub const GENERIC: &Self = &GENERIC;
 
-    /// What `ibm-mq` stands for with an `mq://` URL.
+    /// The rules for `ibm-mq` with an `mq://` URL.
     pub const MQ_CLIENT: &Self = &Self {
         name: "ibm-mq",
         credit: 500,
@@ -159,7 +164,7 @@ impl Broker {
             address: |queue| format!("queue://{queue}"),
             exclusive_option: "?consumer.exclusive=true",
             hides_who_is_active: true,
-            // It creates a missing queue for a user that may.
+            // ActiveMQ creates a missing queue if the user is allowed to.
             marks: &[("not authorized to create", Obstacle::QueueMissing)],
             // A name may be a list of destinations.
             topic_mark: Some("topic://"),
@@ -196,7 +201,8 @@ impl Broker {
         Self::GENERIC,
     ];
 
-    /// Whether a consumer of `queue` would subscribe to a topic, which keeps nothing while it is away.
+    /// Whether `queue` really names a topic, which keeps no messages while its consumer is
+    /// detached.
     pub fn names_topic(&self, queue: &str) -> bool {
         self.topic_mark.is_some_and(|mark| queue.contains(mark))
     }
@@ -206,7 +212,7 @@ impl Broker {
         (self.address)(queue)
     }
 
-    /// The attach of the link that gets from `queue`, or that puts to it.
+    /// The attach for a link that receives from `queue` or sends to it.
     pub fn attach(&self, link: &str, role: Role, queue: &str) -> Attach {
         let capabilities = self.needs_capability.then(|| Array(vec![Symbol::from("queue")]));
         let (mut source, mut target) = (Source::default(), Target::default());
@@ -223,11 +229,9 @@ impl Broker {
         attach::request(link, role, source, target)
     }
 
-    /// Refuses a link that the broker has granted to something which is no queue.
+    /// Fails if the broker's attach shows that the node is not a queue.
     pub fn check_answer(&self, answer: &Attach) -> Result<(), CloseReason> {
-        let has = |capabilities: &Option<Array<Symbol>>, name: &str| {
-            capabilities.as_ref().is_some_and(|all| all.iter().any(|it| it.as_str() == name))
-        };
+        let has = |all: &Option<Array<Symbol>>, name| has_capability(all.as_ref(), name);
         let why = match (&answer.role, answer.source.as_deref(), answer.target.as_deref()) {
             // Other brokers offer filters for a whole connection. RabbitMQ offers them for a link,
             // and only if it is to a stream.
@@ -249,8 +253,9 @@ impl Broker {
         Err(UNSUITABLE_QUEUE.because(why))
     }
 
-    /// Differs between copies and between bridges, or IBM MQ would evict one for the other. It has
-    /// only the characters that IBM MQ lists.
+    /// A container id that is unique to the bridge and the copy of the router, because IBM MQ
+    /// evicts a connection when another has the same id. It uses only characters that IBM MQ
+    /// allows.
     pub fn container_id(bridge: &str, random: u64) -> String {
         format!("amqp_kafka_router.{}.{random:016x}", bridge.replace('-', "_"))
     }
@@ -269,7 +274,7 @@ impl Broker {
             || error.is_some_and(|it| it.condition == Condition::RESOURCE_LIMIT_EXCEEDED)
     }
 
-    /// What an attempt that ended for this reason ran into.
+    /// Classifies the reason why an attempt to use the queue failed.
     pub fn obstacle(&self, reason: &CloseReason) -> Obstacle {
         let by_condition = [
             (Condition::FRAMING_ERROR, Obstacle::Unreachable),

@@ -24,12 +24,12 @@ const FIXED_BYTES: usize = 48;
 /// A run is two numbers of up to 127 bits, at six bits to a character.
 const MAX_RUN_BYTES: usize = 43;
 
-/// How often a record has been delivered in vain.
+/// A record's counts of unsuccessful deliveries.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct DeliveryCounts {
-    /// The `delivery-count` in its header.
+    /// The `delivery-count` in the message's header.
     pub deliveries: u32,
-    /// Those of them that count toward `max_deliveries`.
+    /// How many of those deliveries count toward `max_deliveries`.
     pub failures: u32,
 }
 
@@ -40,16 +40,17 @@ pub struct CountRun {
     pub counts: DeliveryCounts,
 }
 
-/// Its text is the version, and then each field as `;name=value`. With no field it is empty.
-/// It ends with a NUL, because confluent-kafka for Python reads on until it finds one.
+/// The metadata of one commit. Its text is the version, then each field as `;name=value`, or empty
+/// if there is no field. A NUL ends the text, because confluent-kafka for Python reads on until it
+/// finds one.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct CommitNote {
-    /// The topic that the offset is of. Kafka itself files a commit under the topic's name, and
-    /// takes one that arrives after the topic was deleted and made anew.
+    /// The id of the topic that the offset belongs to. Kafka stores commits by topic name, and
+    /// accepts one that arrives after the topic was deleted and recreated.
     pub topic_id: Option<TopicId>,
-    /// What a queue has finished. All of it lies above the commit's offset.
+    /// The offsets that a queue has finished, all above the committed offset.
     pub finished: RangeSet<i64>,
-    /// In the order of their offsets, none of which is below the commit's.
+    /// Delivery counts in offset order, none below the committed offset.
     pub counts: Vec<CountRun>,
 }
 
@@ -69,32 +70,41 @@ impl StoredCommit {
         if rest.is_empty() { Vec::new() } else { self.note.finished.gaps(&rest).collect() }
     }
 
+    /// How many offsets [`Self::unfinished`] gives.
+    pub fn count_unfinished(&self, log: &Range<i64>) -> i64 {
+        self.unfinished(log).iter().map(|run| run.end - run.start).sum()
+    }
+
     pub fn is_finished(&self, offset: i64) -> bool {
         offset < self.offset || self.note.finished.contains(&offset)
     }
 
-    /// How often the record at `offset` has been delivered in vain.
+    /// The number of unsuccessful deliveries of the record at `offset`.
     pub fn deliveries(&self, offset: i64) -> u32 {
         let run = self.note.counts.iter().find(|it| it.offsets.contains(&offset));
         run.map_or(0, |it| it.counts.deliveries)
     }
 
-    /// Notes some offsets as finished, and moves the commit past all that is.
+    /// Marks `offsets` as finished, and advances the commit to the first unfinished offset.
     pub fn finish(&mut self, offsets: Range<i64>) {
         self.note.finished.extend((!offsets.is_empty()).then_some(offsets));
         self.offset = self.note.finished.get(&self.offset).map_or(self.offset, |run| run.end);
         self.note.finished.remove(i64::MIN..self.offset);
+        self.note.counts.retain_mut(|CountRun { offsets, .. }| {
+            offsets.start = offsets.start.max(self.offset);
+            !offsets.is_empty()
+        });
     }
 
-    /// Whether Kafka, on its defaults, has room for its ack map and for one more run.
+    /// Whether the ack map, with one more run, fits Kafka's default limit on commit metadata.
     pub fn has_room(&self) -> bool {
         size_of_note(&self.note.finished, self.offset) + MAX_RUN_BYTES <= MAX_NOTE_BYTES
     }
 }
 
 impl CommitNote {
-    /// Reads the metadata of the commit of `offset` in `partition`. Other clients keep what they like
-    /// there, and what is not understood says nothing.
+    /// Parses the metadata of the commit of `offset` in `partition`. Other clients store their own
+    /// data there, so anything that is not understood is ignored.
     pub fn read(metadata: &str, partition: i32, offset: i64) -> Self {
         let fields = metadata
             .trim_end_matches('\0')
@@ -121,12 +131,12 @@ impl CommitNote {
         if fields.is_empty() { String::new() } else { format!("{VERSION}{}\0", fields.concat()) }
     }
 
-    /// Whether the commit is known to be of another topic than the one that now has its name.
+    /// Whether the commit is known to belong to an earlier topic of the same name.
     pub fn is_outdated(&self, present: Option<TopicId>) -> bool {
         self.topic_id.zip(present).is_some_and(|(noted, present)| noted != present)
     }
 
-    /// Leaves out the highest counts, until the text takes no more than `limit` bytes.
+    /// Drops the counts of the highest offsets, until the text takes no more than `limit` bytes.
     pub(crate) fn cut_counts(&mut self, offset: i64, limit: usize) {
         let mut bits = finished_numbers(&self.finished, offset).map(width).sum::<usize>();
         let fitting = count_numbers(&self.counts, offset).take_while(|numbers| {
@@ -161,8 +171,8 @@ impl CommitNote {
         Some(note)
     }
 
-    /// It covers the commit's place too. A tool that moves a commit may keep its metadata, and the
-    /// map would then list records that nobody has finished.
+    /// The ack map's checksum, which also covers the topic id, partition and offset. A tool that
+    /// moves a commit may keep its metadata, and the map would then list unfinished records.
     fn checksum(&self, partition: i32, offset: i64, map: &[u8]) -> [u8; 4] {
         let id = self.topic_id.map_or([0; 16], |it| it.0);
         let covered = [&id, &partition.to_be_bytes()[..], &offset.to_be_bytes(), map].concat();
@@ -170,7 +180,7 @@ impl CommitNote {
     }
 }
 
-/// The most bytes that a note takes which lists `finished` above `offset`, and no counts.
+/// The largest size of a note that lists `finished` above `offset` and has no counts.
 pub(crate) fn size_of_note(finished: &RangeSet<i64>, offset: i64) -> usize {
     size_with(finished_numbers(finished, offset).map(width).sum())
 }
@@ -179,7 +189,8 @@ fn size_with(bits: usize) -> usize {
     FIXED_BYTES + bits.div_ceil(6)
 }
 
-/// For each run, the offsets since the last one, and its length.
+/// The numbers that encode `finished`: for each run, its distance from the previous run and its
+/// length.
 fn finished_numbers(finished: &RangeSet<i64>, offset: i64) -> impl Iterator<Item = u64> {
     let above = || finished.iter().filter(move |run| run.start > offset);
     let ends_before = iter::once(offset).chain(above().map(|run| run.end));
@@ -188,7 +199,8 @@ fn finished_numbers(finished: &RangeSet<i64>, offset: i64) -> impl Iterator<Item
         .flat_map(|(run, before)| [run.start.abs_diff(before), run.end.abs_diff(run.start)])
 }
 
-/// The same for runs of counts, and then their counts, or a 1 if they are those of the run before.
+/// The numbers that encode each run of counts: its distance from the previous run, its length, and
+/// then its counts, or a 1 if they equal those of the previous run.
 fn count_numbers(runs: &[CountRun], offset: i64) -> impl Iterator<Item = [Option<u64>; 4]> {
     runs.iter().scan((offset, DeliveryCounts::default()), |before, CountRun { offsets, counts }| {
         let (end, earlier) = std::mem::replace(before, (offsets.end, *counts));

@@ -5,32 +5,34 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Dispatcher, Place};
+use super::{Dispatcher, StartPosition};
 use crate::{Offsets, TopicPartition};
 
-/// How long partitions that are taken away wait for settlements. The whole group waits with them.
+/// How long revoked partitions wait for settlements. The whole group waits with them.
 const SETTLE_GRACE: Duration = Duration::from_secs(2);
 
-/// After this they are given up with or without a commit. Their next owner repeats some records.
+/// After this long, revoked partitions are given up with or without a commit. Their next owner then
+/// repeats some records.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(7);
 const HANDOVER_COMMIT_ATTEMPTS: u8 = 3;
 
-/// Under the incremental protocols a newcomer is first given nothing. Its partitions follow after
-/// the other members' next heartbeat and handover.
+/// How long a member with an empty assignment expects more. Under the incremental protocols a new
+/// member gets its partitions only after the other members' next heartbeat and handover.
 const SECOND_ROUND_PATIENCE: Duration = Duration::from_secs(10);
 
-/// Under the `consumer` protocol they can also be with a member that has died, until that one's
-/// session ends. By default that takes 45 s.
+/// The same wait under the `consumer` protocol, where a dead member keeps its partitions until its
+/// session times out. By default that takes 45 s.
 const FIRST_ASSIGNMENT_PATIENCE: Duration = Duration::from_secs(60);
 
-/// How a consumer comes by its partitions, as of one rebalance.
+/// How a consumer gets its partitions, as of one rebalance.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Protocol {
-    /// It is in no group, and takes what it finds.
+    /// The consumer is in no group, and assigns itself the partitions that it finds.
     Alone,
     /// Every revocation takes all partitions, and an assignment follows.
     Eager,
-    /// A revocation takes only those that move, and an assignment of the same generation follows.
+    /// A revocation takes only the partitions that move. An assignment of the same generation
+    /// follows.
     Cooperative { generation: i32 },
     /// Kafka's `consumer` protocol: partitions are taken and given one by one.
     Consumer,
@@ -39,9 +41,9 @@ pub enum Protocol {
 /// What the Kafka consumer is to do.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Effect {
-    /// Start reading these partitions, each at its offset. It answers an assignment.
+    /// Answer an assignment: start reading these partitions, each at its offset.
     Assign(Offsets),
-    /// It answers a revocation.
+    /// Answer a revocation: stop reading these partitions.
     Unassign(Vec<TopicPartition>),
     Commit,
     /// Close the consumer, which leaves the group.
@@ -53,7 +55,7 @@ pub enum CommitState {
     #[default]
     Idle,
     InFlight,
-    /// The next one must wait a moment.
+    /// The last commit failed, and the next commit must wait a moment.
     Failed,
 }
 
@@ -67,10 +69,10 @@ pub struct Pending {
 /// | From | On | To |
 /// |---|---|---|
 /// | `Joining` | An assignment has been placed | `Consuming` |
-/// | `Joining`, `Consuming` | A revocation, a doubt of the assignment, or a stop | `Revoking` |
+/// | `Joining`, `Consuming` | A revocation, a doubtful assignment, or a stop | `Revoking` |
 /// | `Revoking` | The commit, after an incremental revocation | `Consuming` |
 /// | `Revoking` | The commit, after an eager revocation | `Joining` |
-/// | `Revoking` | The commit, after a doubt | `Rejoining` |
+/// | `Revoking` | The commit, after a doubtful assignment | `Rejoining` |
 /// | `Revoking`, `Rejoining` | The commit after a stop, or a stop | `Leaving` |
 /// | `Rejoining` | The old consumer has closed | `Joining` |
 #[derive(Debug, Default)]
@@ -91,7 +93,7 @@ struct Handover {
     then: AfterHandover,
 }
 
-/// Of two reasons for a handover, the later one here wins.
+/// What follows a handover. When two handovers merge, the variant declared later wins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum AfterHandover {
     Consume,
@@ -103,9 +105,9 @@ enum AfterHandover {
 #[derive(Debug, Default)]
 pub struct Membership {
     phase: Phase,
-    /// Partitions that were assigned, until it is known where to start in them.
+    /// Assigned partitions whose start offsets are not known yet.
     unplaced: Option<Vec<TopicPartition>>,
-    /// Until when more partitions are to be expected.
+    /// After an empty assignment: the time until which partitions may still arrive.
     more_by: Option<Instant>,
     /// The generation of a cooperative revocation, until the assignment that should end it.
     revoked_in: Option<i32>,
@@ -119,19 +121,20 @@ impl Membership {
         self.effects.pop_front()
     }
 
-    /// The partitions that [`Self::placed`] is awaited for.
+    /// The assigned partitions whose start offsets must be passed to [`Self::placed`].
     pub fn unplaced(&self) -> Option<&[TopicPartition]> {
         self.unplaced.as_deref()
     }
 
     /// Whether the consumer has its assignment, which may be empty, and no rebalance is under way.
-    pub fn is_settled(&self) -> bool {
+    pub fn is_stable(&self) -> bool {
         matches!(self.phase, Phase::Consuming) && self.unplaced.is_none()
     }
 
-    /// Whether having no more to read means that there is no more for this consumer.
+    /// Whether the assignment is settled and no more partitions are expected. Only then does the
+    /// end of these partitions mean that the consumer has nothing left to read.
     pub fn is_final(&self, now: Instant) -> bool {
-        self.is_settled() && self.more_by.is_none_or(|deadline| deadline <= now)
+        self.is_stable() && self.more_by.is_none_or(|deadline| deadline <= now)
     }
 
     pub fn awaits_assignment(&self) -> bool {
@@ -146,18 +149,21 @@ impl Membership {
         }
     }
 
-    /// Why to [`Self::rejoin`]. That should wait until the coordinator answers, and can take a commit.
+    /// The reason to [`Self::rejoin`], if there is one. The caller should first wait until the
+    /// group coordinator answers, so that the handover can commit.
     pub fn doubt(&self) -> Option<&'static str> {
-        self.doubt.filter(|_| self.is_settled())
+        self.doubt.filter(|_| self.is_stable())
     }
 
-    /// Under the `consumer` protocol Kafka tells of a change once, in the answer to a heartbeat, and
-    /// expects a client that got no answer to ask again. After a time-out librdkafka does not.
+    /// Marks the assignment as doubtful. Under the `consumer` protocol Kafka reports a change once,
+    /// in a heartbeat response, and expects a client that missed the response to ask again. After a
+    /// time-out librdkafka does not ask.
     pub fn heartbeat_timed_out(&mut self) {
         self.doubt.get_or_insert("its coordinator answered too late");
     }
 
-    /// Under the `consumer` protocol, librdkafka does not tell of a first assignment that is empty.
+    /// Notes that the consumer has joined with an empty first assignment, which librdkafka does not
+    /// report under the `consumer` protocol.
     pub fn joined_unseen(&mut self, dispatcher: &mut Dispatcher, now: Instant) {
         if self.awaits_assignment() {
             dispatcher.assign(Vec::new());
@@ -175,7 +181,7 @@ impl Membership {
             return;
         }
         // When a topic changes, librdkafka joins again without waiting for the answer to the last
-        // rebalance. What that one left half done ends here, too late for a commit.
+        // rebalance. That rebalance's unfinished handover ends here, too late for a commit.
         let mut overtaken = Vec::new();
         if let Phase::Revoking(handover) = &mut self.phase {
             overtaken = std::mem::take(&mut handover.partitions);
@@ -198,10 +204,11 @@ impl Membership {
         self.unplaced.get_or_insert_default().extend(partitions);
     }
 
-    /// False if these are no longer the partitions that wait for their places.
+    /// Starts reading at `places`. Returns false, and does nothing, if these are no longer the
+    /// partitions that wait for start offsets.
     pub fn placed(
         &mut self,
-        places: Vec<Place>,
+        places: Vec<StartPosition>,
         protocol: Protocol,
         dispatcher: &mut Dispatcher,
         now: Instant,
@@ -220,7 +227,8 @@ impl Membership {
         true
     }
 
-    /// If they are `lost`, another member may have them already, and it is too late to commit.
+    /// Begins a handover. If the partitions are `lost`, another member may have them already, and
+    /// it is too late to commit.
     pub fn revoked(
         &mut self,
         partitions: Vec<TopicPartition>,
@@ -285,7 +293,7 @@ impl Membership {
     /// Moves a handover on: it waits briefly for settlements, commits, and lets the partitions go.
     pub fn advance(&mut self, pending: Pending, dispatcher: &mut Dispatcher, now: Instant) {
         let Phase::Revoking(handover) = &mut self.phase else { return };
-        // The links of a consumer that leaves settle nothing more, but its dead letters may land.
+        // A leaving consumer gets no more settlements, but its dead letters may still be written.
         let may_move = match handover.then {
             AfterHandover::Leave => pending.writes_dead_letters,
             _ => pending.writes_dead_letters || dispatcher.awaits_settlements(),
@@ -311,7 +319,7 @@ impl Membership {
         }
         let partitions = std::mem::take(&mut handover.partitions);
         match handover.then {
-            // They may well come back, and their records then need not be repeated.
+            // The partitions may be assigned again, and their records then need not be repeated.
             AfterHandover::Join | AfterHandover::Rejoin => dispatcher.suspend(&partitions),
             AfterHandover::Consume | AfterHandover::Leave => dispatcher.release(&partitions),
         }
@@ -325,7 +333,7 @@ impl Membership {
         self.effects.push_back(effect);
     }
 
-    /// An earlier rebalance may still be unanswered, and this one then answers for both.
+    /// Begins a handover, and merges into it any earlier rebalance that is still unanswered.
     fn hand_over(
         &mut self,
         mut partitions: Vec<TopicPartition>,

@@ -14,11 +14,11 @@ mod partition;
 
 pub use self::{
     dispatcher::{
-        Allowed, Blockage, BlockageCause, Claim, Departure, Dispatcher, Disposal, EndedBy,
-        FetchChange, FirstRecord, FirstRecords, LinkKey, LinkLimits, LinkReport, Memory, Offer,
+        Allowed, Blockage, BlockageCause, Departure, Dispatcher, Disposal, EndedBy, FetchChange,
+        FirstRecord, FirstRecords, LinkKey, LinkLimits, LinkReport, LinkSettlements, Memory, Offer,
         OldestRecord, Preparation, Verdict,
     },
     fanout::{Fanout, Reading},
     membership::{CommitState, Effect, Membership, Pending, Protocol},
-    partition::{Commit, Guarantee, OffsetGap, Place, Progress, StartOrigin},
+    partition::{Commit, Guarantee, OffsetGap, Progress, StartOrigin, StartPosition},
 };

@@ -4,7 +4,7 @@ use router_protocol::encoding::{Kind, Sections, View};
 
 use crate::Fetched;
 
-/// What a message says of its own end. For both fields, clients take 0 to mean "never".
+/// A message's two expiry fields. For both, clients take 0 to mean "never".
 #[derive(Debug, Default)]
 pub(super) struct Expiry {
     pub(super) ttl_ms: Option<u32>,
@@ -16,8 +16,7 @@ impl Expiry {
     pub(super) fn of(message: &Sections<'_>) -> Self {
         let ([.., ttl], [.., time]) =
             (message.header.fields::<3>(), message.properties.fields::<9>());
-        let time = time.content().try_into().ok().filter(|_| time.kind() == Kind::Timestamp);
-        Self { ttl_ms: ttl_in(ttl), time: time.map(i64::from_be_bytes) }
+        Self { ttl_ms: ttl_in(ttl), time: time.timestamp() }
     }
 
     pub(super) fn has_passed(&self, fetched: &Fetched, unix_ms: i64) -> bool {
@@ -32,8 +31,8 @@ pub(super) fn ttl_in(field: View<'_>) -> Option<u32> {
     field.integer().filter(|_| is_uint)?.try_into().ok()
 }
 
-/// The time to live that is left at `unix_ms`. One that is spent becomes 1 ms, so that the receiver
-/// treats the message as it treats any that expires.
+/// The time to live that is left at `unix_ms`. An expired ttl becomes 1 ms, so that the receiver
+/// handles the message like any other that expires.
 pub(super) fn ttl_left(ttl_ms: u32, fetched: &Fetched, unix_ms: i64) -> u32 {
     match ttl_ms {
         0 => 0,
@@ -41,7 +40,7 @@ pub(super) fn ttl_left(ttl_ms: u32, fetched: &Fetched, unix_ms: i64) -> u32 {
     }
 }
 
-/// A record with no timestamp, or with one from a clock that is ahead of ours, is new.
+/// The record's age. It is 0 if the timestamp is missing, or ahead of our clock.
 fn age_ms(fetched: &Fetched, unix_ms: i64) -> u32 {
     let age = fetched.timestamp.map_or(0, |written| unix_ms.saturating_sub(written).max(0));
     age.try_into().unwrap_or(u32::MAX)

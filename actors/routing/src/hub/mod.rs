@@ -1,4 +1,4 @@
-//! What the SDKs of Azure Event Hubs say and expect. An event hub is a Kafka topic.
+//! The protocol of the Azure Event Hubs SDKs. An event hub is a Kafka topic.
 
 mod events;
 mod request;
@@ -8,20 +8,20 @@ use router_protocol::{CloseReason, Condition, quoted};
 
 pub use self::{
     events::HubTarget,
-    request::{Answer, Ask, MAX_REQUEST_BYTES, Request, RequestNode},
+    request::{Answer, MAX_REQUEST_BYTES, Operation, Request, RequestNode},
     signature::Signature,
 };
 use crate::names::{ERROR_TO_KAFKA, KAFKA_SUBSCRIBE, PARTITION_NOT_EXISTS};
 
-/// As in Azure's standard tier. The SDKs fill their batches up to it.
+/// The limit of Azure's standard tier. The SDKs fill their batches up to this size.
 pub const MAX_BATCH_BYTES: usize = 1024 * 1024;
 
 pub const OUT_OF_RANGE: Condition = Condition::new("com.microsoft:argument-out-of-range");
 
-/// An SDK waits, and tries again.
+/// The condition on which an SDK waits and retries.
 pub const SERVER_BUSY: Condition = Condition::new("com.microsoft:server-busy");
 
-/// `reason` with a condition that the SDKs know. `passing` is for a failure of Kafka's.
+/// `reason` with a condition that the SDKs know. A Kafka failure gets the condition `passing`.
 pub fn translated(reason: CloseReason, passing: Condition) -> CloseReason {
     let condition = match reason.condition {
         it if it == PARTITION_NOT_EXISTS => OUT_OF_RANGE,

@@ -19,7 +19,7 @@ use crate::{LastEvent, Topic, key::value_named};
 /// Twice the longest token that SASL takes.
 pub const MAX_REQUEST_BYTES: usize = 32 * 1024;
 
-/// A reply repeats the id, and may have to wait.
+/// The longest message-id of a request. The id stays in memory until the reply repeats it.
 const MAX_ID_BYTES: usize = 128;
 
 const BOUNDS: Bounds = Bounds { depth: 8, elements: 256 };
@@ -41,11 +41,11 @@ impl RequestNode {
     }
 }
 
-/// It has no `Debug`, because it holds a token.
-pub enum Ask {
+/// The operation that a request asks for. It has no `Debug`, because it holds a token.
+pub enum Operation {
     /// `path` is what the client means to use the token for.
     PutToken { token: String, path: String },
-    /// For the hub, or for one of its partitions.
+    /// Asks for the properties of a hub, or of one of its partitions.
     Describe { token: Option<String>, hub: Topic, partition: Option<i128> },
 }
 
@@ -57,12 +57,12 @@ pub enum Answer {
 
 /// What is kept of a request until its reply.
 pub struct Request {
-    /// Encoded, so that it keeps its type.
+    /// The request's message-id, still encoded so that it keeps its type.
     id: Vec<u8>,
     pub reply_to: Option<String>,
 }
 
-/// The SDK for Python writes some texts as binary.
+/// The text of a string, symbol or binary value. The SDK for Python sends some text as binary.
 fn text_of(value: View<'_>) -> Option<&str> {
     value
         .text()
@@ -70,11 +70,12 @@ fn text_of(value: View<'_>) -> Option<&str> {
 }
 
 impl Request {
-    /// The outer error is for a message that cannot even be answered.
+    /// Parses a request. The outer error means that no reply is possible; the inner one goes in the
+    /// reply.
     pub fn read(
         node: RequestNode,
         message: &[u8],
-    ) -> Result<(Self, Result<Ask, CloseReason>), CloseReason> {
+    ) -> Result<(Self, Result<Operation, CloseReason>), CloseReason> {
         let sections = Sections::scan_within(message, BOUNDS).map_err(|why| why.in_a("request"))?;
         let [message_id, _, _, _, reply_to] = sections.properties.fields();
         if message_id.content().len() > MAX_ID_BYTES || message_id.is_described() {
@@ -103,6 +104,9 @@ impl Request {
             answer.as_ref().map_or_else(|it| it.description.as_str(), |_| "OK"),
         );
         if let Err(reason) = &answer {
+            // Azure's Python SDK looks for a `$management` error's text under this name only.
+            write::string(map.item(), "statusDescription");
+            write::string(map.item(), &reason.description);
             write::string(map.item(), "error-condition");
             write::symbol(map.item(), reason.condition.as_str());
         }
@@ -112,19 +116,19 @@ impl Request {
     }
 }
 
-fn ask(node: RequestNode, sections: &Sections<'_>) -> Result<Ask, CloseReason> {
+fn ask(node: RequestNode, sections: &Sections<'_>) -> Result<Operation, CloseReason> {
     let optional = |name| value_named(sections.application_properties, name).and_then(text_of);
     let lacks = |what: &str| Condition::INVALID_FIELD.because(format!("the request has no {what}"));
     let needed = |name| optional(name).ok_or_else(|| lacks(name));
     let describe = |partition| {
         let token = optional("security_token").map(str::to_owned);
-        Ok(Ask::Describe { token, hub: Topic::new(needed("name")?)?, partition })
+        Ok(Operation::Describe { token, hub: Topic::new(needed("name")?)?, partition })
     };
     match (node, needed("operation")?, optional("type").unwrap_or_default()) {
         (RequestNode::Tokens, "put-token", _) => {
             let token = if let Body::Value(value) = sections.body { text_of(value) } else { None };
             let token = token.ok_or_else(|| lacks("token as its body"))?.to_owned();
-            Ok(Ask::PutToken { token, path: path_of(needed("name")?).to_owned() })
+            Ok(Operation::PutToken { token, path: path_of(needed("name")?).to_owned() })
         }
         (RequestNode::Management, "READ", "com.microsoft:eventhub") => describe(None),
         (RequestNode::Management, "READ", "com.microsoft:partition") => {
@@ -138,7 +142,7 @@ fn ask(node: RequestNode, sections: &Sections<'_>) -> Result<Ask, CloseReason> {
     }
 }
 
-/// As in HTTP.
+/// The HTTP status code for an error.
 fn status_code(reason: &CloseReason) -> i32 {
     let codes = [
         (Condition::INVALID_FIELD, 400),

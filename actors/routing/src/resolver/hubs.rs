@@ -14,13 +14,13 @@ use router_protocol::{
 
 use super::{Node, hub_start};
 use crate::{
-    Guarantee, HubReader, Seek, SourceKind, Start, Subscription, Topic, Wishes,
+    Guarantee, HubReader, ReaderOptions, Seek, SourceKind, Start, Subscription, Topic,
     address::{decode, has_capability},
     filter::{integer, selector_entry},
     hub::{HubTarget, MAX_BATCH_BYTES, MAX_REQUEST_BYTES, RequestNode, partition, path_of},
 };
 
-impl Wishes {
+impl ReaderOptions {
     pub fn of(theirs: &Attach) -> Self {
         let level =
             theirs.properties.as_ref().and_then(|it| it.get(&Symbol::from("com.microsoft:epoch")));
@@ -34,18 +34,18 @@ impl Wishes {
     }
 }
 
-/// How a connection has come in, which decides what its addresses mean.
+/// The facts about a connection that decide whether its addresses are Event Hubs addresses.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct HubResolver {
     pub has_put_token: bool,
-    /// Only without such a login does a topic's name alone mean a hub.
+    /// A bare topic name means an event hub only if there was no SASL login.
     pub has_sasl_login: bool,
     pub is_service_bus: bool,
-    pub wishes: Wishes,
+    pub options: ReaderOptions,
 }
 
 impl HubResolver {
-    /// `None` for an attach that has its usual meaning.
+    /// The Event Hubs node for an attach. `None` if the attach is an ordinary one.
     pub(crate) fn resolve(self, answer: &mut Attach) -> Result<Option<Node>, CloseReason> {
         let of_target = match answer.target.as_deref() {
             Some(TargetArchetype::Target(target)) => target.address.clone(),
@@ -81,7 +81,7 @@ impl HubResolver {
             }
         }
         if !is_reader {
-            // The one for Python asks for `second`, and then ignores an outcome that is not settled.
+            // The SDK for Python asks for mode `second`, and then ignores an unsettled outcome.
             answer.rcv_settle_mode = ReceiverSettleMode::First;
         }
         Ok(node)
@@ -118,7 +118,7 @@ impl HubResolver {
             start: Some(start),
             hub: Some(HubReader {
                 consumer_group: consumer_group(group)?,
-                wishes: self.wishes,
+                options: self.options,
                 last_event: None,
             }),
             ..Subscription::of(SourceKind::Plain, vec![Topic::new(hub)?], String::new())
@@ -127,7 +127,8 @@ impl HubResolver {
     }
 }
 
-/// Azure ignores the letter case of a group, and the processor for Java writes it in lower case.
+/// Normalises the case of a consumer group. Azure ignores case, and the event processor for Java
+/// writes groups in lower case.
 fn consumer_group(written: &str) -> Result<String, CloseReason> {
     const DEFAULT: &str = "$Default";
     decode(written).map(|it| {

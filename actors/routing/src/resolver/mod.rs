@@ -32,28 +32,30 @@ use crate::{
 /// What a link is attached to.
 #[derive(Debug, Clone)]
 pub enum Node {
-    /// It takes a sender's messages. `None` for an anonymous relay.
+    /// Takes a sender's messages. The address is `None` for an anonymous relay.
     Sink(Option<SendAddress>),
     Source(Arc<Subscription>, Guarantee),
     Coordinator,
-    /// It takes the events and batches of an Event Hubs SDK.
+    /// Takes the events and batches of an Event Hubs SDK.
     Hub(HubTarget),
     Requests(RequestNode),
-    /// With the link's target, which requests name as their `reply-to`.
+    /// Sends replies. Holds the link's target address, which requests give as their `reply-to`.
     Replies(RequestNode, Option<String>),
 }
 
 impl Node {
-    /// It is asked again after each reload. A relay's messages are checked one by one.
+    /// Checks that `principal` may use this node. Called at attach and after each reload. An
+    /// anonymous relay's messages are checked one by one instead.
     pub fn check(&self, principal: &Principal) -> Result<(), CloseReason> {
         match self {
             // Each request is checked by itself.
             Self::Requests(_) | Self::Replies(..) => return Ok(()),
-            // An anonymous client that a reload has locked out keeps these, with no permissions.
+            // An anonymous client that a reload has locked out keeps its relay and coordinator
+            // links, but has no permissions on them.
             Self::Sink(None) | Self::Coordinator if principal.name.is_none() => return Ok(()),
-            Self::Hub(target) => principal.may_enter(&target.path)?,
-            Self::Source(it, _) if it.hub.is_some() => principal.may_enter(&it.address)?,
-            _ => principal.may_enter("")?,
+            Self::Hub(target) => principal.check_token_scope(&target.path)?,
+            Self::Source(it, _) if it.hub.is_some() => principal.check_token_scope(&it.address)?,
+            _ => principal.check_token_scope("")?,
         }
         match self {
             Self::Hub(target) => principal.may_send(&target.topic),
@@ -64,20 +66,20 @@ impl Node {
     }
 }
 
-/// A node, or what the attach lacks before it is resolved again.
+/// The node for an attach, or what the caller must supply before resolving it again.
 #[derive(Debug)]
 pub enum Resolution {
     Node(Node),
-    /// It is to be made, and its address put in by [`Resolver::name_temporary`].
+    /// The caller must create a temporary queue or topic, and call [`Resolver::name_temporary`].
     NeedsTemporary(DestinationKind),
-    /// The attach has no source. That of the durable subscription in this group is to be put in by
-    /// [`Resolver::restore_source`].
+    /// The attach has no source. The caller must look up the durable subscription of this group,
+    /// and call [`Resolver::restore_source`].
     NeedsSource {
         group: String,
     },
 }
 
-/// All that decides an attach, besides the attach itself.
+/// Everything that is needed to resolve an attach, apart from the attach itself.
 #[derive(Clone, Copy)]
 pub struct Resolver<'a> {
     pub policies: &'a Policies,
@@ -91,14 +93,14 @@ pub struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    /// `answer` begins as a copy of the client's attach. Its termini are trimmed to what the router
-    /// really does.
+    /// Resolves an attach. `answer` begins as a copy of the client's attach, and its termini are
+    /// trimmed to what the router really does.
     pub fn resolve(&self, answer: &mut Attach) -> Result<Resolution, CloseReason> {
         self.check_lengths(answer)?;
         if let Some(node) = self.hubs.resolve(answer)? {
             return node.check(self.principal).map(|()| Resolution::Node(node));
         }
-        self.principal.may_enter("")?;
+        self.principal.check_token_scope("")?;
         let resolution = match answer.role {
             Role::Sender => self.source(answer)?,
             Role::Receiver => self.target(answer)?,
@@ -184,7 +186,7 @@ impl Resolver<'_> {
         if let Some((key, entry)) = no_local.filter(|_| read.no_local.is_some()) {
             source.filter.get_or_insert_default().insert(key, entry);
         }
-        // A broker makes a queue for its first receiver. Here that takes the right to send to it.
+        // Brokers create a queue for its first receiver. Here the receiver needs send permission.
         read.creates_topic = (read.competes() || read.kind == SourceKind::Plain)
             && matches!(&read.topics[..], [only] if self.principal.may_send(only).is_ok());
         let guarantee = match answer.snd_settle_mode {
@@ -225,7 +227,8 @@ impl Resolver<'_> {
     }
 }
 
-/// Without a source, only the link's name says that a subscription has no client id.
+/// Whether a link's name marks a global subscription, which has no client id. An attach without a
+/// source shows that in no other way.
 fn is_global(link_name: &str) -> bool {
     link_name.split_once('|').is_some_and(|(_, suffix)| suffix.starts_with("global"))
 }

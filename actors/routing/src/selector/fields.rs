@@ -3,7 +3,7 @@
 use router_protocol::encoding::{Kind, Sections, View};
 
 use super::Value;
-use crate::key::value_named;
+use crate::{format::text_of, key::value_named};
 
 const DEFAULT_PRIORITY: i32 = 4;
 
@@ -83,7 +83,7 @@ fn value_of(view: View<'_>) -> Value<'_> {
         Kind::Long | Kind::Uint | Kind::Ulong => {
             integer.map(|it| it.try_into().map_or(Value::Double(it as f64), Value::Long))
         }
-        Kind::Timestamp => bytes.try_into().ok().map(|it| Value::Long(i64::from_be_bytes(it))),
+        Kind::Timestamp => view.timestamp().map(Value::Long),
         Kind::Float => bytes.try_into().ok().map(|it| Value::Double(f32::from_be_bytes(it).into())),
         Kind::Double => bytes.try_into().ok().map(|it| Value::Double(f64::from_be_bytes(it))),
         _ => view.text().map(|it| Value::Text(it.into())),
@@ -96,10 +96,7 @@ fn id_of(id: View<'_>) -> Value<'_> {
     let text = match (id.kind(), id.integer()) {
         (Kind::Ulong, Some(number)) => format!("ID:AMQP_ULONG:{number}"),
         (Kind::Binary, _) => format!("ID:AMQP_BINARY:{}", hex::encode_upper(id.content())),
-        (Kind::Uuid, _) => {
-            let groups = [0..4, 4..6, 6..8, 8..10, 10..16].map(|it| hex::encode(&id.content()[it]));
-            format!("ID:AMQP_UUID:{}", groups.join("-"))
-        }
+        (Kind::Uuid, _) => format!("ID:AMQP_UUID:{}", text_of(id).unwrap_or_default()),
         _ => return value_of(id),
     };
     Value::Text(text.into())

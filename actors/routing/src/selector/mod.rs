@@ -15,7 +15,8 @@ use router_protocol::{CloseReason, Condition, Limit, encoding::Sections, quoted}
 
 use self::{evaluate::Value, fields::Field, like::Pattern};
 
-/// It is evaluated for each record, on a thread that other links share.
+/// The longest selector. A selector is evaluated for each record, on a thread that other links
+/// share.
 const MAX_BYTES: usize = 16 * 1024;
 
 /// How deep parentheses, signs and `NOT` may nest. Parsing and evaluating recurse that far.
@@ -40,7 +41,7 @@ impl Selector {
         if text.len() > MAX_BYTES {
             let length = text.len();
             let why = format!("the selector has {length} bytes, and the limit is {MAX_BYTES}");
-            return Err(Limit::SelectorLength.exceeded_for_good(why));
+            return Err(Limit::SelectorLength.exceeded_fixed(why));
         }
         let condition = parse::condition(text).map_err(|SyntaxError { at, problem }| {
             let place = match &text[at..] {
@@ -60,7 +61,7 @@ impl Selector {
         &self.text
     }
 
-    /// Logic has three values, and only true selects.
+    /// Whether the selector is true for `message`. False and "unknown" both mean no match.
     pub fn matches(&self, message: &Sections<'_>) -> bool {
         self.condition.truth(message) == Some(true)
     }
@@ -72,7 +73,7 @@ struct SyntaxError {
     problem: &'static str,
 }
 
-/// Operands in a row are in a list, so only nesting makes the tree deeper.
+/// A parsed selector. A chain such as `a OR b OR c` is one list, so only nesting deepens the tree.
 #[derive(Debug)]
 enum Expression {
     Literal(Value<'static>),

@@ -2,7 +2,7 @@
 
 use super::{SyntaxError, Value};
 
-/// The longer ones first, so that `<=` is not read as `<`.
+/// Operators and punctuation. Longer ones come first, so that `<=` is not read as `<`.
 const SIGNS: [&str; 13] = ["<>", "<=", ">=", "<", ">", "=", "+", "-", "*", "/", "(", ")", ","];
 
 const KEYWORDS: [&str; 9] = ["AND", "BETWEEN", "ESCAPE", "IN", "IS", "LIKE", "NOT", "NULL", "OR"];
@@ -13,7 +13,7 @@ pub(super) enum Token {
     Fixed(&'static str),
     Name(String),
     Literal(Value<'static>),
-    /// It has no sign yet, and only a negative one can be 2^63.
+    /// An integer without its sign. The parser checks the range, because 2^63 fits only if negated.
     Integer {
         magnitude: u64,
         is_long: bool,
@@ -40,12 +40,15 @@ fn first_token(text: &str) -> Result<(Token, &str), &'static str> {
         let (string, rest) = in_quotes(text, '\'')?;
         Ok((Token::Literal(Value::Text(string.into())), rest))
     } else if text.starts_with('"') {
-        // JMS has no such names. Artemis and Qpid do, for properties with a hyphen or a dot.
+        // JMS has no quoted names. Artemis and Qpid do, for properties with a hyphen or a dot.
         in_quotes(text, '"').map(|(name, rest)| (Token::Name(name), rest))
     } else if text.starts_with(|c: char| c.is_ascii_digit() || c == '.') {
         number(text)
     } else if text.starts_with(is_name) {
         let (name, rest) = text.split_at(text.find(|c| !is_name(c)).unwrap_or(text.len()));
+        if rest.strip_prefix('.').is_some_and(|it| it.starts_with(char::is_alphabetic)) {
+            return Err("a name with a dot must be in double quotes");
+        }
         Ok((word(name), rest))
     } else {
         Err("no selector has this character")
@@ -63,7 +66,7 @@ fn word(name: &str) -> Token {
     }
 }
 
-/// Within the quotes, two of them stand for one.
+/// Splits off a quoted string or name. A doubled quote inside it stands for one quote.
 fn in_quotes(text: &str, quote: char) -> Result<(String, &str), &'static str> {
     let (mut content, mut rest) = (String::new(), &text[1..]);
     loop {

@@ -138,3 +138,11 @@ fn a_few_bytes_cannot_claim_unbounded_memory_or_time() {
     let json = format!("{}0{}", r#"{"c":"#.repeat(30), "}".repeat(30));
     assert!(round_trip(twins, &json).unwrap_err().contains("beyond the limit"));
 }
+
+#[test]
+fn a_refusal_escapes_what_it_repeats_of_a_schema() {
+    let schema = Schema::parse(1, &["\"lo\u{7f}ng\"".into()]);
+    let schemas = Schemas { key: None, value: Some(SchemaSlot::filled(schema)) };
+    let refusal = schemas.encode_value("1".into()).unwrap_err();
+    assert!(refusal.description.ends_with("type: lo\\u{7f}ng"), "{refusal}");
+}

@@ -1,7 +1,7 @@
 //! The text in a commit's metadata. Version 1 is stored by users, so its cases never change.
 
 use proptest::prelude::*;
-use router_routing::{CommitNote, CountRun, DeliveryCounts, TopicId};
+use router_routing::{CommitNote, CountRun, DeliveryCounts, MAX_NOTE_BYTES, StoredCommit, TopicId};
 
 const ID: TopicId = TopicId(*b"\xfb\xff0123456789abcd");
 
@@ -99,4 +99,38 @@ proptest! {
         prop_assert!(lists_nothing(&text, 4, offset));
         prop_assert_eq!(lists_nothing(&text, 3, offset + moved), moved != 0);
     }
+}
+
+#[test]
+fn a_stored_commit_tells_what_is_finished_and_moves_past_it() {
+    let counts = DeliveryCounts { deliveries: 3, failures: 1 };
+    let note = CommitNote { counts: vec![CountRun { offsets: 6..8, counts }], ..bare() };
+    let mut stored = StoredCommit { offset: 5, note };
+    stored.finish(7..9);
+    stored.finish(20..20);
+    assert_eq!(stored.unfinished(&(0..12)), [5..7, 9..12]);
+    assert_eq!(stored.unfinished(&(8..10)), [const { 9..10 }; 1]);
+    assert_eq!([0..4, 6..12].map(|it| stored.count_unfinished(&it)), [0, 4]);
+    assert_eq!([4, 5, 7, 9].map(|it| stored.is_finished(it)), [true, false, true, false]);
+    assert_eq!([5, 6].map(|it| stored.deliveries(it)), [0, 3]);
+    stored.finish(5..6);
+    stored.note.finished.remove(7..8);
+    stored.finish(6..7);
+    let read = CommitNote::read(&stored.note.write(0, 7), 0, 7);
+    assert_eq!(read.counts, [CountRun { offsets: 7..8, counts }]);
+    stored.finish(7..8);
+    assert_eq!(stored.note.counts, []);
+    assert_eq!((stored.offset, stored.note.finished.is_empty()), (9, true));
+}
+
+#[test]
+fn a_commit_that_has_room_takes_any_further_run() {
+    let mut stored = StoredCommit { offset: 0, note: bare() };
+    let with_runs = |count| (0..count).map(|it| 2 * it + 1..2 * it + 2).collect();
+    stored.note.finished = with_runs(12_016);
+    assert!(!stored.has_room());
+    stored.note.finished = with_runs(12_015);
+    assert!(stored.has_room());
+    stored.finish(1 << 62..i64::MAX);
+    assert!(stored.note.write(0, 0).len() <= MAX_NOTE_BYTES);
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use router_protocol::Outcome;
 use router_routing::{
-    Disposal, EndedBy, FetchChange, Guarantee, OnReject, Place, Record, StartOrigin, TopicPolicy,
-    format::Format,
+    Disposal, EndedBy, FetchChange, Guarantee, OnReject, Record, StartOrigin, StartPosition,
+    TopicPolicy, format::Format,
 };
 
 use crate::{
@@ -235,7 +235,7 @@ fn a_record_that_is_gone_when_it_is_fetched_again_is_reported_and_passed() {
 #[test]
 fn a_chosen_start_is_committed_before_anything_is_sent() {
     let mut rig = Rig::new(&[9], Guarantee::AtLeastOnce, Vec::new());
-    rig.positions = rig.dispatcher.assign(vec![Place {
+    rig.positions = rig.dispatcher.assign(vec![StartPosition {
         offset: 7,
         origin: StartOrigin::Chosen,
         ..rig.place(0)

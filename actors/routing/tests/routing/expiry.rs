@@ -1,7 +1,7 @@
 //! A stored message's time to live and expiry time, in the two formats that keep them.
 
 use router_protocol::{Outcome, encoding::Sections};
-use router_routing::{Disposal, Record, TopicPolicy, format::Format};
+use router_routing::{Disposal, Record, TopicPolicy, bridge::mq::MqMessage, format::Format};
 
 use crate::rig::Rig;
 
@@ -69,4 +69,14 @@ fn only_an_expired_message_that_is_undeliverable_is_skipped() {
             }
         }
     }
+}
+
+#[test]
+fn ibm_mq_keeps_a_message_whose_ttl_is_zero() {
+    let expiry = |ttl: u8| {
+        let header = vec![0, 0x53, 0x70, 0xc0, 5, 3, 0x40, 0x40, 0x52, ttl];
+        MqMessage::from_amqp(&header.into()).unwrap().descriptor.Expiry
+    };
+    // In tenths of a second, and -1 for none.
+    assert_eq!([0, 1, 101].map(expiry), [-1, 1, 2]);
 }

@@ -1,18 +1,23 @@
 //! Tests of addresses, the stored format, placement and offset tracking.
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod access;
 mod address;
 mod avro;
 mod commit_note;
+mod commits;
 mod dead_letters;
 mod dispatcher;
 mod expiry;
+mod fanout;
 mod format;
 mod membership;
 mod operator;
 mod original_formats;
+mod outcomes;
 mod partitioner;
 mod queue;
+mod resolver;
 mod rig;
 mod schedule;
 mod selector;

@@ -70,10 +70,10 @@ fn a_handover_waits_for_settlements_and_commits_them() {
     let mut member = Member::joined(COOPERATIVE);
     let sent = member.rig.take(1, 2);
     member.revoke(&[0], false);
-    assert!(!member.membership.is_settled());
+    assert!(!member.membership.is_stable());
     member.rig.accept(&sent);
     member.advance(0);
-    assert!(member.membership.is_settled() && member.rig.commits[&0].0 == 2);
+    assert!(member.membership.is_stable() && member.rig.commits[&0].0 == 2);
     assert!(member.rig.take(1, 9).iter().all(|it| it.partition == 1));
 }
 

@@ -1,7 +1,7 @@
 //! Dead letters that an operator asks for.
 
 use router_protocol::{Outcome, TransactionId};
-use router_routing::{Disposal, Guarantee, Record};
+use router_routing::{Disposal, Guarantee, OnReject, Record, TopicPolicy};
 
 use crate::rig::{Rig, offsets, partition};
 
@@ -55,4 +55,18 @@ fn a_record_that_a_transaction_is_committing_is_left_to_it() {
     rig.dispatcher.prepare(transaction, &claims, true, &mut Default::default()).unwrap();
     assert!(dead_letter(&mut rig, 0).unwrap_err().contains("committing a transaction"));
     assert_eq!(rig.dispatcher.poll_verdict(), None);
+}
+
+#[test]
+fn an_operator_gets_a_letter_for_each_record_even_where_rejected_ones_are_skipped() {
+    let policy = TopicPolicy { on_reject: OnReject::Skip, ..TopicPolicy::default() };
+    let mut rig = Rig::new(&[3], Guarantee::AtLeastOnce, vec![("*", policy)]);
+    rig.assign_all();
+    rig.take(1, 3);
+    for offset in 0..3 {
+        dead_letter(&mut rig, offset).unwrap();
+        let ticket = ticket(&mut rig);
+        rig.dispatcher.dead_letter_written(ticket);
+        assert_eq!(commit(&mut rig), offset + 1);
+    }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use router_protocol::{Outcome, TransactionId};
-use router_routing::{BlockageCause, Claim, Disposal, Guarantee, Preparation, Record};
+use router_routing::{BlockageCause, Disposal, Guarantee, LinkSettlements, Preparation, Record};
 
 use crate::rig::{Rig, Sent, offsets};
 
@@ -38,7 +38,7 @@ fn accept_all_but(rig: &mut Rig, link: u64, holds: impl Fn(i64) -> bool) -> Vec<
 }
 
 fn prepare(rig: &mut Rig, number: u64, sent: &[Sent]) -> Preparation {
-    let claim = |it: &Sent| -> Claim { (it.link, vec![(it.tag, Outcome::Accepted)]) };
+    let claim = |it: &Sent| -> LinkSettlements { (it.link, vec![(it.tag, Outcome::Accepted)]) };
     let claims = Vec::from_iter(sent.iter().map(claim));
     let id = TransactionId::after(number);
     rig.dispatcher.prepare(id, &claims, true, &mut BTreeSet::new()).unwrap()

@@ -10,13 +10,11 @@ use bytes::Bytes;
 use router_protocol::{Outcome, encoding::Sections};
 use router_routing::{
     Allowed, Commit, CommitNote, Dispatcher, EndedBy, FetchChange, Guarantee, LinkKey, LinkLimits,
-    MAX_NOTE_BYTES, Memory, Offsets, Place, Policies, Record, Selector, StartOrigin, Subscription,
-    Topic, TopicPartition, TopicPolicy,
+    MAX_NOTE_BYTES, Memory, Offsets, Policies, Record, Selector, StartOrigin, StartPosition,
+    Subscription, Topic, TopicPartition, TopicPolicy,
 };
 
 use crate::{fetched, subscription};
-
-const PARTITIONS: &str = "t/group.id/g";
 
 pub(crate) fn partition(index: i32) -> TopicPartition {
     Topic::new("t").unwrap().at(index)
@@ -50,7 +48,7 @@ pub(crate) struct Rig {
     totals: BTreeMap<LinkKey, (u64, u64)>,
     policies: Arc<Policies>,
     guarantee: Guarantee,
-    address: &'static str,
+    subscription: Subscription,
 }
 
 impl Rig {
@@ -60,25 +58,41 @@ impl Rig {
         guarantee: Guarantee,
         rules: Vec<(&str, TopicPolicy)>,
     ) -> Self {
+        let record = Record { value: Some(vec![b'x'; 1000].into()), ..Record::default() };
+        let logs = lengths.iter().map(|&length| vec![record.clone(); length]).collect();
+        Self {
+            logs,
+            ..Self::reading(subscription("t/group.id/g").unwrap(), vec![], guarantee, rules)
+        }
+    }
+
+    /// With a partition assigned for each of `logs`.
+    pub(crate) fn reading(
+        subscription: Subscription,
+        logs: Vec<Vec<Record>>,
+        guarantee: Guarantee,
+        rules: Vec<(&str, TopicPolicy)>,
+    ) -> Self {
         let mut policies = Policies::default();
         for (pattern, policy) in rules {
             policies.push(&globset::Glob::new(pattern).unwrap(), policy);
         }
         let policies = Arc::new(policies);
-        let record = Record { value: Some(vec![b'x'; 1000].into()), ..Record::default() };
-        Self {
-            dispatcher: dispatcher(PARTITIONS, &policies, guarantee),
-            address: PARTITIONS,
+        let mut rig = Self {
+            dispatcher: dispatcher(&subscription, &policies, guarantee),
+            subscription,
             now: Instant::now(),
             unix_ms: 0,
             memory_limit: usize::MAX,
-            logs: lengths.iter().map(|&length| vec![record.clone(); length]).collect(),
+            logs,
             positions: Offsets::new(),
             commits: BTreeMap::new(),
             totals: BTreeMap::new(),
             policies,
             guarantee,
-        }
+        };
+        rig.assign_all();
+        rig
     }
 
     /// With every partition assigned.
@@ -90,10 +104,12 @@ impl Rig {
 
     /// A queue of one partition.
     pub(crate) fn queue(log: impl IntoIterator<Item = Record>, guarantee: Guarantee) -> Self {
-        let mut rig = Self::new(&[], guarantee, Vec::new());
-        (rig.address, rig.logs) = ("queue://t", vec![Vec::from_iter(log)]);
-        rig.restart();
-        rig
+        Self::reading(
+            subscription("queue://t").unwrap(),
+            vec![Vec::from_iter(log)],
+            guarantee,
+            vec![],
+        )
     }
 
     /// With one record, written at 1000 ms, under these `[[topic]]` rules.
@@ -104,14 +120,14 @@ impl Rig {
         rig
     }
 
-    pub(crate) fn place(&self, index: i32) -> Place {
+    pub(crate) fn place(&self, index: i32) -> StartPosition {
         let (offset, note) = self.commits.get(&index).cloned().unwrap_or_default();
         let origin = if self.commits.contains_key(&index) {
             StartOrigin::Committed
         } else {
             StartOrigin::Earliest
         };
-        Place { partition: partition(index), offset, origin, note }
+        StartPosition { partition: partition(index), offset, origin, note }
     }
 
     pub(crate) fn assign_all(&mut self) {
@@ -121,14 +137,14 @@ impl Rig {
 
     /// Another member takes over, and knows only the commits.
     pub(crate) fn restart(&mut self) {
-        self.dispatcher = dispatcher(self.address, &self.policies, self.guarantee);
+        self.dispatcher = dispatcher(&self.subscription, &self.policies, self.guarantee);
         self.totals.clear();
         self.assign_all();
     }
 
     pub(crate) fn attach(&mut self, link: LinkKey, selector: Option<&str>) {
         let selector = selector.map(|text| Selector::parse(text).unwrap());
-        let subscription = Subscription { selector, ..subscription(self.address).unwrap() };
+        let subscription = Subscription { selector, ..self.subscription.clone() };
         self.dispatcher.add_link(link, Arc::new(subscription), None);
         self.totals.insert(link, (0, 0));
     }
@@ -231,12 +247,11 @@ impl Rig {
     }
 }
 
-fn dispatcher(address: &str, policies: &Arc<Policies>, guarantee: Guarantee) -> Dispatcher {
+fn dispatcher(
+    subscription: &Subscription,
+    policies: &Arc<Policies>,
+    guarantee: Guarantee,
+) -> Dispatcher {
     let limits = LinkLimits { unsettled: 10_000, memory: 16 << 20 };
-    Dispatcher::new(
-        Arc::new(subscription(address).unwrap()),
-        Arc::clone(policies),
-        guarantee,
-        limits,
-    )
+    Dispatcher::new(Arc::new(subscription.clone()), Arc::clone(policies), guarantee, limits)
 }

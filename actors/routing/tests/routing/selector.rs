@@ -74,6 +74,7 @@ fn an_error_names_its_place() {
         ("a LIKE 'x' ESCAPE 'ab'", "one character"),
         ("a = 9223372036854775808", "too large"),
         ("a != 1", "character 3"),
+        ("a.b = 1", "a name with a dot must be in double quotes"),
         (&deep, "nested"),
     ] {
         let reason = Selector::parse(text).unwrap_err();

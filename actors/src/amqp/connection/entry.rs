@@ -18,7 +18,7 @@ use router_protocol::{
 
 use super::Connection;
 use crate::{
-    access::{Identity, Login, ScramClient, Stranger},
+    access::{HandshakePermit, Identity, Login, ScramClient},
     amqp::{
         link::{ConnectionContext, LinkRequest},
         transport::{self, Opened},
@@ -26,12 +26,12 @@ use crate::{
     runtime::{Exit, Peer, Stop},
 };
 
-/// How long a broker may be silent. A bridge can only start afresh once it has noticed.
+/// The longest idle time-out toward a broker. A bridge cannot reconnect until it notices silence.
 const REQUEST_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) enum Purpose {
-    /// Serve a client that came in through this listener, or only tell it why not.
-    Admit { listener: usize, refusal: Option<CloseReason>, stranger: Box<Stranger> },
+    /// Serve a client that this listener accepted, or only tell it the `refusal`.
+    Admit { listener: usize, refusal: Option<CloseReason>, stranger: Box<HandshakePermit> },
     /// Serve whatever links a server that we dialled attaches.
     Serve(Peer),
     /// Be the client for one link, and close when it ends.
@@ -39,7 +39,7 @@ pub(crate) enum Purpose {
 }
 
 impl Purpose {
-    /// A client has none before its login.
+    /// The identity of a peer that we dialled. `None` for an accepted client, which must log in.
     pub(super) fn identity(&self) -> Option<Identity> {
         match self {
             Self::Admit { .. } => None,
@@ -49,14 +49,14 @@ impl Purpose {
     }
 }
 
-/// What is still to be done before AMQP's own open frames.
+/// The handshakes that come before AMQP's open frames: TLS, WebSocket and SASL.
 #[derive(Default)]
 pub(super) struct Entry {
     opening: Option<LocalBoxFuture<'static, io::Result<Opened>>>,
-    /// `None` for a client's connection, and while `answering` has it.
+    /// `None` for a connection that we dialled, and while `answering` owns the login.
     login: Option<Box<Login>>,
     answering: Option<LocalBoxFuture<'static, (Box<Login>, LoginAnswer)>>,
-    /// For a connection that we dialled with a password, except while `hashing` has it.
+    /// Set for a connection that we dialled with a password, except while `hashing` owns it.
     scram: Option<Box<ScramClient>>,
     hashing: Option<JoinHandle<(Box<ScramClient>, ScramAnswer)>>,
 }
@@ -122,7 +122,7 @@ impl Connection {
     pub(super) fn poll_opening(&mut self, cx: &mut task::Context<'_>, now: Instant) {
         if let Some(Poll::Ready(reason)) = self.stranger.as_mut().map(|it| it.poll_pushed_out(cx)) {
             self.stranger = None;
-            // It is dropped at once, since a goodbye would keep its socket.
+            // Drop the connection at once, since a close handshake would keep its socket open.
             self.machine.handle_transport_error(&reason.description, now);
             self.close(Stop::Now, Exit::Failed(reason));
         }
@@ -143,8 +143,20 @@ impl Connection {
         }
     }
 
+    /// Adds to `reason` why the client's certificate did not log it in. A client that sees no
+    /// EXTERNAL on offer often leaves without trying to log in.
+    pub(super) fn with_login_remark(&self, mut reason: CloseReason) -> CloseReason {
+        // The reason for a failed login has the remark already.
+        if let Some(login) = &self.entry.login
+            && reason.condition != Condition::UNAUTHORIZED_ACCESS
+        {
+            reason.description.push_str(&login.remark_on_certificate());
+        }
+        reason
+    }
+
     pub(super) fn poll_login(&mut self, ctx: &mut Context<Self>, cx: &mut task::Context<'_>) {
-        // Once the handshake has timed out, a check that waits for its turn gives that up.
+        // Once the handshake has timed out, cancel a login check that is still waiting to run.
         self.entry.answering.take_if(|_| !self.machine.awaits_login_answer());
         while let Some(answering) = &mut self.entry.answering
             && let Poll::Ready((mut login, answer)) = answering.as_mut().poll(cx)
@@ -156,7 +168,7 @@ impl Connection {
             }
             self.machine.answer_login(answer, Instant::now());
             self.dispatch(ctx);
-            // The socket was not read meanwhile.
+            // The socket was not read during the login check, so poll it again.
             cx.waker().wake_by_ref();
         }
         self.poll_scram(ctx, cx);

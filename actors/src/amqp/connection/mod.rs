@@ -18,7 +18,7 @@ use router_protocol::{
 };
 use router_routing::check_length;
 
-use self::{entry::Entry, io::Transport, tenancy::Tenancy};
+use self::{entry::Entry, io::Transport, tenancy::SendThrottle};
 pub(crate) use self::{entry::Purpose, io::drive};
 use super::{
     client_ids::ClientId,
@@ -27,7 +27,7 @@ use super::{
     session::Session,
 };
 use crate::{
-    access::{Identity, Stranger},
+    access::{HandshakePermit, Identity},
     amqp::link::ConnectionRole,
     messages::{FramesReceived, TransactionGuards, WriteFrames},
     runtime::{Child, Exit, ExitGuard, Exited, QuotaPermit, Stop},
@@ -50,9 +50,9 @@ pub(crate) struct Connection {
     context: Arc<ConnectionContext>,
     /// Why the connection is to be closed as soon as it is open.
     refusal: Option<CloseReason>,
-    /// Until a client has logged in and opened.
-    stranger: Option<Box<Stranger>>,
-    tenancy: Option<Box<Tenancy>>,
+    /// Counts toward `limits.handshakes` until the client has logged in and sent its open frame.
+    stranger: Option<Box<HandshakePermit>>,
+    tenancy: Option<Box<SendThrottle>>,
     expiry_timer: Option<SpawnHandle>,
     client_id: Option<ClientId>,
     status: Listed<ConnectionStatus>,
@@ -99,7 +99,7 @@ impl Connection {
         }
     }
 
-    /// Passes on what the state machine has found: one message to each session.
+    /// Handles the state machine's events, and sends each session its frames in one batch.
     fn dispatch(&mut self, ctx: &mut Context<Self>) {
         let (mut touched, mut sent_bytes) = (Vec::new(), None);
         let handle_max = self.context.services.connection_settings.session.handle_max;
@@ -114,7 +114,8 @@ impl Connection {
                         if let Some(transaction) = frame.transaction() {
                             session.guards.include(transaction, || guard(transaction));
                         }
-                        // Links would otherwise act on later frames before the coordinator acts on this.
+                        // Announce a rollback now, or links would act on later frames before the
+                        // coordinator has handled it.
                         if let Some(transaction) = session.rollbacks.read(&frame, handle_max) {
                             self.context.transactions.announce_rollback(transaction);
                         }
@@ -148,7 +149,8 @@ impl Connection {
         match event {
             ConnectionEvent::Login(step) => self.entry.take_step(step),
             ConnectionEvent::Scram(step) => self.entry.take_scram_step(step),
-            // A stranger must neither hold a client id nor learn which are in use.
+            // A client that has not logged in must neither hold a client id nor learn
+            // which ids are in use.
             ConnectionEvent::Claimed(peer) if self.context.awaits_token() => {
                 self.machine.answer_claim(peer, true, Instant::now())
             }
@@ -168,8 +170,10 @@ impl Connection {
                 }
             }
             ConnectionEvent::Closed(error) => self.close(Stop::Now, Exit::by_peer(error)),
-            ConnectionEvent::Failed(reason) => self.close(Stop::Now, Exit::Failed(reason)),
-            ConnectionEvent::Forfeited(transaction) => {
+            ConnectionEvent::Failed(reason) => {
+                self.close(Stop::Now, Exit::Failed(self.with_login_remark(reason)))
+            }
+            ConnectionEvent::TransactionWorkLost(transaction) => {
                 drop(self.context.transactions.guard(transaction))
             }
             ConnectionEvent::Frame(..) => {}
@@ -192,7 +196,7 @@ impl Connection {
         let user = self.context.identity.get().and_then(Identity::user);
         match self.context.role {
             ConnectionRole::Server => telemetry.connection_opened(&self.status, container_id, user),
-            // A bridge logs for itself how each attempt went.
+            // A bridge logs the result of each connection attempt itself.
             ConnectionRole::Client => self.status.set_names(container_id, None),
         }
         if self.client_id.is_none()
@@ -207,7 +211,7 @@ impl Connection {
             ctx.run_later(ANSWER_TIMEOUT, |connection, ctx| {
                 if connection.request.is_some() {
                     connection.close(Stop::Now, Exit::Failed(unanswered("begin")));
-                    // The socket is polled after the mailbox, but perhaps before a timer.
+                    // The socket is polled after each message, but not always after a timer.
                     ctx.address().do_send(Stop::Now);
                 }
             });
@@ -253,9 +257,10 @@ impl Connection {
         );
     }
 
-    /// The first cause counts, but a peer that leaves cuts a drain short.
+    /// Begins to close. The first `exit` is kept, but a later `Stop::Now` still cuts a drain short.
     fn close(&mut self, how: Stop, exit: Exit) {
-        // A broker may close cleanly right behind the detach that says what is wrong.
+        // As a client, let an error replace a clean exit: a broker may close cleanly right after
+        // the detach that carries the error.
         self.closing
             .take_if(|first| self.context.role == ConnectionRole::Client && *first == Exit::Clean);
         if let Exit::Failed(reason) = self.closing.get_or_insert(exit) {
@@ -267,9 +272,9 @@ impl Connection {
 
     fn close_if_quiet(&mut self) {
         if let Some(exit) = self.closing.as_ref().filter(|_| self.sessions.is_empty()) {
-            // A client that has its answer may connect again at once.
+            // Free the client id first: the client may reconnect as soon as it gets our close.
             self.client_id = None;
-            // Such a connection ends with its link's error, which the peer has been told.
+            // In the client role, the error is the link's, and the peer already knows it.
             let error = exit
                 .error_for_peer("connection")
                 .filter(|_| self.context.role == ConnectionRole::Server);
@@ -319,7 +324,7 @@ impl Handler<Exited<SessionId>> for Connection {
         if let Some(error) = error.as_ref().filter(|_| self.context.role == ConnectionRole::Server)
         {
             self.context.services.telemetry.session_failed(self.status.peer, error);
-            // The peer has sent its close, and would take a plain answer for success.
+            // The peer has sent its close, and would take a close without an error for success.
             if self.closing == Some(Exit::Clean) {
                 self.closing = Some(Exit::Failed(error.clone()));
             }

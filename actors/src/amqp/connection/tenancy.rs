@@ -1,4 +1,4 @@
-//! Holds a client's connection to the terms of its login: its limits, its rate, and its end.
+//! Enforces a login on its connection: the user's limits and send rate, expiry and revocation.
 
 use std::{
     pin::Pin,
@@ -20,16 +20,16 @@ use crate::{
 /// With a send rate, one read takes at most a tenth of a second's worth, so pauses stay short.
 const READS_PER_SECOND: usize = 10;
 
-/// Of a connection that has a login name.
+/// The send-rate state of a connection that has a login name.
 #[derive(Default)]
-pub(super) struct Tenancy {
+pub(super) struct SendThrottle {
     send_rate: Option<usize>,
     /// The socket is not read until this has passed.
     pause: Option<Pin<Box<Sleep>>>,
 }
 
-impl Tenancy {
-    /// How many bytes may be read.
+impl SendThrottle {
+    /// Waits out any pause, and then returns how many bytes the next read may take.
     pub(super) fn poll_turn(&mut self, cx: &mut task::Context<'_>) -> Poll<usize> {
         if let Some(pause) = &mut self.pause {
             task::ready!(pause.as_mut().poll(cx));
@@ -39,24 +39,26 @@ impl Tenancy {
     }
 }
 
-/// What a frame counts toward a send rate, if it has to do with sending.
+/// The bytes that a frame counts toward the send rate. `None` if it is unrelated to sending.
 pub(super) fn sent_in(frame: &SessionFrame) -> Option<usize> {
     match frame {
         SessionFrame::Transfer(transfer) => Some(transfer.payload.len()),
-        // A new sender waits behind what its user has sent, or a new connection would be a way around.
+        // A new sender waits until the rate covers what its user has already sent. Otherwise
+        // reconnecting would bypass the rate.
         SessionFrame::Attach(attach) if attach.role == Role::Sender => Some(0),
         _ => None,
     }
 }
 
-/// Its login no longer holds. A message, because the socket is polled after the mailbox but perhaps
-/// before a timer.
+/// Closes a connection whose login is no longer valid. This is a message because the socket is
+/// polled after each message, but not always after a timer.
 struct Revoke(String);
 
 messages!(Revoke);
 
 impl Connection {
-    /// Once the client has logged in, and before it has a session.
+    /// Starts to enforce the login. Called after the client has logged in, before its
+    /// first session.
     pub(super) fn begin_tenancy(&mut self, ctx: &mut Context<Self>) -> Result<(), CloseReason> {
         self.context.login().iter().try_for_each(|it| self.context.join_tenant(it))?;
         self.context.owner.get_or_init(|| ctx.address().downgrade().recipient());
@@ -65,7 +67,7 @@ impl Connection {
         Ok(())
     }
 
-    /// Sets the timer for the end of its login, or for the token that it has yet to put.
+    /// Sets the timer for the login's expiry, or for the deadline to put a first token on `$cbs`.
     fn watch_expiry(&mut self, ctx: &mut Context<Self>) {
         let (left, why) = if self.context.awaits_token() {
             self.stranger

@@ -27,7 +27,7 @@ use crate::{
     telemetry::{Counted, MessageSpan},
 };
 
-/// How much of one link's messages may wait for the socket. It keeps a fast peer busy.
+/// How many bytes of one link's messages may wait for the socket: enough to keep a fast peer busy.
 const UNWRITTEN_BYTES: u64 = 256 * 1024;
 
 /// How long a link waits for a rollback, which takes microseconds unless the coordinator refuses it
@@ -52,17 +52,18 @@ pub(crate) struct EgressLink {
     echo_is_due: bool,
     source: Option<(Recipient<Demand>, Reply<LinkEnded>)>,
     participant: Option<Participant>,
-    /// Empty unless the receiver took back credit that these were offered for.
+    /// Offers not sent yet. Empty unless the receiver took back the credit that they were made for.
     offers: VecDeque<Offer>,
-    /// The drain that ends once `offers` are sent.
+    /// The number of the drain request that is complete once `offers` are sent.
     drained: Option<u64>,
-    /// The offers that have left `offers`, and how many of their bytes have left the router.
+    /// The offers sent or given back. `written_bytes` is how much of them no longer awaits a write.
     taken: Totals,
     written_bytes: u64,
     sent: Totals,
-    /// Those in a transaction count as unsettled until it ends.
+    /// Deliveries settled in a transaction count as unsettled until the transaction ends.
     unsettled: Unsettled,
-    /// Counts the receiver's drains, so that an answer to an earlier one is not taken for this.
+    /// Numbers the receiver's drain requests, so that the source's answer to an earlier request
+    /// does not complete the current one.
     drains: u64,
     settlements: Vec<(u64, Outcome)>,
     enlisted: Enlisted,
@@ -108,7 +109,7 @@ impl EgressLink {
         (LinkAddress { inputs, written }, Child::new(link))
     }
 
-    /// Carries out whatever the last message made possible.
+    /// Sends what credit allows, and updates the source. Runs after each actor message.
     fn advance(&mut self, ctx: &mut Context<Self>) {
         let now = Instant::now();
         self.unsettled.count(&self.context.connection.services.telemetry);
@@ -165,9 +166,9 @@ impl EgressLink {
         }
     }
 
-    /// A client may release messages and give credit right behind its request for a rollback. The
-    /// source hears of neither until that is done, so that the transaction's messages come first.
-    /// It does hear of other outcomes, which the next commit may need.
+    /// A client may release messages and give credit right after it asks for a rollback. Both are
+    /// withheld from the source until the rollback is done, so that the transaction's messages are
+    /// redelivered first. Other outcomes are passed on, since the next commit may need them.
     fn await_rollback(&mut self, ctx: &mut Context<Self>) {
         let is_final = |(_, outcome): &mut (u64, Outcome)| {
             !matches!(
@@ -227,7 +228,7 @@ impl EgressLink {
         }
     }
 
-    /// Ends an offer without sending it.
+    /// Returns an offer to the source with `outcome`, without sending it.
     fn give_back(&mut self, offer: &Offer, outcome: Outcome) {
         self.taken.add(offer.message.len());
         self.written_bytes += offer.message.len() as u64;
@@ -255,7 +256,8 @@ impl EgressLink {
                     self.close(Exit::Failed(Condition::NOT_IMPLEMENTED.because(why)));
                 }
             }
-            LinkInput::Settled { tag, outcome } if self.enlisted.let_go(tag, outcome.as_ref()) => {}
+            LinkInput::Settled { tag, outcome }
+                if self.enlisted.note_settled_by_peer(tag, outcome.as_ref()) => {}
             LinkInput::Settled { tag, outcome } => self.settle(tag, self.sender.outcome(outcome)),
             LinkInput::Enlisted { transaction, tag, outcome, unsettled_id } => {
                 match guards.get(transaction).filter(|_| self.participant.is_some()) {
@@ -266,14 +268,14 @@ impl EgressLink {
                     None if let Some(id) = unsettled_id => {
                         self.context.outputs.push(LinkOutput::Restore { id })
                     }
-                    None if self.enlisted.let_go(tag, None) => {}
+                    None if self.enlisted.note_settled_by_peer(tag, None) => {}
                     None => self.settle(tag, Outcome::Released),
                 }
             }
-            LinkInput::Challenged if self.handshake.is_some() => {}
-            LinkInput::Challenged => self.context.outputs.push(self.sender.ask_for_echo()),
+            LinkInput::EchoWanted if self.handshake.is_some() => {}
+            LinkInput::EchoWanted => self.context.outputs.push(self.sender.ask_for_echo()),
             LinkInput::Detached(error) => {
-                // Qpid JMS releases its unread prefetch only after our answer, when the link is gone.
+                // Qpid JMS releases its unread prefetch only after our detach, which is too late.
                 let releases = self.context.connection.peer.get().is_some_and(|it| it.is_qpid_jms);
                 if let Some((_, attachment)) =
                     self.source.as_mut().filter(|_| releases && error.is_none())
@@ -290,7 +292,7 @@ impl EgressLink {
     }
 
     fn settle(&mut self, tag: u64, outcome: Outcome) {
-        // The peer's word may have crossed that of a commit, which stands.
+        // The peer's disposition may have crossed with a commit. The commit's outcome stands.
         if self.unsettled.settle(tag, &outcome, &self.context.connection.services.telemetry) {
             self.settlements.push((tag, outcome));
         }
@@ -305,7 +307,7 @@ impl EgressLink {
                 }
             }
             (AtPeer::Settled(own), false) => self.settle(tag, own.unwrap_or(outcome)),
-            // The peer still has it, and may give it another outcome (4.4.4.2).
+            // The peer still holds the delivery, and may give it another outcome (4.4.4.2).
             (AtPeer::Unsettled { id }, false) => {
                 self.context.outputs.push(LinkOutput::Restore { id })
             }
@@ -348,7 +350,7 @@ impl Handler<InputsReceived> for EgressLink {
     fn handle(&mut self, InputsReceived(inputs, guards): InputsReceived, ctx: &mut Context<Self>) {
         self.settlements.reserve(inputs.len());
         inputs.into_iter().for_each(|input| self.handle_input(input, &guards));
-        // The member must know of the other settlements before a transaction asks it.
+        // The group member must get the other settlements before a transaction asks it to prepare.
         self.advance(ctx);
         if let Some(source) = &self.participant {
             self.enlisted.hand_in(&guards, self.context.status.id, source);
@@ -421,7 +423,7 @@ impl Handler<Stop> for EgressLink {
     }
 }
 
-/// The source has stopped. If it failed, the link's peer is told even when it had asked to go.
+/// The source has stopped. If it failed, the peer gets the error even if it had asked to detach.
 impl Handler<Exited<()>> for EgressLink {
     type Result = ();
 

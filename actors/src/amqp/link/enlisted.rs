@@ -9,27 +9,27 @@ use crate::messages::{
     Work,
 };
 
-/// Where a delivery stands with the peer, which matters once its transaction is rolled back.
+/// Whether the peer has settled a delivery, which matters if its transaction is rolled back.
 pub(super) enum AtPeer {
     Unsettled {
         id: u32,
     },
-    /// With the outcome that it has been given outside the transaction, if any.
+    /// Holds the outcome that the peer gave outside the transaction, if any.
     Settled(Option<Outcome>),
 }
 
 #[derive(Default)]
 pub(super) struct Enlisted {
-    /// Those that the peer left unsettled at first, by tag.
+    /// Deliveries that the peer gave a transactional outcome without settling them, by tag.
     acquired: BTreeMap<u64, (TransactionId, AtPeer)>,
-    /// From one batch of input.
+    /// Outcomes from the current batch of input, not yet handed to their transactions.
     new: BTreeMap<TransactionId, Vec<(u64, Outcome)>>,
-    /// One for each transaction that has deliveries of this link.
+    /// A rollback notice for each transaction that holds deliveries of this link.
     rollbacks: BTreeMap<TransactionId, RollbackNotice>,
 }
 
 impl Enlisted {
-    /// Only the first outcome of a delivery counts.
+    /// Adds a delivery's outcome to a transaction. Only a delivery's first outcome counts.
     pub(super) fn add(
         &mut self,
         guard: &TransactionGuard,
@@ -50,7 +50,7 @@ impl Enlisted {
         self.rollbacks.entry(guard.id()).or_insert_with(|| guard.rollback_notice());
     }
 
-    /// The transactions whose deliveries are about to come back.
+    /// The transactions that the client has asked to roll back, whose deliveries will come back.
     pub(super) fn rolling_back(&self) -> impl Iterator<Item = TransactionId> {
         self.rollbacks.iter().filter(|(_, notice)| notice.is_given()).map(|(&id, _)| id)
     }
@@ -59,13 +59,13 @@ impl Enlisted {
         self.rollbacks.remove(&transaction);
     }
 
-    /// The peer has settled a delivery. True if its outcome is a transaction's to decide.
-    pub(super) fn let_go(&mut self, tag: u64, outcome: Option<&Outcome>) -> bool {
+    /// Notes that the peer has settled a delivery. True if a transaction decides its outcome.
+    pub(super) fn note_settled_by_peer(&mut self, tag: u64, outcome: Option<&Outcome>) -> bool {
         let at_peer = self.acquired.get_mut(&tag).map(|(_, at_peer)| at_peer);
         at_peer.map(|it| *it = AtPeer::Settled(outcome.cloned())).is_some()
     }
 
-    /// Its transaction has ended.
+    /// Forgets a delivery whose transaction has ended, and returns its state at the peer.
     pub(super) fn remove(&mut self, tag: u64) -> AtPeer {
         self.acquired.remove(&tag).map_or(AtPeer::Settled(None), |(_, at_peer)| at_peer)
     }

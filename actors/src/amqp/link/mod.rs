@@ -51,7 +51,8 @@ use crate::{
 /// How long a client waits for the answer to its begin or attach.
 pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Links, and sessions, of a connection that has yet to put a token. An SDK needs four at most.
+/// The most links, and the most sessions, that a connection may have before it puts a token on
+/// `$cbs`. An Event Hubs SDK needs four at most.
 pub(super) const MAX_BEFORE_TOKEN: usize = 8;
 
 pub(crate) fn unanswered(frame: &str) -> CloseReason {
@@ -59,24 +60,24 @@ pub(crate) fn unanswered(frame: &str) -> CloseReason {
         .because(format!("the peer did not answer our {frame} in {ANSWER_TIMEOUT:?}"))
 }
 
-/// The router's part on a connection, whichever side dialled.
+/// The router's role on a connection, whichever side dialled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ConnectionRole {
-    /// It serves the links that its peer attaches.
+    /// The router serves the links that its peer attaches.
     Server,
-    /// It attaches one link of its own, as a bridge does, and the connection ends with that link.
+    /// The router attaches one link, as a bridge does, and the connection ends with that link.
     Client,
 }
 
 /// What a link needs to know of the connection that it is on.
 pub(crate) struct ConnectionContext {
     pub(crate) role: ConnectionRole,
-    /// It tells this connection from every other, also on other copies.
+    /// A random id that is unique to this connection, even across copies of the router.
     pub(crate) number: u64,
     publisher: OnceLock<Arc<Publisher>>,
-    /// Set when SASL is over. [`Self::login`] also knows of later tokens.
+    /// Set when SASL is over. [`Self::login`] also takes later tokens into account.
     pub(crate) identity: Arc<OnceLock<Identity>>,
-    /// `None` until a token on `$cbs` or `$management` has been taken.
+    /// `None` until a token on `$cbs` or `$management` has been accepted.
     tokens: Mutex<Option<Box<hub::Tokens>>>,
     /// Tokens are checked one at a time, so that one connection cannot crowd out other logins.
     token_turn: tokio::sync::Mutex<()>,
@@ -89,9 +90,9 @@ pub(crate) struct ConnectionContext {
     pub(crate) peer: OnceLock<PeerOpen>,
     /// When the peer last sent anything.
     pub(crate) last_heard: Mutex<Instant>,
-    /// For the messages that this connection has on their way into Kafka.
+    /// The memory budget for this connection's messages on their way to Kafka.
     pub(crate) budget: Budget,
-    /// For those that it has received in part.
+    /// The memory budget for this connection's partly received messages.
     assembly_budget: Budget,
     links: Arc<Quota>,
     pub(crate) transactions: Directory,
@@ -106,7 +107,8 @@ impl ConnectionContext {
         };
         let limits = &services.limits;
         let assembly_budget = match role {
-            // One link has one such message, and it must not be lost to what others send.
+            // The only link has at most one partial message, which must not be discarded because
+            // other connections have used up the budget.
             ConnectionRole::Client => Budget::new(usize::MAX),
             ConnectionRole::Server => {
                 services.assembly_budget.part(limits.connection_memory.max(limits.message_size))
@@ -133,7 +135,7 @@ impl ConnectionContext {
         }
     }
 
-    /// From now on it counts toward the limits of its login's name, if that has one.
+    /// Counts this connection toward the per-user limits, if `login` has a name.
     pub(super) fn join_tenant(&self, login: &Identity) -> Result<(), CloseReason> {
         let services = &self.services;
         let Some(tenant) = services.tenants.of(login, services).filter(|_| self.tenant().is_none())
@@ -153,7 +155,8 @@ impl ConnectionContext {
         self.tenant.get().map(|(tenant, _)| tenant)
     }
 
-    /// Refuses a further link or session, if it has `count` and may only put a token.
+    /// Refuses another link or session if the connection, which has `count` of them, is at the
+    /// limit that applies before its first token.
     pub(super) fn check_before_token(
         &self,
         count: usize,
@@ -161,14 +164,14 @@ impl ConnectionContext {
         what: &str,
     ) -> Result<(), CloseReason> {
         match count >= MAX_BEFORE_TOKEN && self.awaits_token() {
-            true => Err(limit.exceeded_for_good(format!(
+            true => Err(limit.exceeded_fixed(format!(
                 "a connection with no login may have {MAX_BEFORE_TOKEN} {what}"
             ))),
             false => Ok(()),
         }
     }
 
-    /// Tells the page that a limit has held its user back.
+    /// Records for the status page that `limit` has held this connection's user back.
     pub(super) fn held_back(&self, limit: Limit, now: Instant) {
         self.tenant().into_iter().for_each(|tenant| tenant.status.held_back(limit, now));
     }
@@ -204,7 +207,7 @@ impl ConnectionContext {
     }
 }
 
-/// A link's place under every limit on links, until this is dropped.
+/// Counts a link toward the user's, connection's and router's limits, until this is dropped.
 pub(super) struct LinkPermit {
     _of_user: Option<TenantPermit>,
     _of_connection: QuotaPermit,
@@ -217,7 +220,7 @@ pub(crate) struct Handshake {
     pub(crate) theirs: Option<Box<Attach>>,
 }
 
-/// A link actor's way to its session and its supervisor.
+/// What a link actor needs to reach its session and its supervisor.
 pub(crate) struct LinkContext {
     id: LinkId,
     pub(crate) status: Listed<LinkStatus>,
@@ -247,7 +250,7 @@ impl LinkContext {
     }
 }
 
-/// How long a shutdown waits for settlements. A client may never get to what it has prefetched.
+/// How long a shutdown waits for settlements. A client may never settle what it has prefetched.
 fn settling_time(deadline: Instant) -> Duration {
     Duration::from_secs(5).min(deadline.saturating_duration_since(Instant::now()) / 2)
 }

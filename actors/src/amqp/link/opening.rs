@@ -7,23 +7,24 @@ use router_protocol::{
     CloseReason, Condition,
     types::{definitions::Role, performatives::Attach},
 };
-use router_routing::{HubResolver, Node, Resolution, Resolver, SourceKind, Wishes};
+use router_routing::{HubResolver, Node, ReaderOptions, Resolution, Resolver, SourceKind};
 
 use super::{ConnectionContext, ConnectionRole, hub, temporaries::Temporary};
 use crate::{amqp::services::Services, kafka::InUse, messages::TemporaryEnded};
 
-/// A link's node, and what lives as long as the link does.
+/// A link's node, and the resources that live as long as the link does.
 pub(super) struct Resolved {
     pub(super) node: Node,
     pub(super) temporary: Option<Temporary>,
     pub(super) subscription: Option<Arc<InUse>>,
 }
 
-/// For most links it is ready at once. `owner` is told if a temporary queue that it makes is lost.
+/// Resolves an attach to its node, for most links without waiting. If the attach creates a
+/// temporary queue, `owner` is told when that queue is lost.
 pub(super) async fn resolve(
     connection: &Arc<ConnectionContext>,
     ours: &mut Attach,
-    wishes: Wishes,
+    options: ReaderOptions,
     owner: Recipient<TemporaryEnded>,
 ) -> Result<Resolved, CloseReason> {
     if connection.role == ConnectionRole::Client {
@@ -35,7 +36,7 @@ pub(super) async fn resolve(
         has_put_token: connection.has_put_token(),
         has_sasl_login: connection.has_sasl_login(),
         is_service_bus: connection.peer.get().is_some_and(|it| it.is_service_bus),
-        wishes,
+        options,
     };
     let mut temporary = None;
     loop {

@@ -11,13 +11,13 @@ use router_routing::{Topic, avro::Schemas};
 
 use crate::messages::{Ticket, TransactionGuard};
 
-/// A message, or what is left of one that could not be kept.
+/// A received message, or what is known of one that was discarded as it arrived.
 pub(crate) type Arrival = Result<Bytes, Box<Discarded>>;
 
-/// A sink's own replies reach the link actor as messages, whose handlers end with
-/// [`super::IngressLink::advance`].
+/// The destination of an ingress link's messages. A sink's asynchronous results reach the link
+/// actor as actor messages, whose handlers must end with [`super::IngressLink::advance`].
 pub(crate) trait Sink: Unpin + 'static {
-    /// Otherwise an Event Hubs batch arrives as discarded.
+    /// Whether the sink takes Event Hubs batches. If not, a batch arrives as discarded.
     const TAKES_BATCHES: bool = false;
 
     /// The topic that a message would be written to, for its span.
@@ -25,36 +25,37 @@ pub(crate) trait Sink: Unpin + 'static {
         None
     }
 
-    /// Comes before each put, for the sink to look up the permissions and schemas that it needs. If it
-    /// gives schemas that are missing, the message and all behind it are held, and it is asked again.
+    /// Called before each put, so that the sink can look up the permissions and schemas
+    /// it needs. If it returns missing schemas, this message and all later ones wait,
+    /// and the call is repeated.
     fn prepare_for(&mut self, _message: &[u8]) -> Option<Schemas> {
         None
     }
 
     fn put(&mut self, ticket: Ticket, message: Arrival, now: Instant);
 
-    /// Only called with [`Self::TAKES_BATCHES`].
+    /// Takes an Event Hubs batch. Called only if [`Self::TAKES_BATCHES`] is true.
     fn put_batch(&mut self, ticket: Ticket, batch: Arrival, now: Instant) {
         self.put(ticket, batch, now);
     }
 
     /// Takes a message that was sent in a transaction. By default that transaction fails.
-    fn put_in(&mut self, _share: TransactionGuard, ticket: Ticket, message: Arrival, now: Instant) {
+    fn put_in(&mut self, _guard: TransactionGuard, ticket: Ticket, message: Arrival, now: Instant) {
         self.put(ticket, message, now);
     }
 
-    /// Ends a batch of [`Self::put`]s, and says what has happened since the last call.
+    /// Ends a batch of [`Self::put`]s, and returns the events since the last call.
     fn flush(&mut self) -> Vec<SinkEvent>;
 
-    /// The link is to end, so the sink must keep nothing back for the sake of larger batches.
+    /// The link is ending, so the sink must stop holding messages back to build larger batches.
     fn wind_up(&mut self) {}
 
-    /// Takes the answer that grants a link which we began. An error ends the link.
+    /// Takes the peer's attach, when the peer accepts a link that we began. An error ends the link.
     fn attached(&mut self, _theirs: &Attach) -> Result<(), CloseReason> {
         Ok(())
     }
 
-    /// Takes what the sender says of the link in a flow frame.
+    /// Takes the link properties from a sender's flow frame.
     fn notice(&mut self, _properties: &Fields) {}
 
     /// How many more messages the sink will ever take.
@@ -62,7 +63,7 @@ pub(crate) trait Sink: Unpin + 'static {
         u32::MAX
     }
 
-    /// Whether the messages in flight will not be stored soon, so that waiting for them is no use.
+    /// Whether the messages in flight will not be stored soon, so the link need not wait for them.
     fn is_abandoned(&self) -> bool {
         false
     }
@@ -76,7 +77,8 @@ pub(crate) enum SinkEvent {
     Refused(Ticket, CloseReason),
     /// Not stored, and to be accepted all the same.
     Discarded(Ticket),
-    /// Nothing is stored yet, or it was no message to store.
+    /// Settle with this answer, though nothing is stored: for example, a message that waits for a
+    /// commit, or a request such as a declare.
     Answered(Ticket, Answer),
     /// The link must end, and what is in flight stays unsettled.
     Failed(CloseReason),

@@ -28,7 +28,7 @@ use crate::{
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Open,
-    /// Waits for this source to say that its records are still its own.
+    /// Waits for this source to confirm that it still owns the records settled in the transaction.
     Preparing(SourceId),
     Writing {
         has_offsets: bool,
@@ -39,21 +39,22 @@ struct Transaction {
     services: Arc<Services>,
     phase: Phase,
     posted: Vec<Posted>,
-    /// All that the client has sent in it, kept or not.
+    /// All that the client has sent in the transaction, including messages dropped after a failure.
     sent: Totals,
     weight: usize,
-    /// Its connection's.
+    /// The connection's memory budget for transactions.
     budget: Budget,
     permit: Permit,
     tenant: Option<Arc<Tenant>>,
-    /// By link.
+    /// The deliveries settled in the transaction, by link id.
     claims: BTreeMap<u64, SettledInTransaction>,
     offsets: Vec<GroupOffsets>,
-    /// Why it can only be rolled back.
-    doom: Option<CloseReason>,
-    /// Who asks for a commit, unless it is a rollback, and where the answer goes.
+    /// Set once the transaction has failed, and can only be rolled back.
+    set_rollback_only: Option<CloseReason>,
+    /// The client's discharge: who asks to commit (`None` for a rollback), and where to answer.
     discharge: Option<(Option<Arc<Principal>>, Reply<Discharged>)>,
-    /// It runs from the first work, since a JMS session always has a transaction open.
+    /// The transaction's time-out. It starts at the first work and not at the declare, since a JMS
+    /// session always has a transaction open.
     timer: Option<SpawnHandle>,
     status: OpenTransaction,
     _permit: QuotaPermit,
@@ -76,7 +77,7 @@ impl Transaction {
             tenant,
             claims: BTreeMap::new(),
             offsets: Vec::new(),
-            doom: None,
+            set_rollback_only: None,
             discharge: None,
             timer: None,
             status: OpenTransaction::new(&services.telemetry),
@@ -88,13 +89,16 @@ impl Transaction {
     fn hold(&mut self, mut posted: Posted) {
         fault::panic_if_wanted("transaction", posted.record.value.as_deref().unwrap_or_default());
         self.sent.add(posted.message_size);
-        if self.doom.is_some() {
+        if self.set_rollback_only.is_some() {
             return;
         }
         let (size, weight) = (posted.record.wire_size(), posted.record.weight());
-        if size > self.services.kafka.settings.max_record_size() {
-            let why =
-                format!("a record of {size} bytes is too large for Kafka's message.max.bytes");
+        let max = self.services.kafka.settings.max_record_size();
+        if size > max {
+            let why = format!(
+                "a record of {size} bytes is too large for the router's kafka.message.max.bytes of \
+                 {max}"
+            );
             return self.fail(Condition::MESSAGE_SIZE_EXCEEDED.because(why));
         }
         if let Err(full) = self.reserve(weight) {
@@ -108,12 +112,12 @@ impl Transaction {
         // Only the annotations of a `modified` outcome can be large.
         let weight = claim.settlements.iter().map(|(_, it)| it.annotations().len()).sum();
         if weight > 0
-            && self.doom.is_none()
+            && self.set_rollback_only.is_none()
             && let Err(full) = self.reserve(weight)
         {
             self.fail(full);
         }
-        if self.doom.is_some() {
+        if self.set_rollback_only.is_some() {
             claim.forget_outcomes();
         }
         match self.claims.get_mut(&claim.link_id) {
@@ -139,11 +143,11 @@ impl Transaction {
         Ok(())
     }
 
-    /// Its settlements are kept until the client knows: it would only get those records again in
-    /// the same transaction.
+    /// Marks the transaction as failed. Its settlements are kept until the client discharges it:
+    /// otherwise the client would get those records again within the same failed transaction.
     fn fail(&mut self, reason: CloseReason) {
-        if self.doom.is_none() {
-            self.doom = Some(reason);
+        if self.set_rollback_only.is_none() {
+            self.set_rollback_only = Some(reason);
             self.claims.values_mut().for_each(SettledInTransaction::forget_outcomes);
         }
         self.posted = Vec::new();
@@ -159,7 +163,7 @@ impl Transaction {
                     Limit::TransactionTimeout.exceeded(format!("it was open for {timeout:?}")),
                 );
                 transaction.claims.clear();
-                // It waits for the rest of a delivery that may never come.
+                // The discharge is waiting for the rest of a delivery that may never come.
                 if transaction.discharge.is_some() {
                     transaction.decide(ctx);
                 }
@@ -196,8 +200,10 @@ impl Transaction {
     /// Asks one source at a time, in the order of their ids. A source makes other transactions wait
     /// for this one, and in any other order two of them could wait for each other.
     fn prepare_after(&mut self, last: Option<SourceId>, ctx: &mut Context<Self>) {
-        let left =
-            self.claims.values().filter(|it| self.doom.is_none() && Some(it.source.id) > last);
+        let left = self
+            .claims
+            .values()
+            .filter(|it| self.set_rollback_only.is_none() && Some(it.source.id) > last);
         let Some(first) = left.clone().min_by_key(|it| it.source.id) else {
             return self.commit(ctx);
         };
@@ -222,7 +228,7 @@ impl Transaction {
     }
 
     fn commit(&mut self, ctx: &mut Context<Self>) {
-        if let Some(reason) = self.doom.take() {
+        if let Some(reason) = self.set_rollback_only.take() {
             return self.written(Err(Failure::RolledBack(reason)), false, ctx);
         }
         if self.posted.is_empty() {
@@ -250,7 +256,7 @@ impl Transaction {
 
     fn conclude(&mut self, ending: Ending, result: Result<(), Failure>, ctx: &mut Context<Self>) {
         let had_work = self.sent.messages > 0 || !self.claims.is_empty();
-        // Members hear first, so that a client which has its answer finds the effects.
+        // Tell the group members first, so that a client which has its answer sees the effects.
         std::mem::take(&mut self.claims).into_values().for_each(|mut claim| claim.ending = ending);
         if had_work || (result.is_err() && self.discharge.is_some()) {
             let kind = match ending {

@@ -25,9 +25,9 @@ pub(in crate::kafka) enum CommitError {
     NotAMember(String),
     Denied(String),
     Permanent(String),
-    /// Its metadata is over the broker's `offset.metadata.max.bytes`.
+    /// The commit's metadata is over the broker's `offset.metadata.max.bytes`.
     TooLarge(String),
-    Passing(String),
+    Transient(String),
 }
 
 impl CommitError {
@@ -36,7 +36,7 @@ impl CommitError {
         | Self::Denied(why)
         | Self::Permanent(why)
         | Self::TooLarge(why)
-        | Self::Passing(why)) = self;
+        | Self::Transient(why)) = self;
         why
     }
 }
@@ -54,7 +54,7 @@ impl From<KafkaError> for CommitError {
             Some(Code::GroupAuthorizationFailed | Code::TopicAuthorizationFailed) => Self::Denied,
             Some(Code::InvalidGroupId | Code::Fatal) => Self::Permanent,
             Some(Code::OffsetMetadataTooLarge) => Self::TooLarge,
-            _ => Self::Passing,
+            _ => Self::Transient,
         };
         kind(describe(error))
     }
@@ -64,7 +64,7 @@ impl From<KafkaError> for CommitError {
 #[derive(Debug, Default)]
 pub(in crate::kafka) struct Committed {
     pub(in crate::kafka) valid: StoredCommits,
-    /// Those that were made for an earlier topic of the same name.
+    /// Commits that were made for an earlier topic of the same name.
     pub(in crate::kafka) outdated: Offsets,
 }
 
@@ -75,7 +75,7 @@ impl Committed {
 }
 
 impl Queries {
-    /// `ids` are the topics' present ones.
+    /// Reads the group's commits in `partitions`. `ids` are the topics' current ids.
     pub(in crate::kafka) fn committed(
         &self,
         partitions: &[TopicPartition],
@@ -102,10 +102,11 @@ impl Queries {
         Ok(found)
     }
 
-    /// It can take a whole session time-out when Kafka is away.
+    /// Commits offsets. This can block for a whole session time-out when Kafka is unreachable.
     pub(in crate::kafka) fn commit(&self, commits: &[Commit]) -> Result<(), CommitError> {
-        // librdkafka reports success if any partition succeeds. Topics can fail one by one, and so can
-        // metadata for its size: the largest goes alone, and first.
+        // librdkafka reports success if any partition succeeds. One topic can fail alone, so each
+        // is committed separately. Large metadata can fail alone too, so the largest is committed
+        // first, by itself.
         let mut commits = commits.to_vec();
         let sizes = commits.iter().map(|it| it.metadata().len()).enumerate();
         if let Some((at, _)) =

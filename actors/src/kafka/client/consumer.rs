@@ -1,9 +1,9 @@
-//! A Kafka consumer: a half that its actor polls, and a thread for all that blocks.
+//! A Kafka consumer in two parts: one that its actor polls, and a thread for the blocking calls.
 
 use std::{
     collections::{BTreeSet, VecDeque},
     io, slice,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
+    sync::{Arc, Mutex, MutexGuard, mpsc},
     thread,
     time::{Duration, Instant},
 };
@@ -29,7 +29,7 @@ use super::{
     record_queue::{self, RecordQueue},
     throttle::{Throttled, report_throttling},
 };
-use crate::kafka::batch_limit::BatchLimit;
+use crate::{kafka::batch_limit::BatchLimit, runtime::lock};
 
 /// A seek needs no answer from Kafka, and takes microseconds.
 const SEEK_TIMEOUT: Duration = Duration::from_millis(200);
@@ -37,18 +37,20 @@ const SEEK_TIMEOUT: Duration = Duration::from_millis(200);
 pub(in crate::kafka) type Wake = Arc<dyn Fn() + Send + Sync>;
 type Job = Box<dyn FnOnce(&Queries) + Send>;
 
-/// The group waits until a rebalance is answered, by [`Consumer::assign`] or
-/// [`Consumer::unassign`].
+/// What [`Consumer::poll_event`] reports. After `Assigned` or `Revoked`, the group waits until the
+/// actor calls [`Consumer::assign`] or [`Consumer::unassign`].
 pub(in crate::kafka) enum ConsumerEvent {
     Assigned(Vec<TopicPartition>),
-    /// If they are `lost`, another member may have them already, and it is too late to commit.
+    /// If the partitions are `lost`, another member may have them already, and it is too late to
+    /// commit.
     Revoked {
         partitions: Vec<TopicPartition>,
         lost: bool,
     },
-    /// Under the `consumer` protocol, the answer to a heartbeat may have been missed.
-    Unheard,
-    /// Kafka makes it wait this long, for going over a quota.
+    /// A request to the group coordinator timed out under the `consumer` protocol, so the response
+    /// to a heartbeat may have been missed.
+    CoordinatorTimedOut,
+    /// Kafka makes the consumer wait this long, for going over a quota.
     Throttled(Duration),
     Failed(CloseReason),
 }
@@ -81,7 +83,7 @@ impl Callbacks {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 
@@ -95,7 +97,7 @@ impl ClientContext for Callbacks {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, text: &str) {
         let mut state = self.state();
         state.callback_ran = true;
-        // Only its log tells of this.
+        // librdkafka reports a coordinator time-out only in its log.
         state.coordinator_timed_out |= facility == "REQTMOUT" && text.contains("GroupCoordinator");
         drop(state);
         self.log.log(level, facility, text);
@@ -130,7 +132,8 @@ impl ConsumerContext for Callbacks {
     }
 }
 
-/// Without a group the protocol is none, and partitions are added to those that we have.
+/// Applies an assignment or a revocation. A consumer without a group has no rebalance protocol, and
+/// adds the partitions to those that it has.
 fn answer(
     client: &BaseConsumer<Callbacks>,
     is_assignment: bool,
@@ -154,11 +157,12 @@ impl Worker {
     }
 }
 
-/// Nothing here waits on the network. Dropping this has the worker close the consumer, and the
-/// order of the fields leaves the worker with the last reference.
+/// The part of a consumer that its actor polls. No method waits on the network. Dropping it makes
+/// the worker close the consumer: the order of the fields leaves the worker the last reference.
 pub(in crate::kafka) struct Consumer {
     records: RecordQueue,
-    /// Records that were put back, and any that came on the consumer's own queue, as none should.
+    /// Records to return before those in `records`: any that were put back, and any that arrived on
+    /// the consumer's main queue, which should not happen.
     strays: VecDeque<Polled>,
     paused: BTreeSet<TopicPartition>,
     topics: Vec<Topic>,
@@ -245,7 +249,7 @@ impl Consumer {
     ) -> Result<(), CloseReason> {
         self.client.context().state().unanswered.take_if(|(is_assignment, _)| !*is_assignment);
         self.drop_strays(partitions);
-        // A pause would outlast the assignment.
+        // librdkafka would keep a partition paused after it is unassigned.
         self.resume(partitions).map_err(failure)?;
         let list = list(partitions.iter().map(|partition| (partition, Offset::Invalid)));
         answer(&self.client, false, &list).map_err(failure)
@@ -290,7 +294,7 @@ impl Consumer {
                     if std::mem::take(&mut state.coordinator_timed_out)
                         && self.has_consumer_protocol
                     {
-                        return Some(ConsumerEvent::Unheard);
+                        return Some(ConsumerEvent::CoordinatorTimedOut);
                     }
                     if let Some(pause) = state.throttled_for.take() {
                         return Some(ConsumerEvent::Throttled(pause));
@@ -317,12 +321,14 @@ impl Consumer {
         }
     }
 
-    /// It is polled next, unless its partition is paused, moved or given up before that.
+    /// Returns a record to be polled next, unless its partition is first paused, repositioned or
+    /// unassigned.
     pub(in crate::kafka) fn put_back(&mut self, fetched: Fetched) {
         self.strays.push_front(Polled::Record(fetched));
     }
 
-    /// These calls wait only for librdkafka's own thread. False if the change was not made.
+    /// Pauses a partition, or resumes it at an offset. Returns false if that failed. It waits only
+    /// for librdkafka's own thread.
     pub(in crate::kafka) fn change_fetching(
         &mut self,
         partition: &TopicPartition,
@@ -354,8 +360,8 @@ impl Consumer {
         });
     }
 
-    /// How far these partitions have been polled, which counts the markers of transactions. It is
-    /// true only of a partition that has been polled since it was assigned.
+    /// The consumer's position in these partitions, which also advances over transaction markers. A
+    /// position is valid only if the partition has been polled since it was assigned.
     pub(in crate::kafka) fn positions(&self, partitions: &[TopicPartition]) -> Offsets {
         let all = self.client.position().ok().and_then(|all| offsets(&all, partitions).ok());
         let mut positions = all.unwrap_or_default();
@@ -380,7 +386,8 @@ impl Consumer {
     }
 }
 
-/// A consumer cannot close while a rebalance is unanswered, and its actor is gone.
+/// Answers any open rebalance in place of the actor, which is gone. A consumer cannot close while a
+/// rebalance is unanswered.
 fn prepare_to_close(client: &BaseConsumer<Callbacks>, has_consumer_protocol: bool) {
     let mut state = client.context().state();
     state.is_closing = true;
@@ -394,7 +401,8 @@ fn prepare_to_close(client: &BaseConsumer<Callbacks>, has_consumer_protocol: boo
     }
 }
 
-/// A list can name partitions that were never placed. Any answer will do, as long as it is taken.
+/// Answers a rebalance while closing. `list` can name partitions that were never assigned, so if
+/// librdkafka refuses it, an empty list is given. Any answer that it accepts will do.
 fn answer_to_close(
     client: &BaseConsumer<Callbacks>,
     is_assignment: bool,

@@ -30,16 +30,16 @@ pub type Extents = BTreeMap<TopicPartition, Range<i64>>;
 #[derive(Debug)]
 pub enum DirectError {
     /// Trying again may help.
-    Passing(String),
-    Lasting(String),
+    Transient(String),
+    Permanent(String),
 }
 
 impl From<QueryError> for DirectError {
     fn from(error: QueryError) -> Self {
         match error {
-            QueryError::Unanswered => Self::Passing("it does not answer".to_owned()),
-            QueryError::Other(why) => Self::Passing(why),
-            QueryError::Denied(why) => Self::Lasting(why),
+            QueryError::Unanswered => Self::Transient("it does not answer".to_owned()),
+            QueryError::Other(why) => Self::Transient(why),
+            QueryError::Denied(why) => Self::Permanent(why),
         }
     }
 }
@@ -53,7 +53,8 @@ pub enum News<'a> {
     },
     /// There are no more records below this offset, and as yet none above it.
     End(i64),
-    /// The offset that was asked for is not there. A deleted topic gives no news at all.
+    /// The partition does not have the offset that was asked for. A deleted topic reports nothing
+    /// at all.
     Missing,
     Failed(DirectError),
 }
@@ -65,7 +66,7 @@ pub enum TimestampType {
     LogAppendTime,
 }
 
-/// Every method may block.
+/// A consumer that reads partitions in no group. Every method may block.
 pub struct DirectReader {
     queue: NonNull<rd::rd_kafka_queue_t>,
     has_old_brokers: bool,
@@ -74,7 +75,7 @@ pub struct DirectReader {
 }
 
 impl DirectReader {
-    /// Fails if the properties do not go together. It does not wait for Kafka.
+    /// Builds the client without waiting for Kafka. Fails if the properties conflict.
     pub fn new(settings: &DirectSettings) -> Result<Self, String> {
         let properties = settings.properties();
         crate::kafka::login::check(&properties)?;
@@ -87,7 +88,8 @@ impl DirectReader {
         Ok(Self { queue, has_old_brokers: settings.has_old_brokers(), batch_limit, kafka })
     }
 
-    /// Those of the topics' partitions that are wanted. A topic that does not exist has none.
+    /// The range of offsets in each wanted partition of `topics`. A missing topic has no
+    /// partitions.
     pub fn extents(
         &self,
         topics: &[Topic],
@@ -102,7 +104,7 @@ impl DirectReader {
         let extent =
             |partition: TopicPartition| match (starts.get(&partition), ends.get(&partition)) {
                 (Some(&start), Some(&end)) => Ok((partition, start.min(end)..end)),
-                _ => Err(DirectError::Passing(format!("it gave no offsets for {partition}"))),
+                _ => Err(DirectError::Transient(format!("it gave no offsets for {partition}"))),
             };
         partitions.into_iter().map(extent).collect()
     }
@@ -119,7 +121,7 @@ impl DirectReader {
             self.kafka.offsets_at(partitions, Start::Time(time), Instant::now() + timeout)?;
         match partitions.iter().find(|partition| !found.contains_key(partition)) {
             Some(partition) => {
-                Err(DirectError::Passing(format!("it gave no offset for {partition}")))
+                Err(DirectError::Transient(format!("it gave no offset for {partition}")))
             }
             None => Ok(found),
         }
@@ -158,7 +160,7 @@ impl DirectReader {
                     }
                     Some(Code::UnknownTopicOrPartition) => {}
                     Some(code @ Code::TopicAuthorizationFailed) => {
-                        return Err(DirectError::Lasting(format!("topic {topic}: {code}")));
+                        return Err(DirectError::Permanent(format!("topic {topic}: {code}")));
                     }
                     Some(code) => Err(QueryError::from(KafkaError::MetadataFetch(code)))?,
                 }
@@ -167,13 +169,13 @@ impl DirectReader {
         Ok(partitions)
     }
 
-    /// Known once Kafka has answered. Brokers before 0.10.1 have none.
+    /// The cluster's id, known once Kafka has answered. Brokers before 0.10.1 have none.
     pub fn cluster_id(&self) -> Option<String> {
         self.kafka.0.client().fetch_cluster_id(Duration::ZERO)
     }
 
-    /// Passes the client's log lines and errors on, and keeps it from losing Kafka for good. Both
-    /// need this to be called now and then.
+    /// Logs the client's log lines and errors, and gives it the bootstrap servers again if it has
+    /// forgotten every broker. Call this regularly.
     pub fn serve_log(&self) {
         self.kafka.0.context().rebootstrap.check(self.kafka.0.client());
         // SAFETY: the client is alive.
@@ -196,7 +198,7 @@ impl DirectReader {
         offset: i64,
     ) -> Result<Fetch, String> {
         let name = CString::new(partition.topic.as_str()).map_err(|it| it.to_string())?;
-        // SAFETY: the `Fetch` keeps the client and the queue alive, and lets the topic go.
+        // SAFETY: the `Fetch` keeps the client and the queue alive, and releases the topic handle.
         unsafe {
             let client = self.kafka.0.client().native_ptr();
             let failure = || Code::from(rd::rd_kafka_last_error()).to_string();
@@ -212,7 +214,7 @@ impl DirectReader {
         }
     }
 
-    /// The next delivery of any [`Fetch`]. Each partition's come in order.
+    /// The next record or event of any [`Fetch`]. Within a partition they come in order.
     pub fn poll(&self, timeout: Duration) -> Option<Delivery<'_>> {
         let timeout = timeout.as_millis().try_into().unwrap_or(i32::MAX);
         // SAFETY: the queue is alive.
@@ -279,15 +281,15 @@ impl Delivery<'_> {
             Code::AutoOffsetReset | Code::LogTruncation => News::Missing,
             // librdkafka would skip what it cannot read.
             Code::BadCompression => {
-                News::Failed(DirectError::Lasting(self.reader.batch_limit.explain_failure()))
+                News::Failed(DirectError::Permanent(self.reader.batch_limit.explain_failure()))
             }
             code @ (Code::BadMessage
             | Code::InvalidMessage
             | Code::NotImplemented
             | Code::TopicAuthorizationFailed) => {
-                News::Failed(DirectError::Lasting(code.to_string()))
+                News::Failed(DirectError::Permanent(code.to_string()))
             }
-            code => News::Failed(DirectError::Passing(code.to_string())),
+            code => News::Failed(DirectError::Transient(code.to_string())),
         }
     }
 

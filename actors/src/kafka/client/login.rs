@@ -58,18 +58,19 @@ impl<C: ClientContext> Native for AdminClient<C> {
     }
 }
 
-/// A client's part in its login, which its context keeps.
-pub(super) struct Member {
+/// What the login callbacks need: a client's handle and its properties. The client's context keeps
+/// it.
+pub(super) struct LoginHandle {
     client: *mut rd::rd_kafka_t,
     properties: Properties,
 }
 
 // SAFETY: librdkafka's clients may be used from any thread.
-unsafe impl Send for Member {}
+unsafe impl Send for LoginHandle {}
 // SAFETY: as above.
-unsafe impl Sync for Member {}
+unsafe impl Sync for LoginHandle {}
 
-/// What librdkafka is given for these properties.
+/// The librdkafka configuration for these properties.
 pub(super) fn config(values: &Values) -> ClientConfig {
     let mut config: ClientConfig =
         values.clone().into_iter().filter(|(name, _)| !is_own_property(name)).collect();
@@ -85,8 +86,8 @@ pub(super) fn config(values: &Values) -> ClientConfig {
     config
 }
 
-/// The same for a client that calls no broker and runs no `kinit`. Building it makes librdkafka read
-/// the certificates, and check one property against another.
+/// Like [`config`], for a client that contacts no broker and runs no `kinit`. Building such a
+/// client makes librdkafka read the certificates, and check the properties against each other.
 pub(super) fn offline(values: &Values) -> ClientConfig {
     let mut config = config(values);
     config.remove("bootstrap.servers").set(KINIT_INTERVAL, "0");
@@ -97,8 +98,8 @@ const KINIT_INTERVAL: &str = "sasl.kerberos.min.time.before.relogin";
 
 pub(super) const PRINCIPAL: &str = "sasl.kerberos.principal";
 
-/// Starts the process's one client that runs `kinit`. If each did, they would overwrite each other's
-/// ticket.
+/// Starts the only client in the process that runs `kinit`. If every client ran it, they would
+/// overwrite each other's Kerberos ticket.
 fn keep_ticket(values: &Values) -> Result<(), String> {
     static KEEPER: Mutex<Option<ThreadedProducer<Log>>> = Mutex::new(None);
     let mut keeper = lock(&KEEPER);
@@ -132,7 +133,7 @@ where
     // pointer. Each setter stores one pointer, after all that its callback needs is in place.
     unsafe {
         let context = &*rd::rd_kafka_opaque(native).cast::<C>();
-        context.own_log().member.get_or_init(|| Member { client: native, properties });
+        context.own_log().member.get_or_init(|| LoginHandle { client: native, properties });
         let settings = rd::rd_kafka_conf(native).cast_mut();
         match mechanism {
             Mechanism::Password => {
@@ -143,8 +144,8 @@ where
                     settings,
                     Some(supply_token::<C>),
                 );
-                // The first request waits in a queue until now. A client that is not polled gets its
-                // token too, and no arbiter waits for one.
+                // librdkafka's first token request is queued until now. On the background thread, a
+                // client that is not polled gets its token too, and no arbiter waits for a token.
                 let error = rd::rd_kafka_sasl_background_callbacks_enable(native);
                 if !error.is_null() {
                     rd::rd_kafka_error_destroy(error);
@@ -157,11 +158,11 @@ where
     Ok(client)
 }
 
-/// The member and its properties as they are now.
+/// The client's [`LoginHandle`], and its properties with the latest secrets.
 ///
 /// # Safety
 /// `context` must be that of a live client that [`create`] has built.
-unsafe fn current<'a, C: Logged + 'a>(context: *mut c_void) -> Option<(&'a Member, Values)> {
+unsafe fn current<'a, C: Logged + 'a>(context: *mut c_void) -> Option<(&'a LoginHandle, Values)> {
     // SAFETY: the caller promises it.
     let member = unsafe { &*context.cast::<C>() }.own_log().member.get()?;
     let mut values = Values::clone(&member.properties);
@@ -208,7 +209,8 @@ unsafe extern "C" fn supply_token<C: Logged>(
         let Token { value, expires_unix_ms, extensions } = token;
         let extensions = Vec::from_iter(extensions.iter().map(|it| c_text(it)));
         let mut pointers = Vec::from_iter(extensions.iter().map(|it| it.as_ptr()));
-        // SAFETY: the client copies the strings. Its own words for an error would repeat the token.
+        // SAFETY: the client copies the strings. It gets no error buffer, because its error text
+        // would repeat the token.
         let code = unsafe {
             rd::rd_kafka_oauthbearer_set_token(
                 client,

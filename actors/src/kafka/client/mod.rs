@@ -13,7 +13,7 @@ mod describe;
 pub mod direct;
 mod embedded;
 mod failures;
-mod follower;
+mod groupless;
 mod groups;
 mod lag;
 mod login;
@@ -28,7 +28,7 @@ mod transaction;
 
 use std::{
     ops::Deref,
-    sync::{Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Mutex, MutexGuard, OnceLock},
 };
 
 use rdkafka::{
@@ -42,14 +42,14 @@ use rdkafka::{
 };
 
 pub(crate) use self::lag::LagClient;
-use self::login::{Logged, Member, create, offline};
+use self::login::{Logged, LoginHandle, create, offline};
 pub(super) use self::{
     admin::Admin,
     certificates::LatestCertificates,
     commits::CommitError,
     consumer::{Consumer, ConsumerEvent},
     describe::Right,
-    follower::Follower,
+    groupless::GrouplessConsumer,
     producer::{Producer, ProducerFailure, ProducerNews},
     queries::{Queries, QueryError},
     record_queue::Polled,
@@ -60,7 +60,8 @@ pub use self::{
     embedded::EmbeddedKafka,
     groups::{GroupDescription, MemberDescription},
 };
-use super::{Properties, login::is_own_property, properties::PropertyProblem};
+use super::{Properties, login::is_own_property, property_rules::PropertyProblem};
+use crate::runtime::lock;
 
 pub(super) fn check_property(name: &str, value: &str) -> Result<(), PropertyProblem> {
     match ClientConfig::new().set(name, value).create_native_config() {
@@ -88,7 +89,8 @@ pub(super) fn check_clients(producer: &Properties, consumer: &Properties) -> Res
     Ok(())
 }
 
-/// rdkafka's own text for a bad property repeats its value, which may be a secret.
+/// The text of an error. rdkafka's own text for a bad property repeats its value, which may be a
+/// secret.
 fn describe(error: KafkaError) -> String {
     match error {
         KafkaError::ClientConfig(_, why, ..) | KafkaError::ClientCreation(why) => why,
@@ -96,7 +98,7 @@ fn describe(error: KafkaError) -> String {
     }
 }
 
-/// rdkafka's own method overlooks the code of an admin request.
+/// The code of an error. `rdkafka_error_code` misses that of an admin request.
 fn code_in(error: &KafkaError) -> Option<RDKafkaErrorCode> {
     match error {
         KafkaError::AdminOp(code) => Some(*code),
@@ -125,13 +127,13 @@ impl<T: Send + 'static> Deref for DropsAside<T> {
 impl<T: Send + 'static> Drop for DropsAside<T> {
     fn drop(&mut self) {
         let value = self.0.take();
-        // If no thread can be had, the value is dropped here after all.
+        // If the thread cannot be started, the value is dropped here after all.
         drop(std::thread::Builder::new().name("kafka-close".into()).spawn(|| drop(value)));
     }
 }
 
-/// Blocks. Whether each of a topic's partitions has a leader. A topic that does not exist, or is
-/// being created, has none.
+/// Blocks. Whether each of a topic's partitions has a leader. The list is empty for a topic that
+/// does not exist, or is being created.
 fn leaders(
     client: &Client<impl ClientContext>,
     topic: &router_routing::Topic,
@@ -157,7 +159,7 @@ fn leaders(
 struct Log {
     last_failure: Mutex<Option<String>>,
     /// Set once the client has been built.
-    member: OnceLock<Member>,
+    member: OnceLock<LoginHandle>,
 }
 
 impl Logged for Log {
@@ -168,7 +170,7 @@ impl Logged for Log {
 
 impl Log {
     fn last_failure(&self) -> MutexGuard<'_, Option<String>> {
-        self.last_failure.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.last_failure)
     }
 }
 
@@ -177,9 +179,10 @@ impl ClientContext for Log {
         // The prefix names one of librdkafka's threads.
         let text =
             text.strip_prefix("[thrd:").and_then(|it| it.split_once("]: ")).map_or(text, |it| it.1);
-        let text = text.replace(char::is_control, " ");
+        let text = text.replace(router_protocol::is_unsafe_to_show, " ");
         match (level, facility) {
-            // Each of perhaps a thousand clients says these. The health probe says them once.
+            // Each of perhaps a thousand clients would log these. The health probe reports an
+            // outage once.
             (_, "FAIL" | "REQTMOUT" | "SESSTMOUT" | "COMMITFAIL" | "GETPID" | "CONFWARN") => {
                 tracing::debug!("Kafka client: {text}");
             }
@@ -194,7 +197,7 @@ impl ClientContext for Log {
         tracing::debug!("Kafka client: {error}: {reason}");
         // "All brokers are down" follows the failure that explains it.
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            let reason = reason.replace(char::is_control, " ");
+            let reason = reason.replace(router_protocol::is_unsafe_to_show, " ");
             *self.last_failure() = Some(reason);
         }
     }

@@ -1,13 +1,13 @@
-//! Decides where a member starts in each partition. All of it blocks.
+//! Decides where a member starts in each partition. The queries here block.
 //!
-//! A start such as `latest` places a group once. A group that has any commit has been placed, and
-//! reads a partition that has none from its beginning, since that one has appeared later.
+//! A start such as `latest` applies only to a group that has no commit at all. Any other group
+//! reads a partition without a commit from its beginning, since that partition was added later.
 
 use std::time::{Duration, Instant};
 
 use router_routing::{
-    Commit, CommitNote, OffsetGap, Offsets, Place, Start, StartOrigin, Subscription, TopicIds,
-    TopicPartition,
+    Commit, CommitNote, OffsetGap, Offsets, Start, StartOrigin, StartPosition, Subscription,
+    TopicIds, TopicPartition,
 };
 
 use super::preflight;
@@ -20,8 +20,8 @@ const LIST_TIMEOUT: Duration = Duration::from_secs(2);
 const EARLIEST_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Places {
-    pub(super) places: Vec<Place>,
-    /// The commits that were passed over, because they are of an earlier topic of the same name.
+    pub(super) places: Vec<StartPosition>,
+    /// The commits that were ignored, because they belong to an earlier topic of the same name.
     pub(super) outdated: Vec<OffsetGap>,
 }
 
@@ -29,8 +29,9 @@ impl Places {
     /// Starts from these commits instead, which Kafka may not have yet.
     pub(super) fn prefer(&mut self, commits: Vec<Commit>) {
         for Commit { partition, offset, note, .. } in commits {
-            let is_same =
-                |it: &&mut Place| it.partition == partition && it.note.topic_id == note.topic_id;
+            let is_same = |it: &&mut StartPosition| {
+                it.partition == partition && it.note.topic_id == note.topic_id
+            };
             if let Some(place) = self.places.iter_mut().find(is_same) {
                 (place.offset, place.note) = (offset, note);
             }
@@ -38,30 +39,33 @@ impl Places {
     }
 }
 
-/// What decides a place in a partition for which the group has no commit.
+/// What decides the start offset in a partition for which the group has no commit.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Starts {
-    /// For a group that had no commit. Fixed at attach, so that nothing sent after it is skipped.
+    /// The start offsets for a group that had no commit. They are fixed at attach, so that nothing
+    /// sent after the attach is skipped.
     pub(super) chosen: Offsets,
     /// Whether a successor that found no commit could start later than the earliest record.
     pub(super) may_skip: bool,
-    /// Whether a commit before `chosen` is of an earlier subscription. The embedded Kafka keeps those.
+    /// Whether a commit below `chosen` belongs to an earlier subscription. The embedded Kafka keeps
+    /// such commits.
     pub(super) has_stale_commits: bool,
 }
 
-/// A place that no commit stands behind.
+/// A start offset that does not come from a commit, and so has no ack map.
 pub(in crate::kafka) fn new_place(
     partition: TopicPartition,
     offset: i64,
     origin: StartOrigin,
     ids: &TopicIds,
-) -> Place {
+) -> StartPosition {
     let note = CommitNote { topic_id: ids.get(&partition.topic).copied(), ..CommitNote::default() };
-    Place { partition, offset, origin, note }
+    StartPosition { partition, offset, origin, note }
 }
 
-/// librdkafka is never left to find a place. If a rebalance interrupts its search for the start or
-/// end of a log, it searches again after it has begun to fetch, and jumps to what it finds.
+/// Finds an explicit start offset for each partition. librdkafka is never left to do that: if a
+/// rebalance interrupts its search for the start or end of a log, it searches again after it has
+/// begun to fetch, and jumps to what it finds.
 pub(super) fn places(
     kafka: &Queries,
     partitions: Vec<TopicPartition>,
@@ -105,8 +109,8 @@ pub(super) fn places(
     Ok(found)
 }
 
-/// For a member that may not have been given a partition yet, as when its topic has only just
-/// appeared. Commits where it would start in each partition that has no commit. `None` if that fails.
+/// Commits the start offset of each partition that has no commit, and returns `None` if that fails.
+/// It is for a member that may never have been assigned a partition, as when its topic is new.
 pub(super) fn place_group(
     lag_client: &LagClient,
     subscription: &Subscription,

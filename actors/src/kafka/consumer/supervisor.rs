@@ -10,7 +10,7 @@ use router_protocol::{CloseReason, Limit};
 use router_routing::{Guarantee, SourceKind, Start, StoredSubscription, Topic};
 
 use super::{
-    member::{AddLink, Browse, GroupMember, MakeWay},
+    member::{AddLink, Browse, GroupMember, LeaveIfIdle},
     readers::Readers,
 };
 use crate::{
@@ -19,18 +19,19 @@ use crate::{
     runtime::{Child, Exit, ExitGuard, Exited, Quota, Reply, RootChild, Stop, fault, messages},
 };
 
-/// A consumer takes about ten for one broker, and a few for each further one. A consumer that
-/// cannot get them waits without a word, so some are left over for everything else.
+/// File descriptors to allow for each consumer. It uses about ten with one broker, and a few for
+/// each further broker. A consumer that cannot get them hangs silently, so this leaves some over
+/// for the rest of the router.
 const FILES_PER_CONSUMER: u64 = 20;
 
-/// From a member that takes no more links. It stops only once it is told to, so that no link is
-/// lost in its mailbox.
+/// From a member that takes no more links. The member stops only when the supervisor answers with
+/// `Stop`, so that no link is lost in its mailbox.
 pub(super) struct Retiring(pub(super) SourceId);
 
-/// The members of this link's group that had no links have left it.
-pub(super) struct WayMade(OpenSource);
+/// The members without links that were asked to `LeaveIfIdle` have left, so this link can be served.
+pub(super) struct IdleMemberLeft(OpenSource);
 
-messages!(Retiring, WayMade);
+messages!(Retiring, IdleMemberLeft);
 
 /// What the links of one member have in common, besides their group.
 #[derive(PartialEq, Eq)]
@@ -46,7 +47,7 @@ struct Supervised {
     address: Addr<GroupMember>,
     child: Child,
     group: String,
-    /// `None` if it takes no further link.
+    /// `None` if the member takes no further link.
     sharing: Option<Sharing>,
 }
 
@@ -74,7 +75,7 @@ impl ConsumerSupervisor {
         }
     }
 
-    /// `None` for a link that has a consumer to itself.
+    /// What decides which member a link can share. `None` if the link needs a consumer to itself.
     fn sharing(&self, open: &OpenSource) -> Option<Sharing> {
         let subscription = &open.subscription;
         let mut topics = subscription.topics.clone();
@@ -147,7 +148,7 @@ impl ConsumerSupervisor {
             );
         }
         (count as u64 >= files / FILES_PER_CONSUMER).then(|| {
-            Limit::OpenFiles.exceeded_for_good(format!(
+            Limit::OpenFiles.exceeded_fixed(format!(
                 "the router has {count} Kafka consumers, and its {files} open files allow no more"
             ))
         })
@@ -177,21 +178,21 @@ impl Handler<OpenSource> for ConsumerSupervisor {
         if self.member_for(&open).is_some() {
             return self.serve(open, ctx);
         }
-        // A member with no links must not keep a link from having a consumer. Nor may it stay in the
-        // link's group: Kafka takes a commit from outside a group only while that is empty.
+        // Members with no links must leave if they use up the consumer limit, or are in this link's
+        // group: Kafka accepts a commit from outside a group only while the group is empty.
         let in_the_way: Vec<_> = match self.limit_reached() {
             Some(_) => self.consumers.values().filter(|it| it.sharing.is_some()).collect(),
             None => self.members_of(group).filter(|_| open.subscription.commits).collect(),
         };
-        let way_made = Arc::new(Reply::new(ctx.address().recipient(), WayMade(open)));
-        in_the_way.iter().for_each(|it| it.address.do_send(MakeWay(Arc::clone(&way_made))));
+        let way_made = Arc::new(Reply::new(ctx.address().recipient(), IdleMemberLeft(open)));
+        in_the_way.iter().for_each(|it| it.address.do_send(LeaveIfIdle(Arc::clone(&way_made))));
     }
 }
 
-impl Handler<WayMade> for ConsumerSupervisor {
+impl Handler<IdleMemberLeft> for ConsumerSupervisor {
     type Result = ();
 
-    fn handle(&mut self, WayMade(open): WayMade, ctx: &mut Context<Self>) {
+    fn handle(&mut self, IdleMemberLeft(open): IdleMemberLeft, ctx: &mut Context<Self>) {
         self.serve(open, ctx);
     }
 }

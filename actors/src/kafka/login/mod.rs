@@ -14,13 +14,13 @@ pub(super) type Values = BTreeMap<String, String>;
 /// as the token.
 pub(super) const MSK_IAM: &str = "AWS_MSK_IAM";
 
-/// Many clients ask at once, and a failure is given to all that ask within this time.
+/// How long a failure to get a token is cached, since many clients ask at once.
 const FAILURE_KEPT_MS: i64 = 2000;
 
 /// Whether a reload applies this property.
 pub fn is_renewable(name: &str) -> bool {
     let prefixes = ["ssl.ca.", "ssl.certificate.", "ssl.crl.", "ssl.key.", "ssl.keystore."];
-    let name = super::properties::canonical(name);
+    let name = super::property_rules::canonical(name);
     matches!(name, "sasl.username" | "sasl.password")
         || prefixes.iter().any(|it| name.starts_with(it))
         || (is_own_property(name) && name != oauth::METHOD)
@@ -73,12 +73,12 @@ pub(super) fn check(values: &Values) -> Result<(), String> {
 pub(super) struct Token {
     pub(super) value: String,
     pub(super) expires_unix_ms: i64,
-    /// Keys and values in turn, which some clusters want beside the token.
+    /// SASL extensions, as alternating keys and values. Some clusters want them beside the token.
     pub(super) extensions: Vec<String>,
 }
 
 struct LastAnswer {
-    /// The renewable properties that it was asked for with.
+    /// The renewable properties with which the token was requested.
     secrets: Values,
     serves_until_unix_ms: i64,
     token: Result<Token, String>,
@@ -88,8 +88,9 @@ fn secrets(values: &Values) -> Values {
     values.clone().into_iter().filter(|(name, _)| is_renewable(name)).collect()
 }
 
-/// Whether clients that were built from `old` can take the secrets of `new`. They cannot if those are
-/// meant for other brokers or another kind of login, or are missing, as in a half-written file.
+/// Whether clients that were built from `old` can take the secrets of `new`. They cannot if the
+/// secrets are meant for other brokers or another kind of login, or are missing, as in a
+/// half-written file.
 pub(super) fn can_renew(old: &Values, new: &Values) -> bool {
     let fixed = ["bootstrap.servers", "security.protocol", "sasl.mechanism"];
     let needed: [&[&str]; 3] = [
@@ -105,18 +106,18 @@ pub(super) fn can_renew(old: &Values, new: &Values) -> bool {
             && needed.iter().all(|kind| has(new, kind) || !has(old, kind)))
 }
 
-/// Shared by the clients that log in alike.
+/// The secrets and the token shared by clients that log in as the same user.
 #[derive(Default)]
 pub(super) struct Login {
     /// The renewable properties from the last reload.
     renewed: Mutex<Option<Values>>,
-    /// The lock is held while a new one is asked for.
+    /// The last token, or the failure to get one. The lock is held while a new token is requested.
     token: Mutex<Option<LastAnswer>>,
     pub(super) certificates: Mutex<super::client::LatestCertificates>,
 }
 
 impl Login {
-    /// Takes the renewable ones among `values`.
+    /// Stores the renewable properties among `values`, for all clients of this login.
     pub(super) fn renew(&self, values: &Values) {
         *lock(&self.renewed) = Some(secrets(values));
     }
@@ -129,8 +130,8 @@ impl Login {
         }
     }
 
-    /// Blocks. One token serves all clients for the first half of its life. librdkafka asks again
-    /// when four fifths of what was left have passed.
+    /// Blocks. Returns a token, which all clients share for the first half of its life. librdkafka
+    /// asks again after four fifths of the lifetime that was left.
     pub(super) fn token(&self, values: &Values) -> Result<Token, String> {
         let (mut last, secrets) = (lock(&self.token), secrets(values));
         if let Some(last) =

@@ -1,4 +1,5 @@
-//! The compacted topic that holds every subscription, and this copy's picture of it. All of it blocks.
+//! The compacted topic that holds every subscription, and an in-memory cache of it. All calls
+//! block.
 
 use std::{
     collections::HashMap,
@@ -17,21 +18,22 @@ use router_routing::{
 use crate::{
     kafka::{
         ATTACH_TIMEOUT, KafkaServices,
-        client::{Follower, Polled, QueryError, changes},
+        client::{GrouplessConsumer, Polled, QueryError, changes},
         consumer::preflight,
     },
     runtime::lock,
 };
 
-/// Compaction removes the record of a deletion after a day. An older picture could have missed one.
+/// How long the cache is kept. Compaction removes a tombstone after a day, so an old cache could
+/// miss a deletion.
 const MAX_AGE: Duration = Duration::from_secs(3600);
 
 const POLL_MS: i32 = 100;
 
 #[derive(Default)]
-pub(super) struct Table(Mutex<Option<Picture>>);
+pub(super) struct Table(Mutex<Option<Cache>>);
 
-struct Picture {
+struct Cache {
     values: HashMap<Vec<u8>, Bytes>,
     read_to: i64,
     ids: TopicIds,
@@ -43,7 +45,7 @@ fn topic() -> &'static Topic {
 }
 
 impl Table {
-    /// What Kafka has now, whichever copy has written it.
+    /// The subscription as Kafka has it now, whichever copy of the router has written it.
     pub(super) fn find(
         &self,
         kafka: &KafkaServices,
@@ -56,7 +58,7 @@ impl Table {
         if picture.is_none() {
             check_compaction(kafka, deadline)?;
         }
-        let empty = || Picture { values: HashMap::new(), read_to: 0, ids, since: Instant::now() };
+        let empty = || Cache { values: HashMap::new(), read_to: 0, ids, since: Instant::now() };
         let picture = picture.get_or_insert_with(empty);
         picture.read_on(kafka, end, deadline)?;
         let value = picture.values.get(group.as_bytes());
@@ -69,7 +71,7 @@ impl Table {
         })
     }
 
-    /// `None` deletes it. The topic is created if it is missing.
+    /// Stores a subscription, or deletes it for `None`. The topic is created if it is missing.
     pub(super) fn write(
         &self,
         kafka: &KafkaServices,
@@ -98,8 +100,8 @@ impl Table {
     }
 }
 
-/// A subscription whose record had aged away would be made anew, past its backlog. Kafka may not
-/// show the router the setting.
+/// Fails unless the topic is only compacted: a subscription whose record had expired would be
+/// recreated, and skip its backlog. Passes if Kafka does not show the router the setting.
 fn check_compaction(kafka: &KafkaServices, deadline: Instant) -> Result<(), CloseReason> {
     if kafka.settings.is_embedded() {
         return Ok(());
@@ -115,7 +117,7 @@ fn check_compaction(kafka: &KafkaServices, deadline: Instant) -> Result<(), Clos
     }
 }
 
-/// `None` if the topic does not exist.
+/// The topic's id and end offset, or `None` if the topic does not exist.
 fn end_of_log(
     kafka: &KafkaServices,
     deadline: Instant,
@@ -135,7 +137,7 @@ fn end_of_log(
     preflight::retry(deadline, ask).map_err(|error| error.topic_refusal(KAFKA_SUBSCRIBE, topic()))
 }
 
-impl Picture {
+impl Cache {
     fn read_on(
         &mut self,
         kafka: &KafkaServices,
@@ -145,11 +147,11 @@ impl Picture {
         if self.read_to >= end {
             return Ok(());
         }
-        let mut follower =
-            Follower::new(kafka.settings.follower(), topic().clone(), Arc::new(|| {}))?;
-        follower.read_from(0, self.read_to)?;
+        let mut consumer =
+            GrouplessConsumer::new(kafka.settings.groupless(), topic().clone(), Arc::new(|| {}))?;
+        consumer.read_from(0, self.read_to)?;
         while self.read_to < end {
-            match follower.poll(POLL_MS)? {
+            match consumer.poll(POLL_MS)? {
                 Some(Polled::Record(fetched)) => {
                     let key = fetched.record.key.unwrap_or_default().to_vec();
                     match fetched.record.value {

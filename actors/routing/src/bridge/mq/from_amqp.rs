@@ -29,11 +29,13 @@ const MAX_PRIORITY: i128 = 9;
 /// manager put messages, on any queue that a record names and with the bridge's authority.
 const HARMLESS_REPORTS: i32 = MQRO_PASS_MSG_ID | MQRO_PASS_CORREL_ID | MQRO_PASS_DISCARD_AND_EXPIRY;
 
-/// Folders whose names begin so are IBM's, and some hold orders to the queue manager.
+/// Folders with these prefixes are reserved by IBM, and some hold instructions to the queue
+/// manager.
 const RESERVED_FOLDERS: [&str; 11] =
     ["body", "ibm", "jms", "mcd", "mq", "properties", "psc", "root", "sib", "usr", "wmq"];
 
-/// What a record may say of its body in the folder `mcd`, beside the type that its subject gives.
+/// The `mcd` properties that a record may set to describe its body. `mcd.Type` comes from the
+/// subject.
 const CONTENT_PROPERTIES: [&str; 3] = ["mcd.Msd", "mcd.Set", "mcd.Fmt"];
 
 impl MqMessage {
@@ -52,7 +54,8 @@ impl MqMessage {
         }
 
         let mut data = Vec::new();
-        // An application that knows nothing of the header gets none unless there is a need.
+        // Write an `MQRFH2` header only if there are properties, as some applications cannot read
+        // it.
         match properties.is_empty() {
             true => content.describe_in(&mut descriptor),
             false => {
@@ -65,13 +68,13 @@ impl MqMessage {
     }
 }
 
-/// The property that stands for this field of the descriptor.
+/// The application property that carries the descriptor field `name`.
 fn field<'a>(sections: &Sections<'a>, name: &str) -> View<'a> {
     value_named(sections.application_properties, &format!("{FIELD_PREFIX}{name}"))
         .unwrap_or_default()
 }
 
-/// A Kafka producer's header has no type, and so its number is text.
+/// Reads an integer or its text, because a header from a Kafka producer has no type.
 fn number(value: View<'_>) -> Option<i32> {
     value.text().map_or_else(|| value.integer()?.try_into().ok(), |text| text.parse().ok())
 }
@@ -104,13 +107,13 @@ fn set_header(descriptor: &mut MQMD2, header: View<'_>) {
     descriptor.Persistence = MQPER_PERSISTENT;
     descriptor.Priority =
         priority.integer().unwrap_or(DEFAULT_PRIORITY).clamp(0, MAX_PRIORITY) as i32;
-    if let Some(milliseconds) = ttl.integer().and_then(|it| u32::try_from(it).ok()) {
-        // In tenths of a second, and never 0.
-        descriptor.Expiry = milliseconds.div_ceil(100).max(1) as i32;
+    // A ttl of 0 means that the message never expires, and MQ counts in tenths of a second.
+    if let Some(milliseconds @ 1..) = ttl.integer().and_then(|it| u32::try_from(it).ok()) {
+        descriptor.Expiry = milliseconds.div_ceil(100) as i32;
     }
 }
 
-/// What does not fit the descriptor goes to `properties`.
+/// Sets the descriptor's ids and group fields. Values that do not fit there go to `properties`.
 fn set_ids(
     descriptor: &mut MQMD2,
     sections: &Sections<'_>,
@@ -164,7 +167,8 @@ fn set_reply(descriptor: &mut MQMD2, sections: &Sections<'_>, properties: &mut V
     descriptor.Report = number(field(sections, "Report")).unwrap_or(0) & HARMLESS_REPORTS;
 }
 
-/// Once there is a header, a JMS receiver takes the kind of message and its time from there.
+/// Adds the message type and timestamp, which a JMS receiver reads from the `MQRFH2` header
+/// whenever there is one.
 fn add_jms_fields(
     properties: &mut Vec<Property>,
     sections: &Sections<'_>,
@@ -180,12 +184,13 @@ fn add_jms_fields(
         properties.insert(0, Property::string("mcd.Msd", kind));
     }
     let [.., created] = sections.properties.fields::<10>();
-    if let Ok(bytes) = created.content().try_into() {
-        properties.push(Property::string("jms.Tms", i64::from_be_bytes(bytes).to_string()));
+    if let Some(created) = created.timestamp() {
+        properties.push(Property::string("jms.Tms", created.to_string()));
     }
 }
 
-/// A name with dots gives its own folder, as in MQ's own API. Any other is in `usr`.
+/// The `MQRFH2` path for a property. A dotted name gives its own folder, as in MQ's API, unless
+/// that folder is reserved. Any other name goes in `usr`.
 fn path_of(name: &str) -> String {
     let is_reserved = |folder: &str| {
         RESERVED_FOLDERS.iter().any(|it| folder.to_ascii_lowercase().starts_with(it))
@@ -199,7 +204,8 @@ fn path_of(name: &str) -> String {
     }
 }
 
-/// MQ refuses a whole message for one name that it does not allow. So `a b` becomes `a_x0020_b`.
+/// Escapes a name for XML, so that `a b` becomes `a_x0020_b`. MQ refuses a whole message if one
+/// name is illegal.
 fn element_name(name: &str) -> String {
     let is_xml = name.get(..3).is_some_and(|it| it.eq_ignore_ascii_case("xml"));
     let escaped = name.chars().enumerate().map(|(index, c)| {
@@ -212,7 +218,8 @@ fn element_name(name: &str) -> String {
     if name.is_empty() { "_".to_owned() } else { escaped.collect() }
 }
 
-/// MQ has no unsigned numbers, so they take the next wider type. What it lacks otherwise is text.
+/// Converts an AMQP value to an MQ property. MQ has no unsigned integers, so they take the next
+/// wider type. Other types that MQ lacks become strings.
 fn property(name: String, value: View<'_>) -> Result<Property, Malformed> {
     let Some(bytes) = plain(value)? else {
         return Ok(Property { name, kind: Kind::Null, text: String::new() });

@@ -4,21 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use router_protocol::{CloseReason, Condition, Outcome, TransactionId};
 
-use super::{Departure, Dispatcher, LinkKey, Partition, Standing};
+use super::{Departure, Dispatcher, LinkKey, Ownership, Partition};
 use crate::{
     TopicPartition,
     consumer::partition::{Commit, PartitionState},
 };
 
 /// A link, and the outcomes that a transaction has given its deliveries, by their tags.
-pub type Claim = (LinkKey, Vec<(u64, Outcome)>);
+pub type LinkSettlements = (LinkKey, Vec<(u64, Outcome)>);
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Preparation {
     /// These must be committed with the records that the transaction sends.
     Ready(Vec<Commit>),
-    /// Ask again later: another transaction is committing one of its partitions, or an ack map has no
-    /// room for its records yet.
+    /// Ask again later: another transaction is committing one of the same partitions, or an ack map
+    /// has no room yet for this transaction's records.
     Blocked,
 }
 
@@ -28,7 +28,7 @@ impl Dispatcher {
         self.committable().filter_map(PartitionState::due_commit).collect()
     }
 
-    /// The commits that Kafka should have, and that may be written again.
+    /// The commits that Kafka last stored, as far as this member knows. They may be written again.
     pub fn standing_commits(&self) -> Vec<Commit> {
         self.committable().filter_map(PartitionState::standing_commit).collect()
     }
@@ -43,28 +43,28 @@ impl Dispatcher {
         self.has_due_commit(&departure.0)
     }
 
-    /// Kafka has stored these.
+    /// Notes that Kafka has stored these commits.
     pub fn committed(&mut self, commits: &[Commit]) {
         for commit in commits {
             if let Some(partition) = self.partitions.get_mut(&commit.partition) {
                 partition.state.committed(commit);
-                self.stirred.extend(partition.loan.link);
-                self.lanes.is_stirred = true;
+                self.to_serve.extend(partition.loan.link);
+                self.lanes.needs_serving = true;
             }
         }
     }
 
-    /// Kafka has refused a commit for the size of its metadata, so its limit is below the default.
+    /// Halves the size limit for commit metadata, after Kafka has refused a commit as too large.
     pub fn halve_notes(&mut self) {
         self.note_limit /= 2;
         self.partitions.values_mut().for_each(|it| it.state.commits.note_limit = self.note_limit);
-        self.lanes.is_stirred = true;
+        self.lanes.needs_serving = true;
     }
 
-    /// A partition that a transaction is committing gets no other commit: that could land last,
-    /// and take the group back.
+    /// Whether a partition may be committed now. While a transaction is committing it, another
+    /// commit could arrive last and move the group's offset back.
     fn may_commit(&self, partition: &Partition) -> bool {
-        partition.standing != Standing::Suspended
+        partition.ownership != Ownership::Suspended
             && !self.prepared.values().flatten().any(|it| it.partition == partition.state.name)
     }
 
@@ -72,9 +72,10 @@ impl Dispatcher {
         self.partitions.values().filter(|it| self.may_commit(it)).map(|it| &it.state)
     }
 
-    /// Fails if a record that a transaction has settled is no longer with its link. False while the
-    /// group has that record's partition, and may give it back.
-    pub fn confirm(&self, claims: &[Claim]) -> Result<bool, CloseReason> {
+    /// Checks that the records which a transaction has settled are still with their links, and
+    /// fails if one is not. Returns false while one's partition is suspended, and may yet come
+    /// back.
+    pub fn confirm(&self, claims: &[LinkSettlements]) -> Result<bool, CloseReason> {
         settlements(claims).try_fold(true, |is_owned, (key, tag, _)| {
             let (name, _) = self.delivery(key, tag).ok_or_else(|| {
                 Condition::ROLLED_BACK.because(match self.links.contains_key(&key) {
@@ -85,17 +86,18 @@ impl Dispatcher {
                     false => "a link that it received from has ended",
                 })
             })?;
-            Ok(is_owned && self.partitions[name].standing != Standing::Suspended)
+            Ok(is_owned && self.partitions[name].ownership != Ownership::Suspended)
         })
     }
 
-    /// [`Self::confirm`] must have agreed, and [`Self::conclude`] must follow for each link once it is
-    /// ready. Each commit holds a partition's whole ack map, so transactions that `send` take turns.
-    /// `awaited` gathers the partitions that blocked transactions have the next turn in.
+    /// Works out the commits that go into a transaction. [`Self::confirm`] must have returned true,
+    /// and after `Ready`, [`Self::conclude`] must follow for each link. Each commit holds a
+    /// partition's whole ack map, so transactions that also send take turns. `awaited` collects the
+    /// partitions in which a blocked transaction has the next turn.
     pub fn prepare(
         &mut self,
         transaction: TransactionId,
-        claims: &[Claim],
+        claims: &[LinkSettlements],
         sends: bool,
         awaited: &mut BTreeSet<TopicPartition>,
     ) -> Result<Preparation, CloseReason> {
@@ -143,7 +145,8 @@ impl Dispatcher {
         !self.prepared.is_empty()
     }
 
-    /// The same for some partitions. One that sends nothing commits none, and is over in a moment.
+    /// Whether a transaction is committing any of these partitions. A transaction that sends
+    /// nothing names no partitions, and counts for all, since it is over in a moment.
     pub(in crate::consumer) fn is_in_transaction_among(
         &self,
         partitions: &[TopicPartition],
@@ -153,23 +156,24 @@ impl Dispatcher {
             .any(|all| all.is_empty() || all.iter().any(|it| partitions.contains(&it.partition)))
     }
 
-    /// The same for one link, whose records must then stay with it.
+    /// Whether a transaction is committing for this link, whose records must then stay with it.
     pub fn is_link_in_transaction(&self, key: LinkKey) -> bool {
         self.prepared.keys().any(|&(link, _)| link == key)
     }
 
-    /// What is in each partition's commit now, whether or not Kafka has it.
+    /// Each partition's current commit, whether or not Kafka has it yet.
     pub fn present_commits(&self) -> Vec<Commit> {
         self.committable().map(|it| it.commit_after(&BTreeSet::new())).collect()
     }
 
-    /// All that is finished here, whatever Kafka has or would take. A browser starts from this.
+    /// Commits that list every finished offset, with no limit on their size and whether or not
+    /// Kafka has them. A queue browser starts from these.
     pub fn whole_commits(&self) -> Vec<Commit> {
-        let owned = self.partitions.values().filter(|it| it.standing != Standing::Suspended);
+        let owned = self.partitions.values().filter(|it| it.ownership != Ownership::Suspended);
         owned.map(|it| it.state.whole_commit(&BTreeSet::new())).collect()
     }
 }
 
-fn settlements(claims: &[Claim]) -> impl Iterator<Item = (LinkKey, u64, &Outcome)> {
+fn settlements(claims: &[LinkSettlements]) -> impl Iterator<Item = (LinkKey, u64, &Outcome)> {
     claims.iter().flat_map(|(key, all)| all.iter().map(|(tag, outcome)| (*key, *tag, outcome)))
 }

@@ -1,25 +1,26 @@
 //! Takes records from Kafka, and decides which partitions are fetched.
 //!
-//! All partitions share the consumer's one prefetch queue, which is read for as long as any link is
-//! hungry. Records for other links then pile up here, so such a partition is paused.
+//! All partitions share the consumer's one prefetch queue, which is read while any link has credit
+//! and no record to send. Records for other links then pile up here, so their partitions are
+//! paused.
 
 use std::{
     cmp::max_by_key,
     time::{Duration, Instant},
 };
 
-use super::{Dispatcher, Partition, Standing, patience::DRAINED_BYTES};
+use super::{Dispatcher, Ownership, Partition, pause_delay::DRAINED_BYTES};
 use crate::{Fetched, TopicPartition, consumer::OffsetGap};
 
-/// What may wait in one partition while memory is ample. A pause throws away what Kafka has sent
-/// ahead, so this is the size of a whole fetch.
+/// How many bytes may wait in one partition while memory is ample. A pause throws away what Kafka
+/// has sent ahead, so this is the size of a whole fetch.
 const AMPLE_BUFFER_BYTES: usize = 1024 * 1024;
 
-/// What may wait for one link otherwise.
+/// How many bytes may wait for one link while memory is scarce.
 const SCARCE_BUFFER_BYTES: usize = 64 * 1024;
 
-/// A fast link may have as much waiting as it takes in this time. It covers the wait after a pause,
-/// for the fetch that is open to end.
+/// A fast link may buffer as many bytes as it consumes in this time. That covers the delay after a
+/// pause, when the next fetch must wait for the one in flight to end.
 const PACE_WINDOW: Duration = Duration::from_millis(500);
 
 /// How much of the memory for all receivers is in use, in bytes.
@@ -36,7 +37,8 @@ impl Default for Memory {
 }
 
 impl Memory {
-    /// A body that is kept saves a fetch if its record comes back, so bodies are the first to go.
+    /// Whether sent records keep their bodies. A kept body only saves a fetch on redelivery, so
+    /// these bodies are the first thing to give up.
     pub(in crate::consumer) fn may_keep_sent_bodies(self) -> bool {
         self.used < self.limit / 4
     }
@@ -54,19 +56,20 @@ impl Memory {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FetchChange {
     Pause,
-    /// Go on at this offset, and drop what was fetched from any other.
+    /// Fetch from this offset, and drop what was prefetched from any other.
     ResumeAt(i64),
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Fetch {
-    /// Whether its records are ignored until the next seek.
+    /// Whether the partition's records are ignored until the next seek.
     pub(super) is_paused: bool,
-    /// Whether the consumer is yet to be told of that.
+    /// Whether the consumer has yet to be told to pause the partition.
     is_pause_due: bool,
-    /// Whether Kafka has given a record, and has not told of the partition's end since.
+    /// Whether Kafka has delivered a record since it last reported the partition's end.
     is_short_of_end: bool,
-    /// The bytes that were sent in the last whole window, and in the one that began then.
+    /// The bytes sent in the last complete [`PACE_WINDOW`]. The next two fields track the current
+    /// one.
     pace: usize,
     window: Option<Instant>,
     sent_in_window: usize,
@@ -90,31 +93,31 @@ impl Fetch {
 impl Dispatcher {
     pub fn set_memory(&mut self, memory: Memory) {
         if std::mem::replace(&mut self.memory, memory).is_used_up() && !memory.is_used_up() {
-            self.stirred.extend(self.active_links());
+            self.to_serve.extend(self.active_links());
         }
     }
 
-    /// What all open records weigh, in bytes.
+    /// The memory that all open records use, in bytes.
     pub fn weight(&self) -> usize {
         self.partitions.values().map(|it| it.state.weights.all).sum()
     }
 
-    /// What those weigh that wait to be offered.
+    /// The memory used by the records that wait to be offered, in bytes.
     pub fn waiting_weight(&self) -> usize {
         self.partitions.values().map(|it| it.state.weights.waiting).sum()
     }
 
     /// Whether Kafka's next record is of use now. If not, it is left in the consumer's queue.
     pub fn wants_records(&self) -> bool {
-        (!self.hungry.is_empty() || !self.refused.is_empty()) && !self.patience.is_waiting()
+        (!self.hungry.is_empty() || !self.refused.is_empty()) && !self.pause_delay.is_waiting()
     }
 
-    /// Whether less than `bytes` waits, and more may be read though no link wants it yet.
+    /// Whether to read records that no link wants yet, until `bytes` of them are waiting.
     pub fn may_read_ahead(&self, bytes: usize) -> bool {
-        bytes > 0 && !self.patience.is_waiting() && self.waiting_weight() < bytes
+        bytes > 0 && !self.pause_delay.is_waiting() && self.waiting_weight() < bytes
     }
 
-    /// Takes Kafka's next record. False once its partition has as much waiting as it may.
+    /// Takes Kafka's next record. Returns false once the partition's buffer is full.
     pub fn take(&mut self, fetched: Fetched, now: Instant) -> bool {
         let name = fetched.partition.clone();
         let is_unwanted = self.is_unwanted(&name);
@@ -134,12 +137,13 @@ impl Dispatcher {
         };
         let has_room = partition.state.weights.waiting <= limit;
         let link = partition.loan.link;
-        self.stir_with(&name, link);
+        self.mark_changed_with(&name, link);
         self.note_gap(&name, gap);
         has_room
     }
 
-    /// Kafka has no record from `offset` on, and none before it that it has not given.
+    /// Notes that the partition ends at `offset`, and that Kafka has delivered all records before
+    /// it.
     pub fn reached_end(&mut self, name: &TopicPartition, offset: i64) {
         if let Some(partition) = self.partitions.get_mut(name).filter(|it| it.is_fetched()) {
             partition.state.log_ends_at(offset);
@@ -154,13 +158,13 @@ impl Dispatcher {
             if self.is_queue {
                 partition.note_searched(from, &[]);
             }
-            self.stir(name);
+            self.mark_changed(name);
             self.note_gap(name, gap);
         }
     }
 
-    /// The partitions in which Kafka has given a record, and has not told of the end since. Only in
-    /// these is the consumer's own position sure to be of the present assignment.
+    /// The partitions in which Kafka has delivered a record since it last reported the end. Only in
+    /// these is the consumer's position sure to belong to the current assignment.
     pub fn partitions_short_of_end(&self) -> Vec<TopicPartition> {
         let short = self.partitions.iter().filter(|(_, it)| it.fetch.is_short_of_end);
         short.map(|(name, _)| name.clone()).collect()
@@ -174,7 +178,7 @@ impl Dispatcher {
     }
 
     pub fn poll_fetch_change(&mut self, now: Instant) -> Option<(TopicPartition, FetchChange)> {
-        self.patience.advance(now);
+        self.pause_delay.advance(now);
         while let Some(name) = self.touched.pop_first() {
             let Some(limit) = self.partitions.get(&name).map(|it| self.buffer_limit(it)) else {
                 continue;
@@ -190,12 +194,13 @@ impl Dispatcher {
             {
                 partition.park(limit / 2);
             }
-            let Partition { state, standing, fetch, .. } = partition;
+            let Partition { state, ownership, fetch, .. } = partition;
             if state.weights.waiting <= limit.saturating_sub(DRAINED_BYTES) {
-                self.patience.drained(&name, now);
+                self.pause_delay.drained(&name, now);
             }
-            // One that is being handed over is read only for its dead letters.
-            if *standing == Standing::Suspended || (*standing == Standing::Revoked && !has_refused)
+            // A revoked partition is read only for the bodies that its dead letters need.
+            if *ownership == Ownership::Suspended
+                || (*ownership == Ownership::Revoked && !has_refused)
             {
                 continue;
             }
@@ -210,7 +215,7 @@ impl Dispatcher {
             let is_in_the_way = !may_fetch && !fetch.is_paused && others_want_records;
             if is_in_the_way
                 && may_drain
-                && let Some(until) = self.patience.wait_for(&name, now)
+                && let Some(until) = self.pause_delay.wait_for(&name, now)
             {
                 self.timers.insert((until, name));
             } else if is_pause_due || is_in_the_way {
@@ -228,7 +233,8 @@ impl Dispatcher {
             && loan.link.is_some_and(|key| self.room(key) == 0)
     }
 
-    /// Once memory is scarce, nothing is read for a link that has no credit.
+    /// Whether a partition must not be read, because memory is scarce and no link has credit for
+    /// it.
     fn is_unwanted(&self, name: &TopicPartition) -> bool {
         let is_wanted = |it: &Partition| match self.is_queue {
             true => it.backlog.is_wanted || it.state.awaits_body(),
@@ -251,7 +257,7 @@ impl Dispatcher {
         }
     }
 
-    /// At most one for each partition: a gap backward, or else the widest.
+    /// Takes the offset gaps, at most one for each partition: a backward gap, or else the widest.
     pub fn take_gaps(&mut self) -> Vec<OffsetGap> {
         std::mem::take(&mut self.gaps).into_values().collect()
     }
@@ -285,8 +291,9 @@ impl Dispatcher {
 }
 
 impl Partition {
-    /// Whether what Kafka gives of it follows on from what was taken.
+    /// Whether the partition's incoming records are used. They are ignored while it is suspended or
+    /// paused.
     fn is_fetched(&self) -> bool {
-        self.standing != Standing::Suspended && !self.fetch.is_paused
+        self.ownership != Ownership::Suspended && !self.fetch.is_paused
     }
 }

@@ -1,23 +1,24 @@
 //! Shares the partitions out evenly among the links.
 //!
 //! A partition moves only while none of its records is unsettled, so a move repeats nothing and
-//! keeps the order. To get there it is held: it sends no new records for a while.
+//! keeps the order. To reach that point the partition is *held*: it sends no new records for a
+//! while.
 
 use std::time::{Duration, Instant};
 
 use super::{Dispatcher, LinkKey, Partition};
 use crate::TopicPartition;
 
-/// How long a hold lasts. Its link may be waiting for more records before it settles any.
+/// How long a hold lasts. It must end, since the link may wait for more records before it settles.
 const HOLD: Duration = Duration::from_secs(2);
 
-/// How long after the start of a hold that came to nothing the next one begins.
+/// The time from the start of one hold to the start of the next, while the partition has not moved.
 const HOLD_INTERVAL: Duration = Duration::from_secs(12);
 
 #[derive(Debug, Default, Clone, Copy)]
 pub(super) struct Loan {
     pub(super) link: Option<LinkKey>,
-    /// The link that it is to move to, and when that was decided.
+    /// The link that the partition is to move to, and when that was decided.
     pub(super) moving: Option<(LinkKey, Instant)>,
 }
 
@@ -29,7 +30,7 @@ impl Loan {
         Some(since + HOLD_INTERVAL * rounds + HOLD).filter(|&until| now < until)
     }
 
-    /// The link that the partition counts for.
+    /// The link that will have the partition once any planned move is done.
     fn future_link(&self) -> Option<LinkKey> {
         self.moving.map(|(to, _)| to).or(self.link)
     }
@@ -52,7 +53,8 @@ impl Dispatcher {
         {
             let of_heaviest =
                 self.partitions.iter_mut().filter(|(_, it)| it.loan.future_link() == Some(from));
-            // The one that is soonest free. Of those, one with records waiting serves the newcomer best.
+            // Pick the partition that will be free soonest. On a tie, prefer one that has waiting
+            // records for its new link.
             let Some((name, partition)) = of_heaviest.min_by_key(|(_, it)| {
                 (it.loan.moving.is_none(), it.state.unsettled, it.state.next_waiting().is_none())
             }) else {
@@ -64,8 +66,8 @@ impl Dispatcher {
         }
     }
 
-    /// Moves a partition none of whose records is unsettled, if its link is to give one up. It takes
-    /// the place of another that was to go, and is not free yet.
+    /// Moves a partition that has no unsettled records, if its link is to give one up. If the move
+    /// was planned for another of the link's partitions, this partition goes instead.
     pub(super) fn move_if_free(&mut self, name: &TopicPartition) -> Option<()> {
         let Loan { link, moving } =
             self.partitions.get(name).filter(|it| it.state.unsettled == 0)?.loan;
@@ -123,7 +125,7 @@ impl Dispatcher {
             && self.links.get(&key).is_none_or(|it| it.load == 0 && it.partitions.is_empty())
     }
 
-    /// The links that have partitions or, in a queue, records. They are in order.
+    /// The links that have partitions or, in a queue, unsettled records. Sorted by key.
     pub fn active_links(&self) -> Vec<LinkKey> {
         let mut links = Vec::from_iter(self.partitions.values().filter_map(|it| it.loan.link));
         let competing = self.links.iter().take_while(|_| self.is_queue);
@@ -137,10 +139,10 @@ impl Dispatcher {
         self.change_loan(name, |loan| loan.moving = moving);
     }
 
-    /// The partition must have no move planned.
+    /// Gives a partition to the link `to`, or to no link. The partition must have no move planned.
     fn hand_to(&mut self, name: &TopicPartition, to: Option<LinkKey>) {
         let from = self.partitions.get(name).and_then(|it| it.loan.link);
-        self.stir(name);
+        self.mark_changed(name);
         self.change_loan(name, |loan| loan.link = to);
         let Some(partition) = self.partitions.get_mut(name) else { return };
         if let Some(link) = from.and_then(|key| self.links.get_mut(&key)) {
@@ -150,7 +152,7 @@ impl Dispatcher {
             link.partitions.push(name.clone());
         }
         partition.state.give_up_claims();
-        // What one receiver has added to a message is not for another.
+        // Annotations from one receiver's `modified` outcomes must not reach another receiver.
         if partition.state.weights.annotations > 0 {
             for offset in Vec::from_iter(partition.state.waiting()) {
                 partition.state.update(offset, |record| record.annotations = Box::default());
@@ -174,6 +176,6 @@ impl Dispatcher {
                 self.by_load.insert((link.load, key));
             }
         }
-        self.stir(name);
+        self.mark_changed(name);
     }
 }

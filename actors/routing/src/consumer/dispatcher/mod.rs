@@ -7,7 +7,7 @@ mod lending;
 mod offers;
 mod operator;
 mod outcomes;
-mod patience;
+mod pause_delay;
 mod queue;
 mod reports;
 
@@ -22,7 +22,7 @@ use foldhash::HashMap;
 use router_protocol::{Limit, Sequence, TransactionId};
 
 pub use self::{
-    commits::{Claim, Preparation},
+    commits::{LinkSettlements, Preparation},
     fetching::{FetchChange, Memory},
     offers::{Allowed, Offer},
     outcomes::{Departure, Disposal, EndedBy, Verdict},
@@ -31,10 +31,10 @@ pub use self::{
 use self::{
     fetching::Fetch,
     lending::Loan,
-    patience::Patience,
+    pause_delay::PauseDelay,
     queue::{Backlog, LaneId, Lanes, Status},
 };
-use super::partition::{Commit, Guarantee, OffsetGap, OpenRecord, PartitionState, Place};
+use super::partition::{Commit, Guarantee, OffsetGap, OpenRecord, PartitionState, StartPosition};
 use crate::{MAX_NOTE_BYTES, Offsets, Policies, Subscription, Topic, TopicPartition, TopicPolicy};
 
 /// A link's number. Later links have higher ones.
@@ -50,27 +50,28 @@ pub struct LinkLimits {
     pub memory: usize,
 }
 
-/// How a partition stands with the group.
+/// Whether this member owns a partition, or is giving it up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Standing {
+enum Ownership {
     Assigned,
-    /// It is being handed over. Nothing more is sent, and settlements still reach its commit.
+    /// Being handed over. Nothing more is sent, but settlements are still committed.
     Revoked,
-    /// The group has it, and may give it back. Settlements are noted, and nothing is committed.
+    /// Given up, though the group may assign it here again. Settlements are noted, and nothing is
+    /// committed.
     Suspended,
 }
 
 #[derive(Debug)]
 struct Partition {
     state: PartitionState,
-    standing: Standing,
+    ownership: Ownership,
     policy: TopicPolicy,
     /// Only for lending.
     loan: Loan,
     /// Only for a queue.
     backlog: Backlog,
     fetch: Fetch,
-    /// The record that a bridge last sent again. None may pass it until it is accepted.
+    /// The record that a bridge last resent. No later record is sent until it is finished.
     retried: Option<i64>,
 }
 
@@ -95,10 +96,11 @@ impl Partition {
 #[derive(Debug)]
 struct Link {
     subscription: Arc<Subscription>,
-    /// Records at or past these offsets are not for it, nor any of a partition that has none.
+    /// For `until=end`: the link gets only records before these offsets, and none from a partition
+    /// that is not listed.
     end: Option<Offsets>,
     partitions: Vec<TopicPartition>,
-    /// How many partitions it will have once those that are moving have moved.
+    /// How many partitions the link will have once all planned moves are done.
     load: usize,
     /// How many of those are still with other links.
     incoming: usize,
@@ -107,9 +109,9 @@ struct Link {
     /// In a queue: its lane, and whether it is waiting there for its turn.
     lane: LaneId,
     is_lined_up: bool,
-    /// In a queue: whether more records may have been set aside for it than were brought back.
+    /// In a queue: whether `Backlog::set_aside` may still hold records for this link.
     has_set_aside: bool,
-    /// The last tag that it had been given when it last reported a failed delivery.
+    /// The last tag that the link had been offered when it last reported a failed delivery.
     failed_through: u64,
     /// The deliveries that its client has rolled back, until the link has reported them.
     rolled_back: BTreeSet<u64>,
@@ -127,7 +129,7 @@ pub struct Dispatcher {
     /// What all links have in common: the group, the topics, and whether they commit.
     subscription: Arc<Subscription>,
     policies: Arc<Policies>,
-    /// `None` if they do not commit.
+    /// `None` if the links do not commit.
     guarantee: Option<Guarantee>,
     /// Whether its links compete for each record.
     is_queue: bool,
@@ -136,7 +138,7 @@ pub struct Dispatcher {
     offers: BTreeMap<LinkKey, Vec<Offer>>,
     /// How many bytes of metadata Kafka takes in a commit.
     note_limit: usize,
-    /// A limit that has begun to hold a queue back, until that is polled.
+    /// A limit that has begun to hold a queue back, kept for [`Self::take_limit_met`].
     limit_met: Option<Limit>,
     limits: LinkLimits,
     memory: Memory,
@@ -146,26 +148,26 @@ pub struct Dispatcher {
     /// Whether partitions or links have come or gone since the partitions were last shared out.
     needs_lending: bool,
     /// Links that may have something to be offered.
-    stirred: BTreeSet<LinkKey>,
+    to_serve: BTreeSet<LinkKey>,
     /// Links that would take a record, and have none waiting.
     hungry: BTreeSet<LinkKey>,
     /// Partitions whose fetching may have to change.
     touched: BTreeSet<TopicPartition>,
-    patience: Patience,
+    pause_delay: PauseDelay,
     timers: Timers,
-    /// Records that were refused, while their bodies are read again. Each has the link that did it.
+    /// Refused records whose bodies are being fetched again, each with the link that refused it.
     refused: BTreeMap<(TopicPartition, i64), Option<LinkKey>>,
     /// The records whose dead letters are being written, by ticket.
     dead_letters: BTreeMap<u64, (TopicPartition, i64)>,
     verdicts: VecDeque<Verdict>,
-    /// For each partition, the gap that matters most. It outlasts the partition, because the commit
-    /// that ends a handover may leave the next owner nothing to notice.
+    /// Each partition's most serious offset gap. It is kept after the partition is released,
+    /// because the handover's commit may hide the gap from the next owner.
     gaps: BTreeMap<TopicPartition, OffsetGap>,
     went_back: bool,
     awaits_commit: bool,
     /// The transactions that are committing, with what each takes to Kafka for one link.
     prepared: BTreeMap<(LinkKey, TransactionId), Vec<Commit>>,
-    /// Offers are written within moments, so those of a batch can share their memory.
+    /// The buffer for encoding offers. They are soon written out, so a batch can share it.
     buffer: BytesMut,
     /// The source of epochs and tickets.
     counter: u64,
@@ -193,10 +195,10 @@ impl Dispatcher {
             links: HashMap::default(),
             by_load: BTreeSet::new(),
             needs_lending: false,
-            stirred: BTreeSet::new(),
+            to_serve: BTreeSet::new(),
             hungry: BTreeSet::new(),
             touched: BTreeSet::new(),
-            patience: Patience::FRESH,
+            pause_delay: PauseDelay::FRESH,
             timers: BTreeSet::new(),
             refused: BTreeMap::new(),
             dead_letters: BTreeMap::new(),
@@ -244,20 +246,21 @@ impl Dispatcher {
 
     /// The partitions that the Kafka consumer has, in order.
     pub fn assigned_partitions(&self) -> Vec<TopicPartition> {
-        let assigned = self.partitions.iter().filter(|(_, it)| it.standing != Standing::Suspended);
+        let assigned =
+            self.partitions.iter().filter(|(_, it)| it.ownership != Ownership::Suspended);
         assigned.map(|(name, _)| name.clone()).collect()
     }
 
-    /// Adds partitions, and returns where Kafka is to start in each. A suspended partition goes on
-    /// where it was if it is among them, and is released if it is not.
-    pub fn assign(&mut self, places: Vec<Place>) -> Offsets {
+    /// Adds partitions, and returns the offset to fetch from in each. A suspended partition goes on
+    /// where it was if it is among `places`, and is released if it is not.
+    pub fn assign(&mut self, places: Vec<StartPosition>) -> Offsets {
         let mut starts = Offsets::new();
         for place in places {
             let name = place.partition.clone();
             let known = self.partitions.get_mut(&name);
-            if !known
-                .is_some_and(|it| it.standing == Standing::Suspended && it.state.resumes_at(&place))
-            {
+            if !known.is_some_and(|it| {
+                it.ownership == Ownership::Suspended && it.state.resumes_at(&place)
+            }) {
                 self.release(std::slice::from_ref(&name));
                 self.counter += 1;
             }
@@ -265,18 +268,18 @@ impl Dispatcher {
                 policy: self.policies.of(&name.topic).clone(),
                 state: PartitionState::new(place, self.counter, self.guarantee, self.is_queue),
                 backlog: Backlog::default(),
-                standing: Standing::Assigned,
+                ownership: Ownership::Assigned,
                 loan: Loan::default(),
                 fetch: Fetch::default(),
                 retried: None,
             });
-            (partition.standing, partition.fetch) = (Standing::Assigned, Fetch::default());
+            (partition.ownership, partition.fetch) = (Ownership::Assigned, Fetch::default());
             partition.state.commits.note_limit = self.note_limit;
             starts.insert(name.clone(), partition.state.seek());
-            self.stir(&name);
+            self.mark_changed(&name);
         }
         let mut elsewhere = Vec::from_iter(self.partitions.keys().cloned());
-        elsewhere.retain(|name| self.partitions[name].standing == Standing::Suspended);
+        elsewhere.retain(|name| self.partitions[name].ownership == Ownership::Suspended);
         self.release(&elsewhere);
         self.needs_lending = true;
         starts
@@ -284,22 +287,22 @@ impl Dispatcher {
 
     /// Stops sending these partitions.
     pub(super) fn revoke(&mut self, partitions: &[TopicPartition]) {
-        self.lower_standing(partitions, Standing::Revoked);
+        self.lower_ownership(partitions, Ownership::Revoked);
     }
 
-    /// Stops committing them too.
+    /// Stops both sending and committing these partitions.
     pub(super) fn suspend(&mut self, partitions: &[TopicPartition]) {
-        self.lower_standing(partitions, Standing::Suspended);
+        self.lower_ownership(partitions, Ownership::Suspended);
     }
 
-    fn lower_standing(&mut self, partitions: &[TopicPartition], standing: Standing) {
+    fn lower_ownership(&mut self, partitions: &[TopicPartition], ownership: Ownership) {
         for name in partitions {
             if let Some(partition) = self.partitions.get_mut(name)
-                && partition.standing != Standing::Suspended
+                && partition.ownership != Ownership::Suspended
             {
-                partition.standing = standing;
+                partition.ownership = ownership;
                 partition.state.give_up_claims();
-                self.stir(name);
+                self.mark_changed(name);
             }
         }
     }
@@ -315,7 +318,7 @@ impl Dispatcher {
         }
     }
 
-    /// Releases the partitions of a topic that was made anew, and drops all offsets known of it.
+    /// Releases the partitions of a topic that was recreated, and forgets all of its offsets.
     pub fn forget_topic(&mut self, topic: &Topic) {
         let partitions = self.partitions.keys().filter(|it| it.topic == *topic);
         self.release(&Vec::from_iter(partitions.cloned()));
@@ -329,7 +332,7 @@ impl Dispatcher {
     /// Whether a settlement could still move the commit of a partition that is being handed over.
     pub(super) fn awaits_settlements(&self) -> bool {
         let is_awaited =
-            |it: &Partition| it.standing == Standing::Revoked && it.state.unsettled > 0;
+            |it: &Partition| it.ownership == Ownership::Revoked && it.state.unsettled > 0;
         self.guarantee == Some(Guarantee::AtLeastOnce) && self.partitions.values().any(is_awaited)
     }
 
@@ -338,7 +341,7 @@ impl Dispatcher {
         self.timers.first().map(|&(due, _)| due)
     }
 
-    /// Gives back the memory that a burst has left.
+    /// Frees the spare capacity left by a burst of records.
     pub fn shrink(&mut self) {
         for partition in self.partitions.values_mut() {
             partition.state.shrink();
@@ -357,15 +360,15 @@ impl Dispatcher {
         lent.chain(self.partitions.values().take_while(|_| self.is_queue))
     }
 
-    /// Something has changed in a partition, so its link and its fetching are looked at again.
-    fn stir(&mut self, name: &TopicPartition) {
-        self.stir_with(name, self.partitions.get(name).and_then(|it| it.loan.link));
+    /// Marks a partition as changed, so that its link's offers and its fetching are checked again.
+    fn mark_changed(&mut self, name: &TopicPartition) {
+        self.mark_changed_with(name, self.partitions.get(name).and_then(|it| it.loan.link));
     }
 
-    /// The same for a caller that knows the partition's `link`.
-    fn stir_with(&mut self, name: &TopicPartition, link: Option<LinkKey>) {
-        self.stirred.extend(link);
-        self.lanes.is_stirred = true;
+    /// [`Self::mark_changed`] for a caller that already knows the partition's `link`.
+    fn mark_changed_with(&mut self, name: &TopicPartition, link: Option<LinkKey>) {
+        self.to_serve.extend(link);
+        self.lanes.needs_serving = true;
         if !self.touched.contains(name) {
             self.touched.insert(name.clone());
         }
@@ -373,8 +376,13 @@ impl Dispatcher {
 }
 
 impl Link {
-    /// The offset before which it gets the records of `partition`.
+    /// The offset at which the link stops in `partition`, or `i64::MAX` if it has no end.
     fn end_of(&self, partition: &TopicPartition) -> i64 {
-        self.end.as_ref().map_or(i64::MAX, |end| end.get(partition).copied().unwrap_or(0))
+        end_in(self.end.as_ref(), partition)
     }
+}
+
+/// Where `until=end` stops in `partition`. A partition that was added later gives nothing.
+fn end_in(ends: Option<&Offsets>, partition: &TopicPartition) -> i64 {
+    ends.map_or(i64::MAX, |ends| ends.get(partition).copied().unwrap_or(0))
 }

@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 use bytes::{Bytes, BytesMut};
 use router_protocol::Limit;
 
-use super::{Dispatcher, Link, LinkKey, LinkLimits, Memory, Partition, Standing};
+use super::{Dispatcher, Link, LinkKey, LinkLimits, Memory, Ownership, Partition};
 use crate::{
     Delayed, Guarantee, OnReject, SourceKind, TopicPartition, consumer::partition::Stage,
     dead_letter::Cause, format::Attempt,
 };
 
-/// Messages share buffers of about this size. One that waits for its socket keeps the whole buffer.
+/// Messages share buffers of about this size. A message that waits for its socket keeps its whole
+/// buffer allocated.
 const BUFFER_BYTES: usize = 32 * 1024;
 
 /// How many records a partition sends before its link's next partition has a turn.
@@ -20,7 +21,7 @@ const RECORDS_PER_TURN: usize = 64;
 /// While `limits.memory` is used up, a link gets no more once it has this many unsettled.
 const GUARANTEED_UNSETTLED: usize = 256;
 
-/// A long wait in the schedule is checked against the wall clock this often, since that can be set.
+/// How often a delayed message's wait is checked against the wall clock, which can be changed.
 const CLOCK_CHECK: Duration = Duration::from_secs(10);
 
 /// A message for a link. Its tag comes back in [`Dispatcher::settle`].
@@ -30,8 +31,8 @@ pub struct Offer {
     pub message: Bytes,
 }
 
-/// What a link may be offered. Both are running totals, so they hold however many offers are on
-/// their way. The last message may go over `bytes`.
+/// How much a link may be offered. Both fields are running totals, so they stay valid while offers
+/// are in flight. The last message may go over `bytes`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Allowed {
     pub messages: u64,
@@ -57,16 +58,16 @@ impl LinkLimits {
     }
 }
 
-/// What a partition has for its link.
+/// The state of the next record that a partition would send to its link.
 enum Next {
     Ready(i64),
-    /// Its next record must be committed first.
+    /// The record must be committed before it is sent.
     AwaitsCommit,
-    /// Its next record may go at this time.
+    /// The record may be sent at this time.
     Later(Instant),
-    /// Its next record waits for something else, or is not for this link.
+    /// The record waits for something else, or is not for this link.
     Blocked,
-    /// Kafka is to give its next record.
+    /// The record, or its body, has yet to be fetched.
     Unread,
 }
 
@@ -78,7 +79,7 @@ impl Link {
 
 impl Partition {
     fn next(&self, end: i64, now: Instant) -> Next {
-        if self.standing != Standing::Assigned {
+        if self.ownership != Ownership::Assigned {
             return Next::Blocked;
         }
         let Some((offset, record)) = self.state.next_waiting() else {
@@ -100,15 +101,15 @@ impl Dispatcher {
     pub fn allow(&mut self, key: LinkKey, allowed: Allowed) {
         if let Some(link) = self.links.get_mut(&key) {
             link.allowed = allowed;
-            self.stirred.insert(key);
+            self.to_serve.insert(key);
         }
     }
 
-    /// The next link that has something to be offered, and all of it. `unix_ms` is `now` on the wall
-    /// clock. A record that cannot be sent gets a verdict instead.
+    /// The next link that has offers, and all of its offers. `unix_ms` is `now` on the wall clock.
+    /// A record that cannot be sent gets a [`Verdict`](super::Verdict) instead.
     pub fn poll_offers(&mut self, now: Instant, unix_ms: i64) -> Option<(LinkKey, Vec<Offer>)> {
         while self.next_timer().is_some_and(|due| due <= now) {
-            self.timers.pop_first().into_iter().for_each(|(_, name)| self.stir(&name));
+            self.timers.pop_first().into_iter().for_each(|(_, name)| self.mark_changed(&name));
         }
         self.judge_refused(now, unix_ms);
         if self.is_queue {
@@ -116,7 +117,7 @@ impl Dispatcher {
             return self.offers.pop_first();
         }
         self.lend(now);
-        while let Some(key) = self.stirred.pop_first() {
+        while let Some(key) = self.to_serve.pop_first() {
             let offers = self.serve(key, now, unix_ms);
             if !offers.is_empty() {
                 return Some((key, offers));
@@ -189,8 +190,8 @@ impl Dispatcher {
         offers
     }
 
-    /// At most once: sets records aside for the next commit, but no more than the link has room for.
-    /// A crash would lose them all. Returns the room that is left.
+    /// At most once: reserves records for the next commit. A crash would lose them all, so it takes
+    /// no more than the link has room for. Returns the room that is left.
     fn claim(&mut self, key: LinkKey, among: &[TopicPartition]) -> usize {
         let (mut room, Some(link)) = (self.room(key), self.links.get(&key)) else { return 0 };
         if self.guarantee == Some(Guarantee::AtMostOnce) {
@@ -207,8 +208,8 @@ impl Dispatcher {
         room
     }
 
-    /// A link's partitions take turns, but one with records that have come back goes first. One that
-    /// is held for a move gets no turn.
+    /// The order in which to serve a link's partitions: round robin, but those with redeliveries
+    /// first. A partition that is held for a move is left out.
     fn order_of_service(&mut self, key: LinkKey, now: Instant) -> Vec<TopicPartition> {
         let Some(link) = self.links.get_mut(&key) else { return Vec::new() };
         link.turn = (link.turn + 1) % link.partitions.len().max(1);
@@ -223,7 +224,8 @@ impl Dispatcher {
         order
     }
 
-    /// False if the record must wait after all.
+    /// Offers one record to a link, or else delays, skips or refuses it. Returns false if the
+    /// record is unchanged and must wait.
     pub(super) fn offer(
         &mut self,
         key: LinkKey,
@@ -265,7 +267,7 @@ impl Dispatcher {
             self.finish(name, offset);
             return true;
         }
-        // The links before this one, or another member, have used up its deliveries.
+        // Earlier links, or another member, have used up the record's `max_deliveries`.
         if record.counts.failures > 0
             && record.counts.failures >= partition.policy.max_deliveries
             && self.guarantee.is_some()
@@ -287,7 +289,8 @@ impl Dispatcher {
         };
         match link.subscription.message(&mut self.buffer, &partition.policy, fetched, attempt) {
             Ok(message) => offers.extend(self.send(key, name, offset, message)),
-            // A link that ended now would leave the records before it unsettled, again at each attach.
+            // Wait until the link has settled the earlier records. Detaching it now would have them
+            // redelivered, and the same would happen at each attach.
             Err(_)
                 if !link.unsettled.is_empty() && self.policy_for(fetched) == OnReject::Detach =>
             {

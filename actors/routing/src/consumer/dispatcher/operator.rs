@@ -2,17 +2,17 @@
 
 use std::time::Instant;
 
-use super::{Dispatcher, Standing};
+use super::{Dispatcher, Ownership};
 use crate::{
     Guarantee, SourceKind, Topic, TopicPartition, consumer::partition::Stage, dead_letter::Cause,
 };
 
 impl Dispatcher {
-    /// Whether the group's commit in this partition is made here, for links or a bridge.
+    /// Whether this member makes the group's commits in this partition, for links or a bridge.
     pub fn commits_in(&self, name: &TopicPartition) -> bool {
         self.subscription.commits
             && self.subscription.kind != SourceKind::Schedule
-            && self.partitions.get(name).is_some_and(|it| it.standing == Standing::Assigned)
+            && self.partitions.get(name).is_some_and(|it| it.ownership == Ownership::Assigned)
     }
 
     /// Begins the dead letter of a record that a link has, or that is its partition's first
@@ -27,7 +27,7 @@ impl Dispatcher {
     ) -> Result<Topic, String> {
         let partition = self.partitions.get(name).filter(|_| self.commits_in(name));
         let state = &partition.ok_or("its partition is not read here")?.state;
-        // Such a group's commit may pass the record before Kafka has the dead letter.
+        // An at-most-once commit may pass the record before Kafka has the dead letter.
         if self.guarantee == Some(Guarantee::AtMostOnce) {
             return Err(
                 "its receivers are at most once, so no record holds their commit".to_owned()

@@ -13,16 +13,16 @@ use crate::{
     format::merge_annotations,
 };
 
-/// What `modified` outcomes may add to all the records of one link. That is 400 bytes for each of
-/// the 10,000 that a link may hold by default.
+/// The most bytes of annotations that `modified` outcomes may add to one link's records. That is
+/// 400 bytes for each of the 10,000 records that a link may hold by default.
 const MAX_ANNOTATION_BYTES: usize = 4 * 1024 * 1024;
 
 /// A record that could not be delivered, and what is to be done about it.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Verdict {
-    /// The link that refused it, unless that has gone.
+    /// The link that refused the record, unless that link has ended.
     pub link: Option<LinkKey>,
-    /// Such as `orders[2] offset 17`.
+    /// The record's position, such as `orders[2] offset 17`.
     pub place: String,
     pub cause: Cause,
     pub disposal: Disposal,
@@ -30,7 +30,7 @@ pub struct Verdict {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Disposal {
-    /// Write this, and then pass the ticket to [`Dispatcher::dead_letter_written`].
+    /// Write the `letter`, and then pass the ticket to [`Dispatcher::dead_letter_written`].
     DeadLetter { ticket: u64, letter: Addressed },
     /// Finished, by policy or because it is a dead letter already.
     Skipped,
@@ -48,7 +48,7 @@ pub enum EndedBy {
     Client,
     /// A client that is known to have settled all that its application has seen.
     ReleasingClient,
-    /// For a reason of its own, which is no failure of the link's records.
+    /// The router, for a reason that does not count as a failure of the link's records.
     Router,
 }
 
@@ -61,7 +61,8 @@ impl Dispatcher {
         self.verdicts.pop_front()
     }
 
-    /// Where a link's unsettled delivery came from. `None` once settling it could no longer matter.
+    /// The partition and offset of a link's unsettled delivery. `None` once the record is no longer
+    /// with that link, so that settling it has no effect.
     pub fn delivery(&self, key: LinkKey, tag: u64) -> Option<&(TopicPartition, i64)> {
         let place = self.links.get(&key)?.unsettled.get(tag)?;
         self.is_with(key, tag, place).then_some(place)
@@ -72,12 +73,13 @@ impl Dispatcher {
         record.is_some_and(|it| it.stage == Stage::Sent { link, tag })
     }
 
-    /// `unix_ms` is `now` on the wall clock. A record whose partition is gone is ignored.
+    /// Applies a receiver's outcome to a delivery, unless its partition is gone. `unix_ms` is `now`
+    /// on the wall clock.
     pub fn settle(&mut self, key: LinkKey, tag: u64, outcome: Outcome, now: Instant, unix_ms: i64) {
         let Some(link) = self.links.get_mut(&key) else { return };
         link.rolled_back.remove(&tag);
         let Some(place) = link.unsettled.remove(tag) else { return };
-        self.stirred.insert(key);
+        self.to_serve.insert(key);
         if !self.is_with(key, tag, &place) {
             return;
         }
@@ -87,7 +89,7 @@ impl Dispatcher {
                 self.finish(&name, offset);
                 None
             }
-            // That says nothing of the record, so it must not become a dead letter.
+            // A full broker is not the record's fault, so the record must not be dead-lettered.
             Outcome::Rejected(error)
                 if self
                     .subscription
@@ -107,7 +109,8 @@ impl Dispatcher {
         self.move_if_free(&name);
     }
 
-    /// The link is to report these as failed. They count as that also if it ends first.
+    /// Marks deliveries as rolled back. They count as failed even if the link ends before it
+    /// reports them.
     pub fn roll_back(&mut self, key: LinkKey, tags: impl Iterator<Item = u64>) {
         if let Some(link) = self.links.get_mut(&key) {
             link.rolled_back.extend(tags);
@@ -133,7 +136,7 @@ impl Dispatcher {
                 self.finish(name, offset);
                 continue;
             }
-            // A bridge's link ends when its broker is away, which says nothing of the record.
+            // A bridge's link ends when its broker is unreachable, which is not the record's fault.
             let was_delivered = tag <= sent
                 && self.subscription.outbound.is_none()
                 && ended_by != EndedBy::ReleasingClient;
@@ -157,7 +160,7 @@ impl Dispatcher {
         Departure(partitions)
     }
 
-    /// The record that this dead letter stands for, while that is still open.
+    /// The original record of a dead letter, as long as that record is open.
     pub fn dead_letter_record(&self, ticket: u64) -> Option<&(TopicPartition, i64)> {
         self.dead_letters.get(&ticket).filter(|(name, offset)| {
             let record = self.partitions.get(name).and_then(|it| it.state.get(*offset));
@@ -165,7 +168,8 @@ impl Dispatcher {
         })
     }
 
-    /// Whether a dead letter holds up a partition of this link or, in a queue, of all.
+    /// Whether a dead letter holds up one of this link's partitions. In a queue every partition
+    /// counts.
     pub fn is_dead_letter_of(&self, link: Option<LinkKey>, ticket: u64) -> bool {
         let partition =
             self.dead_letters.get(&ticket).and_then(|(name, _)| self.partitions.get(name));
@@ -184,7 +188,7 @@ impl Dispatcher {
         self.disposing().any(|name| departure.0.contains(name))
     }
 
-    /// The same for a link that is attached.
+    /// Whether a refused record is still open in the partitions of an attached link.
     pub fn is_disposing_for(&self, key: LinkKey) -> bool {
         self.disposing()
             .any(|name| self.partitions.get(name).is_some_and(|it| it.loan.link == Some(key)))
@@ -199,7 +203,8 @@ impl Dispatcher {
         !self.refused.is_empty()
     }
 
-    /// For a record that was released or modified. Returns a cause if it has failed too often.
+    /// Schedules the redelivery of a released or modified record. If the record has failed too
+    /// often, returns the cause for refusing it instead.
     fn take_back_record(
         &mut self,
         key: LinkKey,
@@ -225,8 +230,9 @@ impl Dispatcher {
         }
         self.annotate(key, name, offset, outcome.annotations());
         if self.is_queue {
-            // A queue's receivers release their prefetch when they close or roll back. That must not
-            // slow those records down, so only a link that keeps releasing one has to wait for it.
+            // A queue's receivers release their prefetch when they close or roll back. That must
+            // not delay those records, so a release causes a delay only when the same link repeats
+            // it.
             let released_by = (!has_failed).then_some(key);
             self.update(name, offset, |record| {
                 let is_again =
@@ -241,7 +247,7 @@ impl Dispatcher {
         None
     }
 
-    /// Keeps the annotations of a `modified` outcome for the record's next deliveries (3.4.5).
+    /// Keeps the annotations of a `modified` outcome for the record's next deliveries (AMQP 3.4.5).
     fn annotate(
         &mut self,
         key: LinkKey,
@@ -285,7 +291,8 @@ impl Dispatcher {
         });
     }
 
-    /// The record will not be delivered again, unless its topic's policy says so.
+    /// Dead-letters, skips or keeps a record, as its topic's policy says. If the body was dropped,
+    /// the decision waits until the body is fetched again.
     pub(super) fn refuse(
         &mut self,
         link: Option<LinkKey>,
@@ -318,7 +325,7 @@ impl Dispatcher {
                 self.dead_letters.insert(ticket, (name.clone(), offset));
                 self.update(name, offset, |record| record.stage = Stage::Disposing { ticket });
             }
-            // The next link may fail as often again.
+            // Reset the failures, so that the next link gets `max_deliveries` attempts too.
             Disposal::Detach(_) => {
                 self.update(name, offset, |it| {
                     (it.stage, it.counts.failures) = (Stage::Waiting, 0)
@@ -346,8 +353,8 @@ impl Dispatcher {
         }
     }
 
-    /// A bridge passes a record only once the broker or the dead-letter topic has it. Where a link
-    /// would be detached, it keeps the record.
+    /// The `on_reject` policy for a refused record. A bridge commits a record only once the broker
+    /// or the dead-letter topic has it, so for a bridge `Detach` means to keep it and retry.
     pub(super) fn policy_for(&self, fetched: &Fetched) -> OnReject {
         let policy = self.policies.of(&fetched.partition.topic);
         let is_letter = || dead_letter::is_in_last_topic(fetched, &self.policies);
@@ -401,7 +408,7 @@ impl Dispatcher {
         offset: i64,
         change: impl FnOnce(&mut OpenRecord) -> T,
     ) -> Option<T> {
-        self.stir(name);
+        self.mark_changed(name);
         self.partitions.get_mut(name)?.update(offset, change)
     }
 
@@ -409,7 +416,7 @@ impl Dispatcher {
         if let Some(partition) = self.partitions.get_mut(name) {
             partition.finish(offset);
             let link = partition.loan.link;
-            self.stir_with(name, link);
+            self.mark_changed_with(name, link);
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Gives one topic's records to plain subscribers and temporary queues, which have no Kafka group.
 //!
-//! One consumer reads the end of the log for all of them, at the pace of the fastest. An inbox that
-//! is full is left behind. When its links have credit again, a second consumer catches it up.
+//! Each subscriber or temporary queue has an inbox. The tail consumer reads the end of the log for
+//! all inboxes, at the pace of the fastest. A full inbox falls behind. When its links have credit
+//! again, the catch-up consumer reads what it missed.
 
 mod inbox;
 mod reading;
@@ -32,18 +33,18 @@ use crate::{
 
 type InboxId = u64;
 
-/// What an entry of an inbox takes, with its place in a tree.
+/// The memory that an inbox entry uses, including the B-tree's overhead.
 const ENTRY_BYTES: usize = size_of::<Entry>() * 2;
 
 #[derive(Debug)]
 struct Link {
     subscription: Arc<Subscription>,
     inbox: InboxId,
-    /// It has looked at the inbox's entries before this number.
+    /// The link has already considered the inbox's entries before this number.
     seen_to: u64,
     allowed: Allowed,
     offered: Allowed,
-    /// By tag, each with its number in the inbox.
+    /// The unsettled entries by delivery tag, each with its number in the inbox.
     unsettled: Sequence<(u64, Entry)>,
     unsettled_weight: usize,
 }
@@ -51,7 +52,7 @@ struct Link {
 /// How far a partition has been read.
 #[derive(Debug)]
 struct Partition {
-    /// The offset that the consumer at the end gives next.
+    /// The offset that the tail consumer delivers next.
     tail: i64,
     catch_up: reading::CatchUp,
     /// The newest record that is known of.
@@ -72,15 +73,15 @@ pub struct Fanout {
     queues: HashMap<TemporaryAddress, InboxId>,
     links: HashMap<LinkKey, Link>,
     /// Inboxes that may have something to offer.
-    stirred: BTreeSet<InboxId>,
-    /// Hungry inboxes that would take a record from the end of some partition.
+    to_serve: BTreeSet<InboxId>,
+    /// Inboxes whose links have unused credit, and that would take a record from the tail consumer.
     hungry: BTreeSet<InboxId>,
-    /// Hungry inboxes that need a record from before the end.
+    /// Inboxes whose links have unused credit, and that need a record from the catch-up consumer.
     catching_up: BTreeSet<InboxId>,
     timers: BTreeSet<(Instant, InboxId)>,
     offers: BTreeMap<LinkKey, Vec<Offer>>,
     verdicts: Vec<Verdict>,
-    /// Partitions in which the consumer at the end is to go on elsewhere.
+    /// Partitions in which the tail consumer must seek.
     jumps: BTreeSet<i32>,
     record_weight: Arc<AtomicUsize>,
     /// How many entries wait or are unsettled.
@@ -101,7 +102,7 @@ impl Fanout {
             by_key: HashMap::default(),
             queues: HashMap::default(),
             links: HashMap::default(),
-            stirred: BTreeSet::new(),
+            to_serve: BTreeSet::new(),
             hungry: BTreeSet::new(),
             catching_up: BTreeSet::new(),
             timers: BTreeSet::new(),
@@ -115,27 +116,38 @@ impl Fanout {
         }
     }
 
+    /// Links that a lack of memory has stopped are served again once it is over.
     pub fn set_memory(&mut self, memory: Memory) {
+        if self.memory.is_used_up() && !memory.is_used_up() {
+            let stopped = self.links.values().filter(|it| self.limit_reached(it).is_some());
+            let inboxes = Vec::from_iter(stopped.map(|it| it.inbox));
+            self.to_serve.extend(inboxes);
+        }
+        if !self.memory.is_ample() && memory.is_ample() {
+            let cramped = self.inboxes.iter().filter(|(_, it)| it.is_hungry && it.weight > 0);
+            self.to_serve.extend(cramped.map(|(&id, _)| id));
+        }
         self.memory = memory;
     }
 
-    /// What all that it holds weighs, in bytes.
+    /// The memory that all records and inbox entries use, in bytes.
     pub fn weight(&self) -> usize {
         self.record_weight.load(Relaxed) + self.entries * ENTRY_BYTES
     }
 
-    /// It keeps what is sent to it from `ends` on, until a link takes that.
+    /// Adds a temporary queue, which keeps the records sent to it from `ends` on until a link takes
+    /// them.
     pub fn add_queue(&mut self, address: TemporaryAddress, ends: &Offsets) {
         let inbox = self.add_inbox(Inbox::new(Some(address.key()), None), ends);
         self.queues.insert(address, inbox);
     }
 
-    /// Its links must have been removed.
+    /// Removes a temporary queue. Its links must have been removed first.
     pub fn remove_queue(&mut self, address: &TemporaryAddress) {
         self.queues.remove(address).into_iter().for_each(|it| self.remove_inbox(it));
     }
 
-    /// A subscriber gets what lies from `starts` on.
+    /// Adds a link. A subscriber gets an inbox of its own, which begins at `starts`.
     pub fn add_link(&mut self, key: LinkKey, subscription: Arc<Subscription>, starts: &Offsets) {
         if let Some((seek, last)) =
             subscription.seek.zip(subscription.hub.as_ref().and_then(|it| it.last_event))
@@ -169,7 +181,8 @@ impl Fanout {
         self.links.insert(key, link);
     }
 
-    /// A queue gets back what the link had. Its peer has seen the first `seen` of its offers.
+    /// Removes a link, whose peer has seen the first `seen` of its offers. A temporary queue gets
+    /// the link's unsettled records back.
     pub fn remove_link(&mut self, key: LinkKey, seen: u64, now: Instant) {
         let Some(mut link) = self.links.remove(&key) else { return };
         self.offers.remove(&key);
@@ -180,7 +193,7 @@ impl Fanout {
             entry.counts.deliveries = entry.counts.deliveries.saturating_add((tag <= seen).into());
             self.put_back(link.inbox, number, Entry { time: now, ..entry });
         }
-        self.stirred.insert(link.inbox);
+        self.to_serve.insert(link.inbox);
         if self.inboxes[&link.inbox].subscription.is_some() {
             self.remove_inbox(link.inbox);
         }
@@ -189,7 +202,7 @@ impl Fanout {
     pub fn allow(&mut self, key: LinkKey, allowed: Allowed) {
         if let Some(link) = self.links.get_mut(&key) {
             link.allowed = allowed;
-            self.stirred.insert(link.inbox);
+            self.to_serve.insert(link.inbox);
         }
     }
 
@@ -203,7 +216,8 @@ impl Fanout {
         inbox.first_from(link.seen_to).is_none() && ends.iter().all(is_read)
     }
 
-    /// Without a `key`: what holds for every link that is not [`Self::is_active`].
+    /// Reports on one link. Without a `key`, returns the report shared by all links for which
+    /// [`Self::is_active`] is false.
     pub fn report(&self, key: Option<LinkKey>) -> LinkReport {
         let link = key.and_then(|key| self.links.get(&key));
         let inbox = link.map(|it| &self.inboxes[&it.inbox]);
@@ -235,7 +249,8 @@ impl Fanout {
         }
     }
 
-    /// The partitions whose last record a link wants to know, each with the newest offset that is known.
+    /// The partitions whose last record an Event Hubs reader tracks, each with its newest known
+    /// offset.
     pub fn tracked(&self) -> BTreeMap<i32, Option<i64>> {
         let seeks = self
             .links
@@ -252,7 +267,7 @@ impl Fanout {
         self.partitions.entry(index).and_modify(|it| it.last = it.last.max(Some(last)));
     }
 
-    /// Whether it has unsettled deliveries, or records wait for it.
+    /// Whether a link has unsettled deliveries, or records wait for it.
     pub fn is_active(&self, key: LinkKey) -> bool {
         self.links.get(&key).is_some_and(|link| {
             let inbox = &self.inboxes[&link.inbox];
@@ -277,7 +292,8 @@ impl Fanout {
             let start = seek.and_then(|it| it.offset?.try_into().ok()).unwrap_or(0).max(start);
             let is_before_end = self.begin_at(partition.index, start);
             inbox.starts.insert(partition.index, start);
-            // For one that begins now, whatever has been read since its start was asked for is old.
+            // A subscriber that starts at `latest` does not catch up: the records read since its
+            // start was looked up came before its attach was answered.
             if is_before_end
                 && inbox.subscription.as_ref().is_some_and(|it| it.start != Some(Start::Latest))
             {
@@ -296,7 +312,7 @@ impl Fanout {
         if self.by_key.get_mut(&inbox.key).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
             self.by_key.remove(&inbox.key);
         }
-        for set in [&mut self.stirred, &mut self.hungry, &mut self.catching_up] {
+        for set in [&mut self.to_serve, &mut self.hungry, &mut self.catching_up] {
             set.remove(&id);
         }
     }

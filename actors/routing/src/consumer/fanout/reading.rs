@@ -12,17 +12,17 @@ use super::{
 };
 use crate::{FetchChange, Fetched, LastEvent};
 
-/// What may wait in an inbox while memory is ample.
+/// How many bytes may wait in an inbox while memory is ample.
 const INBOX_BYTES: usize = 2 * 1024 * 1024;
 
-/// How many entries may wait in all inboxes together, as long as each may have [`INBOX_ENTRIES`].
+/// How many entries may wait in all inboxes together. Each inbox may always have [`INBOX_ENTRIES`].
 const ALL_ENTRIES: usize = 200_000;
 const INBOX_ENTRIES: usize = 32;
 
 /// To get past fewer offsets than this, reading on is quicker than a seek.
 const SEEK_DISTANCE: i64 = 1000;
 
-/// How long one place is caught up while inboxes wait at others.
+/// How long the catch-up consumer reads on from one offset while inboxes wait at other offsets.
 const TURN: Duration = Duration::from_millis(100);
 
 /// Which of the two consumers.
@@ -32,27 +32,30 @@ pub enum Reading {
     CatchUp,
 }
 
-/// The second consumer's place in one partition.
+/// The catch-up consumer's position in one partition.
 #[derive(Debug, Default)]
 pub(super) struct CatchUp {
-    /// The offset that it gives next, and since when it has read from there on. `None` while it is paused.
+    /// The offset that the consumer delivers next, and the time of its last seek. `None` while the
+    /// partition is paused.
     run: Option<(i64, Instant)>,
     /// Whether its last record was of use to no inbox.
     is_idle: bool,
 }
 
 impl Fanout {
-    /// Adds a partition, unless it is known. One that appears while there are inboxes is all new to them.
+    /// Adds a partition, unless it is known. A partition that appears while there are inboxes is
+    /// read from offset 0, since all of its records are new to them.
     pub fn add_partition(&mut self, index: i32, end: i64) {
         let tail = if self.inboxes.is_empty() { end } else { 0 };
         if let Vacant(entry) = self.partitions.entry(index) {
             entry.insert(Partition { tail, catch_up: CatchUp::default(), last: None });
             self.jumps.insert(index);
-            self.stirred.extend(self.inboxes.keys());
+            self.to_serve.extend(self.inboxes.keys());
         }
     }
 
-    /// The topic was deleted and made anew, so no offset means anything. What waits is still delivered.
+    /// Forgets all offsets, after the topic was deleted and recreated. Records that wait in inboxes
+    /// are still delivered.
     pub fn forget_partitions(&mut self) {
         Vec::from_iter(self.partitions.keys().copied())
             .into_iter()
@@ -68,18 +71,20 @@ impl Fanout {
             let inbox = self.inboxes.entry(id).or_default();
             inbox.starts.remove(&partition);
             inbox.behind.remove(&partition);
-            self.stirred.insert(id);
+            self.to_serve.insert(id);
         }
     }
 
-    /// Makes way for an inbox that starts at this offset. True if the end has been read past it.
+    /// Prepares a partition for a new inbox that begins at `start`. Returns true if the tail
+    /// consumer is already past that offset.
     pub(super) fn begin_at(&mut self, index: i32, start: i64) -> bool {
         let Some(Partition { tail, .. }) = self.partitions.get_mut(&index) else { return false };
-        // The end has not been read lately, and the newcomer must not wait for that.
+        // The tail consumer is far behind `start`. It skips ahead so that the new inbox need not
+        // wait, and the other inboxes catch up later.
         if start > *tail + SEEK_DISTANCE {
             for (&id, inbox) in self.inboxes.iter_mut().filter(|(_, it)| it.reads(index)) {
                 inbox.behind.entry(index).or_insert(*tail);
-                self.stirred.insert(id);
+                self.to_serve.insert(id);
             }
             *tail = start;
             self.jumps.insert(index);
@@ -94,7 +99,7 @@ impl Fanout {
         }
     }
 
-    /// What a consumer is to do, by partition.
+    /// The seeks and pauses that one of the two consumers must now make, by partition.
     pub fn steer(&mut self, reading: Reading, now: Instant) -> Vec<(i32, FetchChange)> {
         if reading == Reading::CatchUp {
             return self.steer_catch_up(now);
@@ -103,7 +108,7 @@ impl Fanout {
         jumps.map(|index| (index, FetchChange::ResumeAt(self.partitions[&index].tail))).collect()
     }
 
-    /// The places that inboxes wait at take turns.
+    /// Moves the catch-up consumer in turn among the offsets that inboxes are waiting at.
     fn steer_catch_up(&mut self, now: Instant) -> Vec<(i32, FetchChange)> {
         let mut changes = Vec::new();
         for (&index, Partition { catch_up, .. }) in &mut self.partitions {
@@ -128,12 +133,13 @@ impl Fanout {
         changes
     }
 
-    /// The second consumer has been closed.
+    /// Notes that the catch-up consumer has been closed.
     pub fn catch_up_stopped(&mut self) {
         self.partitions.values_mut().for_each(|it| it.catch_up = CatchUp::default());
     }
 
-    /// Takes a consumer's next record. False once it should be left to wait, since an inbox is full.
+    /// Takes a consumer's next record. Returns false if the record has filled an inbox, so that the
+    /// caller should serve the links before it reads on.
     pub fn take(&mut self, reading: Reading, fetched: Fetched, now: Instant) -> bool {
         let (index, offset) = (fetched.partition.index, fetched.offset);
         self.reach(reading, index, offset);
@@ -175,7 +181,7 @@ impl Fanout {
                 let entry =
                     inbox.remove(number).map(|it| Entry { record: Some(record.clone()), ..it });
                 entry.into_iter().for_each(|it| inbox.insert(number, it));
-                self.stirred.insert(id);
+                self.to_serve.insert(id);
                 continue;
             }
             if reading == Reading::Tail
@@ -194,7 +200,7 @@ impl Fanout {
             if is_wanted && fits {
                 inbox.push(&record, now);
                 self.entries += 1;
-                self.stirred.insert(id);
+                self.to_serve.insert(id);
             }
             let next = if is_wanted && !fits { offset } else { offset + 1 };
             self.note_position(id, index, next, tail);
@@ -204,7 +210,7 @@ impl Fanout {
         has_room
     }
 
-    /// A consumer has no record between the last one that it gave and `offset`.
+    /// Notes that a consumer has no record between the last one it delivered and `offset`.
     pub fn reach(&mut self, reading: Reading, index: i32, offset: i64) {
         let Some(Partition { tail, catch_up, .. }) = self.partitions.get_mut(&index) else {
             return;
@@ -217,7 +223,7 @@ impl Fanout {
         let from = std::mem::replace(position, offset);
         let tail = *tail;
         match reading {
-            // The log was cut.
+            // The log was truncated.
             Reading::Tail if offset < from => self.forget_offsets(index),
             Reading::CatchUp if offset != from => {
                 // After a step back, what was to be read is no longer there.
@@ -233,7 +239,7 @@ impl Fanout {
         }
     }
 
-    /// An inbox has been given all of a partition before `next`.
+    /// Notes that an inbox has been given all of a partition before `next`.
     fn note_position(&mut self, id: InboxId, index: i32, next: i64, tail: i64) {
         let inbox = self.inboxes.entry(id).or_default();
         let was_behind = match next < tail {
@@ -244,7 +250,7 @@ impl Fanout {
             inbox.starts.insert(index, next);
         }
         if was_behind != (next < tail) {
-            self.stirred.insert(id);
+            self.to_serve.insert(id);
         }
     }
 
@@ -254,7 +260,7 @@ impl Fanout {
         let gone = inbox.bodiless.range((index, offsets.start)..(index, offsets.end));
         for number in Vec::from_iter(gone.map(|(_, &number)| number)) {
             self.entries -= usize::from(inbox.remove(number).is_some());
-            self.stirred.insert(id);
+            self.to_serve.insert(id);
         }
     }
 
@@ -262,14 +268,15 @@ impl Fanout {
         let entries = (ALL_ENTRIES / self.inboxes.len()).max(INBOX_ENTRIES);
         let is_queue = inbox.subscription.is_none();
         match self.memory.is_ample() {
-            // What waits in a hungry queue is not for its selectors, and what is may lie behind that.
+            // No link's selector matches what waits in this queue, and a match may come later in
+            // the log, so the queue gets more room.
             true if inbox.is_hungry && is_queue => inbox.weight < self.limits.memory,
             true => inbox.weight < INBOX_BYTES.min(self.limits.memory) && inbox.len() < entries,
             false => inbox.is_hungry && inbox.weight < INBOX_BYTES / 32,
         }
     }
 
-    /// Notes what an inbox would take, now that its links have been served.
+    /// Notes which of the two consumers an inbox needs records from, after its links were served.
     pub(super) fn note_appetite(&mut self, id: InboxId) {
         let inbox = &self.inboxes[&id];
         let takes = inbox.is_hungry && self.has_room(inbox);

@@ -11,10 +11,11 @@ use crate::{
     format::Attempt, hub_reader::as_event,
 };
 
-/// An encoding holds the time to live that was left, so it is shared only for this long.
+/// An encoded message contains its remaining time to live, so links share it only for this long.
 const ENCODING_AGE_MS: i64 = 500;
 
-/// JSON can be far larger than its Avro, which is what counts against the memory budget.
+/// An encoding is kept for sharing only up to this multiple of its record's weight. JSON can be far
+/// larger than its Avro record, and only the record counts against the memory budget.
 const MAX_SHARED_GROWTH: usize = 4;
 
 impl Link {
@@ -31,19 +32,19 @@ impl Link {
 #[derive(PartialEq, Eq)]
 enum Turn {
     Moved,
-    /// It has credit, and the inbox has no record for it.
+    /// The link has credit, and the inbox has no record for it.
     Hungry,
     Idle,
 }
 
 impl Fanout {
-    /// The next link that has something to be offered, and all of it. `unix_ms` is `now` on the wall clock.
+    /// The next link that has offers, and all of its offers. `unix_ms` is `now` on the wall clock.
     pub fn poll_offers(&mut self, now: Instant, unix_ms: i64) -> Option<(LinkKey, Vec<Offer>)> {
         while self.next_timer().is_some_and(|due| due <= now) {
-            self.stirred.extend(self.timers.pop_first().map(|(_, id)| id));
+            self.to_serve.extend(self.timers.pop_first().map(|(_, id)| id));
         }
         while self.offers.is_empty() {
-            let id = self.stirred.pop_first()?;
+            let id = self.to_serve.pop_first()?;
             self.serve(id, now, unix_ms);
         }
         self.offers.pop_first()
@@ -63,7 +64,7 @@ impl Fanout {
         self.limits.reached(link.unsettled.len(), self.memory)
     }
 
-    /// An inbox's links take turns, until each has had one that moved nothing.
+    /// Serves an inbox's links in turn, until a whole round makes no progress.
     fn serve(&mut self, id: InboxId, now: Instant, unix_ms: i64) {
         let Some(count) = self.inboxes.get(&id).map(|it| it.links.len()) else { return };
         let (mut unmoved, mut is_hungry) = (0, false);
@@ -134,7 +135,7 @@ impl Fanout {
             return Ok(message.clone());
         }
         let attempt = Attempt { unix_ms, delivery_count, annotations: &[] };
-        // A buffer of its own, since a message that is kept must not keep others in memory.
+        // Use a separate buffer, so that a cached message does not keep other messages in memory.
         let mut out = BytesMut::with_capacity(record.fetched.record.weight());
         let message = subscription.message(&mut out, &self.policy, &record.fetched, attempt)?;
         let message = match subscription.hub {
@@ -175,7 +176,7 @@ impl Fanout {
         let Some((number, mut entry)) = link.unsettled.remove(tag) else { return };
         link.unsettled_weight -= entry.weight();
         let id = link.inbox;
-        self.stirred.insert(id);
+        self.to_serve.insert(id);
         let has_failed = match outcome {
             Outcome::Accepted => return self.entries -= 1,
             Outcome::Rejected(error) => return self.give_up(key, &entry, Cause::Rejected(error)),
@@ -198,7 +199,8 @@ impl Fanout {
         );
     }
 
-    /// There is no dead letter: the record stays in its topic, and no commit passes it.
+    /// Drops an entry that cannot be delivered. It gets no dead letter, since the record stays in
+    /// its topic and no commit passes it.
     fn give_up(&mut self, key: LinkKey, entry: &Entry, cause: Cause) {
         self.entries -= 1;
         let place = format!("{} offset {}", self.topic.at(entry.partition), entry.offset);

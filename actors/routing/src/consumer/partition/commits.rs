@@ -7,7 +7,7 @@ use std::{
 
 use rangemap::RangeSet;
 
-use super::{PartitionState, Place, Stage, StartOrigin};
+use super::{PartitionState, Stage, StartOrigin, StartPosition};
 use crate::{
     CommitNote, CountRun, MAX_NOTE_BYTES, StoredCommit, TopicPartition, commit_note::size_of_note,
 };
@@ -26,17 +26,17 @@ pub struct Commit {
     pub partition: TopicPartition,
     pub offset: i64,
     pub note: CommitNote,
-    /// It ties the commit to one spell of owning the partition.
+    /// Ties the commit to one assignment of the partition.
     epoch: u64,
 }
 
 impl Commit {
-    /// For a partition that is not being read.
-    pub fn of_start(place: Place) -> Self {
+    /// A commit of the start offset, for a partition that is not being read.
+    pub fn of_start(place: StartPosition) -> Self {
         Self { partition: place.partition, offset: place.offset, note: place.note, epoch: 0 }
     }
 
-    /// For a partition of a group that has no members.
+    /// A commit with the given contents, for a partition of a group that has no members.
     pub fn of_stored(
         partition: TopicPartition,
         StoredCommit { offset, note }: StoredCommit,
@@ -48,7 +48,7 @@ impl Commit {
         self.note.write(self.partition.index, self.offset)
     }
 
-    /// Whether a successor would skip all of these offsets.
+    /// Whether a member that starts from this commit would skip all of these offsets.
     pub(in crate::consumer) fn passes(&self, offsets: Range<i64>) -> bool {
         let listed = self.note.finished.get(&offsets.start.max(self.offset));
         offsets.end <= listed.map_or(self.offset, |run| run.end)
@@ -63,21 +63,22 @@ pub(in crate::consumer) struct Commits {
     /// The group's commit, if it has one.
     stored: Option<i64>,
     note: CommitNote,
-    /// Where a successor would start by itself. That needs no commit until a record has been read.
+    /// The earliest offset, if the next owner would start there without a commit. No commit is then
+    /// needed until a record has been read.
     implied: Option<i64>,
     /// At most once: the records before this offset are meant for a link that has credit.
     claimed_to: i64,
     /// Records may be sent only before this offset.
     pub(in crate::consumer) cleared_to: i64,
-    /// At most once, in a queue: the records that are committed as if they were finished, and for
-    /// each whether Kafka has that commit.
+    /// At most once, in a queue: the records to commit as finished before they are sent. The value
+    /// is true once Kafka has that commit.
     pub(in crate::consumer) claims: BTreeMap<i64, bool>,
-    /// How many bytes of metadata Kafka takes.
+    /// How many bytes of commit metadata Kafka accepts.
     pub(in crate::consumer) note_limit: usize,
 }
 
 impl Commits {
-    pub(super) fn new(place: &Place, epoch: u64, guarantee: Option<Guarantee>) -> Self {
+    pub(super) fn new(place: &StartPosition, epoch: u64, guarantee: Option<Guarantee>) -> Self {
         let must_wait = match guarantee {
             Some(Guarantee::AtLeastOnce) => place.origin == StartOrigin::Chosen,
             Some(Guarantee::AtMostOnce) => true,
@@ -96,9 +97,9 @@ impl Commits {
         }
     }
 
-    /// The log now ends before what was read of it.
+    /// Lowers the claimed and the sendable offsets to at most `offset`.
     pub(super) fn rewind(&mut self, offset: i64) {
-        if self.come_first() {
+        if self.is_at_most_once() {
             self.claimed_to = self.claimed_to.min(offset);
             self.cleared_to = self.cleared_to.min(offset);
         } else if self.cleared_to != i64::MAX {
@@ -106,7 +107,7 @@ impl Commits {
         }
     }
 
-    pub(in crate::consumer) fn come_first(&self) -> bool {
+    pub(in crate::consumer) fn is_at_most_once(&self) -> bool {
         self.guarantee == Some(Guarantee::AtMostOnce)
     }
 }
@@ -117,7 +118,7 @@ impl PartitionState {
         self.first().map_or(unkept, |(first, _)| first.min(unkept))
     }
 
-    /// The bytes that a commit would need for all that is finished.
+    /// The bytes of commit metadata needed to list all finished offsets.
     pub(in crate::consumer) fn ack_map_size(&self) -> usize {
         size_of_note(&self.finished, self.first_unfinished())
     }
@@ -126,7 +127,7 @@ impl PartitionState {
     pub(in crate::consumer) fn whole_commit(&self, also: &BTreeSet<i64>) -> Commit {
         let is_open = |at: &i64| !also.contains(at) && !self.commits.claims.contains_key(at);
         let mut open = self.from(0).filter(|(at, _)| is_open(at)).peekable();
-        let first_open = match self.commits.come_first() {
+        let first_open = match self.commits.is_at_most_once() {
             true => self.waiting().find(|&it| it >= self.commits.claimed_to),
             false => open.peek().map(|&(offset, _)| offset),
         };
@@ -144,7 +145,7 @@ impl PartitionState {
             offsets: run.offsets.start.max(unread_from)..run.offsets.end,
             counts: run.counts,
         });
-        let runs = of_open.chain(unread).filter(|_| !self.commits.come_first());
+        let runs = of_open.chain(unread).filter(|_| !self.commits.is_at_most_once());
         let counts = merge(runs, self.kept_to);
         Commit {
             partition: self.name.clone(),
@@ -154,7 +155,7 @@ impl PartitionState {
         }
     }
 
-    /// What the ack map lists for these records. Only a queue lists any.
+    /// The offset ranges that the ack map would list for these records. Empty except in a queue.
     fn spans<'a>(
         &self,
         offsets: impl Iterator<Item = &'a i64>,
@@ -163,19 +164,22 @@ impl PartitionState {
         listed.filter_map(|&at| Some(self.get(at)?.covers_from..at + 1))
     }
 
-    /// Kafka has shown that it takes the note which it has, whatever it has refused since.
+    /// The size limit for commit metadata. It is never below the size of the stored ack map, which
+    /// Kafka has accepted, whatever it has refused since.
     pub(in crate::consumer) fn note_limit(&self) -> usize {
         let Commits { note, stored, note_limit, .. } = &self.commits;
         size_of_note(&note.finished, stored.unwrap_or(0)).max(*note_limit)
     }
 
-    /// The same, cut down to what Kafka takes. It is too large only if `also` does not fit.
+    /// [`Self::whole_commit`], cut down to the size that Kafka accepts. The result is too large
+    /// only if `also` does not fit.
     pub(in crate::consumer) fn commit_after(&self, also: &BTreeSet<i64>) -> Commit {
         let (mut commit, limit) = (self.whole_commit(also), self.note_limit());
         let fits = |finished: &RangeSet<i64>| size_of_note(finished, commit.offset) <= limit;
         let all = &commit.note.finished;
         if !fits(all) {
-            // What a transaction has stored must stay, or it would have its effect a second time.
+            // Offsets that are stored as finished must stay listed, or a transaction that accepted
+            // them would take effect twice.
             let mut needed = all & &self.commits.note.finished;
             needed.extend(self.spans(also.iter()).filter(|it| it.start > commit.offset));
             let with_lowest = |count| &needed | &all.iter().take(count).cloned().collect();
@@ -195,12 +199,12 @@ impl PartitionState {
         let has_moved =
             Some(commit.offset) != commits.stored && commits.implied != Some(self.read_to);
         let clears = |(&at, &is_cleared): (&i64, &bool)| !is_cleared && commit.passes(at..at + 1);
-        let clears_more = (commits.come_first() && commits.cleared_to < commits.claimed_to)
+        let clears_more = (commits.is_at_most_once() && commits.cleared_to < commits.claimed_to)
             || commits.claims.iter().any(clears);
         (has_moved || clears_more || commit.note != commits.note).then_some(commit)
     }
 
-    /// The commit that Kafka should have, which may be written again.
+    /// The commit that Kafka last stored, as far as this member knows. It may be written again.
     pub(in crate::consumer) fn standing_commit(&self) -> Option<Commit> {
         let Commits { epoch, guarantee, stored, note, .. } = &self.commits;
         let offset = guarantee.and(*stored)?;
@@ -213,14 +217,17 @@ impl PartitionState {
         if commit.epoch == commits.epoch {
             (commits.stored, commits.note) = (Some(commit.offset), commit.note.clone());
             commits.claims.iter_mut().for_each(|(&at, it)| *it = commit.passes(at..at + 1));
-            commits.cleared_to =
-                if commits.come_first() { commit.offset.min(commits.claimed_to) } else { i64::MAX };
+            commits.cleared_to = if commits.is_at_most_once() {
+                commit.offset.min(commits.claimed_to)
+            } else {
+                i64::MAX
+            };
         }
     }
 
-    /// Takes up a partition again that was given back to the group, if `place` shows that no other
-    /// member has got further in it meanwhile, and that nobody has moved its commit back.
-    pub(in crate::consumer) fn resumes_at(&mut self, place: &Place) -> bool {
+    /// Whether a suspended partition can go on where it was. It can if `place` shows that no other
+    /// member has got further meanwhile, and that nobody has moved the commit back.
+    pub(in crate::consumer) fn resumes_at(&mut self, place: &StartPosition) -> bool {
         let commits = &self.commits;
         let found = (place.origin == StartOrigin::Committed).then_some(place.offset);
         let ours = self.whole_commit(&BTreeSet::new());
@@ -228,26 +235,26 @@ impl PartitionState {
         let is_ours = commits.guarantee.is_none()
             || found == commits.stored
             // A commit of ours may have landed without our hearing of it.
-            || (!commits.come_first() && (commits.stored..=furthest).contains(&found));
+            || (!commits.is_at_most_once() && (commits.stored..=furthest).contains(&found));
         let has_more = !place.note.finished.iter().all(|run| ours.passes(run.clone()));
         let resumes = is_ours
             && !(has_more && commits.guarantee.is_some())
             && place.note.topic_id == commits.note.topic_id;
         if resumes && found.is_some() {
             (self.commits.stored, self.commits.note) = (found, place.note.clone());
-            if !self.commits.come_first() {
+            if !self.commits.is_at_most_once() {
                 self.commits.cleared_to = i64::MAX;
             }
         }
         resumes
     }
 
-    /// At most once: how many waiting records are set aside for a link.
+    /// At most once: how many waiting records are reserved for a link.
     pub(in crate::consumer) fn claimed(&self) -> usize {
         self.waiting().take_while(|&offset| offset < self.commits.claimed_to).count()
     }
 
-    /// At most once: sets aside up to `more` further records for the next commit, and says how many.
+    /// At most once: reserves up to `more` further records for the next commit. Returns how many.
     pub(in crate::consumer) fn claim(&mut self, more: usize, before: i64) -> usize {
         let unclaimed = self.waiting().skip_while(|&offset| offset < self.commits.claimed_to);
         let wanted = unclaimed.take_while(|&offset| offset < before).take(more);
@@ -258,7 +265,7 @@ impl PartitionState {
 
     /// At most once: the commit goes back before the records that were claimed and never sent.
     pub(in crate::consumer) fn give_up_claims(&mut self) {
-        if self.commits.come_first() {
+        if self.commits.is_at_most_once() {
             self.commits.rewind(self.first_fresh);
         }
         let mut claims = std::mem::take(&mut self.commits.claims);
@@ -267,8 +274,8 @@ impl PartitionState {
     }
 }
 
-/// Joins neighbours that have the same counts, and leaves out records that have none. From `kept_to`
-/// on, a record that nothing is known of may lie between two.
+/// Merges adjacent runs that have the same counts, and drops runs that have none. From `kept_to`
+/// on, runs merge only if they touch, since a record that is not in memory may lie between them.
 fn merge(runs: impl Iterator<Item = CountRun>, kept_to: i64) -> Vec<CountRun> {
     let (mut merged, mut follows_last) = (Vec::<CountRun>::new(), false);
     for run in runs {

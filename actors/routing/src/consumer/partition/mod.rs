@@ -20,20 +20,20 @@ use crate::{CommitNote, CountRun, TopicPartition};
 /// Why reading starts where it does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum StartOrigin {
-    /// It is the group's commit.
+    /// The group's committed offset.
     Committed,
-    /// It is the earliest record, which a successor would find too.
+    /// The earliest record, where the partition's next owner would start too.
     Earliest,
     /// The receiver named the offset, and the group's commit follows.
     Sought,
-    /// It was chosen at attach, as the end of the log is. It is committed before anything is sent,
-    /// so that a successor begins no later.
+    /// An offset chosen at attach, such as the end of the log. It is committed before anything is
+    /// sent, so that the partition's next owner starts no later.
     Chosen,
 }
 
 /// Where to start reading a partition.
 #[derive(Debug, Clone)]
-pub struct Place {
+pub struct StartPosition {
     pub partition: TopicPartition,
     pub offset: i64,
     pub origin: StartOrigin,
@@ -49,8 +49,8 @@ pub struct Progress {
     pub first_unfinished: Option<i64>,
 }
 
-/// Kafka went on at another offset than the next. A gap forward is a mere hole, unless the log now
-/// begins after `from`. A gap backward means that the log was cut or made anew.
+/// A jump in the offsets that Kafka delivered. A forward gap is harmless, unless the log now begins
+/// after `from`. A backward gap means that the log was truncated or the topic recreated.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct OffsetGap {
     pub partition: TopicPartition,
@@ -58,11 +58,11 @@ pub struct OffsetGap {
     pub to: i64,
 }
 
-/// What a partition's open records weigh, in bytes.
+/// The memory that a partition's open records use, in bytes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Weights {
     pub(super) all: usize,
-    /// Of those that wait to be offered, and have their bodies.
+    /// The part used by records that wait to be offered and have their bodies.
     pub(super) waiting: usize,
     pub(super) annotations: usize,
 }
@@ -70,28 +70,29 @@ pub(super) struct Weights {
 #[derive(Debug)]
 pub(super) struct PartitionState {
     pub(super) name: TopicPartition,
-    /// The records that were read and are not finished, by offset. Finished ones are forgotten, so
-    /// one that stays open costs nothing as others pass it.
+    /// The open records (read and not finished), by offset. Finished records are forgotten, so
+    /// memory does not grow behind a record that stays open.
     records: Sequence<OpenRecord>,
-    /// What is finished above the first unfinished record. Only a queue adds to it.
+    /// The finished offsets above the first unfinished record. Only a queue adds to this set.
     finished: RangeSet<i64>,
     pub(super) is_queue: bool,
-    /// Records from this offset on have never been offered. A queue's go in any order, so it has none.
+    /// Records from this offset on have never been offered. `i64::MAX` in a queue, whose records
+    /// are sent in any order.
     first_fresh: i64,
-    /// Records before it that wait to be offered again.
+    /// The waiting records below `first_fresh`: those to be redelivered or, in a queue, all.
     returned: BTreeSet<i64>,
-    /// Records that need their body, and have none. They are read again.
+    /// Records whose bodies were dropped and must now be fetched again.
     bodiless: BTreeSet<i64>,
     /// Every record before this offset has been read.
     pub(super) read_to: i64,
-    /// Every unfinished record before this offset is among `records`. It is below `read_to` once a
-    /// queue has passed over a record that no selector wants.
+    /// Every unfinished record before this offset is in `records`. It is below `read_to` once a
+    /// queue has passed over a record that no selector matches.
     pub(super) kept_to: i64,
-    /// Where the search for records goes on. It is below `read_to` while a queue is searched again.
+    /// The next offset to scan for records. It is below `read_to` while a queue is scanned again.
     pub(super) scan_at: i64,
-    /// Where the last record ends that the search has met.
+    /// The offset just after the last record that the scan found.
     record_end: i64,
-    /// Whether Kafka has lost an open record since this was last taken.
+    /// Whether the log has lost an open record, or was truncated, since this flag was cleared.
     pub(super) has_lost_records: bool,
     /// The offset that Kafka will give next. It differs from `scan_at` while bodies are read again.
     position: i64,
@@ -99,21 +100,21 @@ pub(super) struct PartitionState {
     inherited: VecDeque<CountRun>,
     /// How many open records have a delivery count.
     counted: usize,
-    /// How many are with a link.
+    /// How many open records are unsettled on a link.
     pub(super) unsettled: usize,
     pub(super) weights: Weights,
     pub(super) commits: Commits,
 }
 
 impl PartitionState {
-    /// `epoch` tells this spell of owning the partition from every other.
+    /// `epoch` distinguishes this assignment of the partition from earlier and later ones.
     pub(super) fn new(
-        place: Place,
+        place: StartPosition,
         epoch: u64,
         guarantee: Option<Guarantee>,
         is_queue: bool,
     ) -> Self {
-        // A queue that is read at most once claims single records, and not a stretch of offsets.
+        // An at-most-once queue commits single records ahead (`claims`), not a range of offsets.
         let guarantee = guarantee.map(|it| if is_queue { Guarantee::AtLeastOnce } else { it });
         Self {
             commits: Commits::new(&place, epoch, guarantee),
@@ -137,7 +138,7 @@ impl PartitionState {
         }
     }
 
-    /// The waiting record that goes next: the lowest offset, so one that has come back goes first.
+    /// The waiting record to send next. It has the lowest offset, so redeliveries go first.
     pub(super) fn next_waiting(&self) -> Option<(i64, &OpenRecord)> {
         match self.returned.first() {
             Some(&offset) => Some((offset, self.get(offset)?)),
@@ -150,7 +151,7 @@ impl PartitionState {
         self.returned.iter().copied().chain(self.from(self.first_fresh).map(|(offset, _)| offset))
     }
 
-    /// For a queue: how many records wait, and their offsets from the highest down.
+    /// For a queue: the offsets of the waiting records, highest first.
     pub(super) fn waiting_from_last(&self) -> impl ExactSizeIterator<Item = i64> {
         self.returned.iter().rev().copied()
     }
@@ -171,8 +172,8 @@ impl PartitionState {
         self.records.first().map(|(offset, record)| (offset.cast_signed(), record))
     }
 
-    /// Every change to a record goes through here, which keeps the sets and sums true. Of the
-    /// records that were never offered, only the first may leave [`Stage::Waiting`].
+    /// Changes a record. Every change goes through here, to keep the offset sets and totals right.
+    /// Of the records that were never offered, only the first may leave [`Stage::Waiting`].
     pub(super) fn update<T>(
         &mut self,
         offset: i64,
@@ -209,7 +210,7 @@ impl PartitionState {
         }
     }
 
-    /// Where the highest finished record above the commit ends.
+    /// The offset just after the highest finished record above the commit, or 0 if there is none.
     pub(super) fn finished_to(&self) -> i64 {
         self.finished.last().map_or(0, |run| run.end)
     }
@@ -219,7 +220,7 @@ impl PartitionState {
         Progress { partition: self.name.clone(), position: self.read_to, first_unfinished }
     }
 
-    /// Gives back the memory that a burst has left.
+    /// Frees the spare capacity left by a burst of records.
     pub(super) fn shrink(&mut self) {
         self.records.shrink();
     }

@@ -21,7 +21,7 @@ use crate::{
     telemetry::{LinkStatus, LogLimiter},
 };
 
-/// One delivery's records, on their way.
+/// The progress of one delivery's records while they are written to Kafka.
 struct Batch {
     delivery: Ticket,
     unanswered: usize,
@@ -36,7 +36,7 @@ pub(in crate::amqp) struct HubSink {
     outbox: Outbox,
     is_verified: bool,
     max_record_size: usize,
-    /// By the ticket of their first record.
+    /// The batches in flight, by the ticket of their first record.
     batches: BTreeMap<Ticket, Batch>,
     next_record: Ticket,
     /// Batches with no key go to the partitions in turn.
@@ -59,6 +59,7 @@ impl HubSink {
         outbox.look_up(&target.topic);
         ctx.run_interval(outbox.sweep_interval(), |link, ctx| {
             link.sink.outbox.sweep();
+            link.sink.status.activity().producers = link.sink.outbox.partitions();
             link.shrink();
             link.advance(ctx);
         });
@@ -78,7 +79,8 @@ impl HubSink {
         }
     }
 
-    /// Whatever can be foreseen refuses the batch before any of it is written.
+    /// Turns a delivery into records. Any error that can be foreseen refuses the whole batch here,
+    /// before a record is written.
     fn read(
         &self,
         message: Arrival,
@@ -172,7 +174,7 @@ impl HubSink {
     }
 }
 
-/// For a refusal that no further try can change.
+/// The error for a refusal that no retry can change.
 fn lasting(error: &WriteError) -> CloseReason {
     let condition = if error.fate == Fate::TooLarge {
         Condition::MESSAGE_SIZE_EXCEEDED

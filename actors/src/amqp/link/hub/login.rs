@@ -1,4 +1,4 @@
-//! A connection's login as it is now: that of SASL, or what tokens on `$cbs` have made of it.
+//! A connection's current login: from SASL, or from tokens that it has since put on `$cbs`.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -11,17 +11,17 @@ use crate::{
     runtime::{lock, messages, unix_ms},
 };
 
-/// To the connection: a token has been taken.
+/// Tells the connection actor that a token has been accepted.
 pub(crate) struct LoginChanged;
 
 messages!(LoginChanged);
 
-/// What a connection has from the tokens that were taken.
+/// The identity and scopes that a connection has from its accepted tokens.
 #[derive(Default)]
 pub(in crate::amqp) struct Tokens {
-    /// `None` on an open router, which takes any token and learns nothing from it.
+    /// `None` on a router without authentication, which accepts any token and ignores its content.
     identity: Option<Identity>,
-    /// For shared-access signatures.
+    /// The paths that the shared-access signatures cover, and their expiries.
     scopes: Arc<Scopes>,
 }
 
@@ -39,7 +39,7 @@ impl ConnectionContext {
         self.identity.get().and_then(Identity::user).is_some()
     }
 
-    /// Whether it was let in only to put a token, and has not yet.
+    /// Whether the client was admitted only to put a token on `$cbs`, and has not yet done so.
     pub(in crate::amqp) fn awaits_token(&self) -> bool {
         let security = self.services.security.borrow();
         matches!(self.login(), Some(Identity::Anonymous { listener }) if !security.admits_anonymous(&security.listeners[listener]))
@@ -62,7 +62,7 @@ impl ConnectionContext {
         lock(&self.tokens).as_ref().map(|it| Arc::clone(&it.scopes)).unwrap_or_default()
     }
 
-    /// Until its last token expires. `None` for a login that lasts.
+    /// The time until the connection's last token expires. `None` for a login that never expires.
     pub(in crate::amqp) fn login_time_left(&self) -> Option<Duration> {
         match self.login()? {
             Identity::Token(bearer) => Some(bearer.time_left()),
@@ -78,7 +78,7 @@ impl ConnectionContext {
         self.scopes().expiries(now).map(|it| Duration::from_millis((it - now) as u64)).collect()
     }
 
-    /// Takes a token that the client means to use for `path`.
+    /// Verifies a token that the client means to use for `path`, and makes it the login.
     pub(super) async fn put_token(
         &self,
         token: &str,
@@ -103,7 +103,7 @@ impl ConnectionContext {
             }
         };
         let telemetry = &self.services.telemetry;
-        // The client learns a cause only once it has shown that it has the secret.
+        // The client is told the exact cause only after it has proved that it has the secret.
         let identity = checked.map_err(|why| {
             telemetry.token_answered(peer, Some(&why));
             Condition::UNAUTHORIZED_ACCESS
@@ -131,7 +131,7 @@ impl ConnectionContext {
             own.add(&signature.path, signature.expires_unix_ms, now)?;
             let name = Some(signature.key_name.clone());
             Principal { name, permissions: None, scopes: Some((own.into(), now)) }
-                .may_enter(path)?;
+                .check_token_scope(path)?;
             Arc::make_mut(&mut scopes).add(&signature.path, signature.expires_unix_ms, now)?;
         }
         self.join_tenant(&identity)

@@ -21,8 +21,8 @@ pub(super) use self::{
 pub(crate) use self::{login::LoginChanged, owners::Owners};
 use crate::kafka::KafkaServices;
 
-/// Refuses a reader whose hub or partition is missing, or whose offset lies beyond the end. It would
-/// otherwise pass over all that comes before that offset without a word.
+/// Refuses a reader whose hub or partition is missing, or whose start offset lies beyond the end.
+/// Such a reader would otherwise silently skip every event written before that offset.
 pub(super) async fn prepare_reader(
     kafka: &Arc<KafkaServices>,
     reader: &mut Subscription,
@@ -34,7 +34,7 @@ pub(super) async fn prepare_reader(
     };
     let (partition, first) =
         (topic.partition(partition, kafka.count_partitions(topic).await?)?, offset.unwrap_or(0));
-    if first == 0 && !hub.wishes.tracks_last_event {
+    if first == 0 && !hub.options.tracks_last_event {
         return Ok(());
     }
     let offsets = kafka.offsets_of(topic, partition.index).await?;
@@ -44,7 +44,7 @@ pub(super) async fn prepare_reader(
             offsets.end
         )));
     }
-    if hub.wishes.tracks_last_event {
+    if hub.options.tracks_last_event {
         hub.last_event = kafka.last_event(topic, partition.index, offsets).await?;
     }
     Ok(())

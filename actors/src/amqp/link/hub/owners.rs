@@ -1,4 +1,5 @@
-//! Owner levels: which reader on this copy has a partition for a consumer group.
+//! Event Hubs owner levels: which reader owns a partition for a consumer group, within
+//! this copy of the router.
 
 use std::{
     collections::HashMap,
@@ -11,7 +12,7 @@ use router_routing::{Subscription, Topic};
 
 use crate::runtime::{lock, messages};
 
-/// To a link's supervisor: a reader with this owner level has taken its partition.
+/// Tells a link's supervisor that a reader with an equal or higher owner level took its partition.
 pub(in crate::amqp) struct Evict(pub(in crate::amqp) LinkId, pub(in crate::amqp) CloseReason);
 
 messages!(Evict);
@@ -25,15 +26,16 @@ struct Holder {
     supervisor: Recipient<Evict>,
 }
 
-/// A partition has one holder with a level, or any number without. Each is under its link's number.
+/// Each partition's readers, by link number: one with an owner level, or any number without.
 #[derive(Default, Clone)]
 pub(crate) struct Owners(Arc<Mutex<HashMap<Key, HashMap<u64, Holder>>>>);
 
-/// A reader's entry, until this is dropped.
+/// A reader's entry in [`Owners`]. Dropping it removes the entry.
 pub(in crate::amqp) struct OwnerEntry(Owners, Key, u64);
 
 impl Owners {
-    /// An equal or higher level evicts all holders. A lower one is refused, and so is none.
+    /// Registers a reader. A reader with an equal or higher owner level evicts all current ones. If
+    /// the partition has an owner, a reader with a lower level or with none is refused.
     pub(in crate::amqp) fn take(
         &self,
         reader: &Subscription,
@@ -44,7 +46,7 @@ impl Owners {
         let (Some(hub), Some(seek)) = (&reader.hub, reader.seek) else { return Ok(None) };
         let (key, level) = (
             (reader.topics[0].clone(), hub.consumer_group.clone(), seek.partition),
-            hub.wishes.owner_level,
+            hub.options.owner_level,
         );
         let stolen = |level| {
             Condition::STOLEN.because(format!(

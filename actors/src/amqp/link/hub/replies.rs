@@ -12,7 +12,7 @@ use crate::{
     runtime::{Exit, Reply, Totals, lock, messages},
 };
 
-/// How many may wait for a client that asks and takes no replies.
+/// How many replies may wait for credit. One more ends the link.
 const MAX_WAITING: usize = 64;
 
 struct Respond(Bytes);
@@ -26,7 +26,7 @@ struct Entry {
     source: Addr<Replies>,
 }
 
-/// Those of one connection, the oldest first.
+/// One connection's reply links, oldest first.
 #[derive(Default)]
 pub(in crate::amqp) struct ReplyLinks(Mutex<Vec<Entry>>);
 
@@ -45,8 +45,8 @@ impl ReplyLinks {
         all.push(Entry { node, session, target, source });
     }
 
-    /// Not every SDK names a link, so the session's newest one from that node serves otherwise.
-    /// False if there is none.
+    /// Sends `reply` on the link whose target is `reply_to`. Not every SDK names one, so the
+    /// fallback is the session's newest reply link from `node`. False if there is no such link.
     pub(super) fn send(
         &self,
         node: RequestNode,
@@ -110,7 +110,7 @@ impl Handler<Respond> for Replies {
     fn handle(&mut self, Respond(reply): Respond, ctx: &mut Context<Self>) {
         if self.waiting.len() == MAX_WAITING {
             let why = format!("more than {MAX_WAITING} replies wait for credit");
-            self.link.guard.set_exit(Exit::Failed(Limit::LinkMemory.exceeded_for_good(why)));
+            self.link.guard.set_exit(Exit::Failed(Limit::LinkMemory.exceeded_fixed(why)));
             return ctx.stop();
         }
         self.waiting.push_back(reply);

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use actix::{AsyncContext, Context, Handler, Recipient};
 use router_protocol::{CloseReason, Condition, Outcome};
-use router_routing::hub::{Answer, Ask, Request, RequestNode};
+use router_routing::hub::{Answer, Operation, Request, RequestNode};
 use tokio::task::JoinSet;
 
 use crate::{
@@ -24,7 +24,7 @@ pub(in crate::amqp) struct RequestSink {
     connection: Arc<ConnectionContext>,
     session: Arc<SessionStatus>,
     link: Recipient<Served>,
-    /// The requests that are under way, which end with the link.
+    /// The requests in progress. They are cancelled when the link ends.
     tasks: JoinSet<()>,
     events: Vec<SinkEvent>,
 }
@@ -53,24 +53,24 @@ impl RequestSink {
 }
 
 async fn answer(
-    ask: Result<Ask, CloseReason>,
+    ask: Result<Operation, CloseReason>,
     connection: &ConnectionContext,
     session: &SessionStatus,
 ) -> Result<Answer, CloseReason> {
     let peer = session.connection.peer;
     let (token, name, partition) = match ask? {
-        Ask::PutToken { token, path } => {
+        Operation::PutToken { token, path } => {
             return connection.put_token(&token, &path, peer).await.map(|()| Answer::TokenTaken);
         }
-        Ask::Describe { token, hub, partition } => (token, hub, partition),
+        Operation::Describe { token, hub, partition } => (token, hub, partition),
     };
-    // The SDK for Java puts no token on `$cbs` first.
+    // The Java SDK sends its token with the request, and puts none on `$cbs` first.
     let path = format!("{name}/$management");
     if let Some(token) = token {
         connection.put_token(&token, &path, peer).await?;
     }
     let (principal, kafka) = (connection.principal(), &connection.services.kafka);
-    principal.may_enter(&path).and_then(|()| principal.may_describe(&name))?;
+    principal.check_token_scope(&path).and_then(|()| principal.may_describe(&name))?;
     let partitions = kafka.count_partitions(&name).await?;
     let Some(partition) = partition else { return Ok(Answer::Hub { name, partitions }) };
     let index = name.partition(partition, partitions)?.index;

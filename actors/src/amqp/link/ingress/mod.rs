@@ -28,20 +28,20 @@ use crate::{
     telemetry::{Counted, MessageSpan},
 };
 
-/// Partitions answer in any order. An outcome waits this long for those before it, so that one
-/// disposition covers them all.
+/// Partitions acknowledge in any order. An outcome waits up to this long for earlier deliveries, so
+/// that one disposition covers them all.
 const MERGE_DELAY: Duration = Duration::from_millis(20);
 
 /// How long the answer to a peer's detach or close waits for messages that are in flight.
 const PARTING_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// A delivery that is still arriving is looked at this many times within `transfer_timeout`.
+/// How many times an incomplete delivery is checked within `transfer_timeout`.
 const TRANSFER_CHECKS: u32 = 4;
 
-/// While a send rate slows its connection down, a delivery may take this many times as long.
+/// While a send rate throttles the connection, `transfer_timeout` is this many times as long.
 const PACED_PATIENCE: u32 = 30;
 
-/// How much a link takes.
+/// An ingress link's limits on credit and message size.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct IngressLimits {
     pub(crate) credit: usize,
@@ -56,7 +56,7 @@ pub(crate) struct IngressLink<S> {
     handshake: Option<Handshake>,
     receiver: Option<Receiver>,
     message_size: u64,
-    /// False if the sender has listed the outcomes that it takes, and `rejected` is not among them.
+    /// False if the sender listed the outcomes that it supports, and `rejected` is not among them.
     may_reject: bool,
     window: Window,
     /// The deliveries that wait for a schema, if any do.
@@ -65,9 +65,9 @@ pub(crate) struct IngressLink<S> {
     /// Whether a limit has left the sender without credit.
     is_starved: bool,
     received: Totals,
-    /// For the delivery that has begun to arrive.
+    /// The memory permit for the partly received delivery.
     assembling: Permit,
-    /// Keeps that delivery's transaction from committing without it.
+    /// Keeps the partly received delivery's transaction from committing without it.
     partial_guard: Option<TransactionGuard>,
     transfer_timer_runs: bool,
     merge_timer_runs: bool,
@@ -111,7 +111,7 @@ impl<S: Sink> IngressLink<S> {
         (LinkAddress { inputs: link.clone().recipient(), written: None }, Child::new(link))
     }
 
-    /// Carries out whatever the last message made possible.
+    /// Handles the sink's events, settles deliveries and tops up credit. Runs after actor messages.
     pub(crate) fn advance(&mut self, ctx: &mut Context<Self>) {
         let mut failure = None;
         for event in self.sink.flush() {
@@ -138,7 +138,8 @@ impl<S: Sink> IngressLink<S> {
                 link.flush();
             });
         }
-        // A broker may take its time over a huge message, and holds nobody up by it.
+        // No time-out in the client role: a broker may be slow with a huge message, and
+        // that delays nobody else.
         if !self.transfer_timer_runs && self.context.connection.role == ConnectionRole::Server {
             self.watch_transfer(Duration::ZERO, ctx);
         }
@@ -149,7 +150,8 @@ impl<S: Sink> IngressLink<S> {
         self.receiver.as_ref()?.partial_id()
     }
 
-    /// Ends the link over a delivery that never does. It would hold memory that others need.
+    /// Ends the link if a delivery stays incomplete for `transfer_timeout`, since it holds memory
+    /// that others need. `late` is the time counted so far.
     fn watch_transfer(&mut self, late: Duration, ctx: &mut Context<Self>) {
         let (watched, timeout) =
             (self.partial_id(), self.context.connection.services.limits.transfer_timeout);
@@ -162,7 +164,7 @@ impl<S: Sink> IngressLink<S> {
         }
         let step = timeout / TRANSFER_CHECKS;
         ctx.run_later(step, move |link, ctx| {
-            // While its connection is not read, the sender is not the slow one.
+            // The count restarts if the router has stopped reading: the sender is not at fault.
             let is_late = link.partial_id() == watched && link.context.connection.budget.room() > 0;
             let step = if link.context.status.is_paced(Instant::now()) {
                 step / PACED_PATIENCE
@@ -217,7 +219,7 @@ impl<S: Sink> IngressLink<S> {
             (LinkInput::Flow(flow), Some(receiver)) if self.handshake.is_none() => {
                 self.context.outputs.extend(receiver.handle_flow(flow));
             }
-            (LinkInput::Challenged, Some(receiver)) if self.handshake.is_none() => {
+            (LinkInput::EchoWanted, Some(receiver)) if self.handshake.is_none() => {
                 self.context.outputs.push(receiver.ask_for_echo());
             }
             (LinkInput::Transfer(transfer), Some(receiver)) => {
@@ -240,7 +242,7 @@ impl<S: Sink> IngressLink<S> {
                 self.assembling.resize(receiver.buffered());
                 match delivery {
                     Some(delivery) => self.take(delivery, arrived)?,
-                    // It was aborted or resumed. Its sender knows that it has no outcome.
+                    // The delivery was aborted or resumed. Its sender expects no outcome.
                     None if receiver.partial_id().is_none() => {
                         self.partial_guard.take().into_iter().for_each(TransactionGuard::finish)
                     }
@@ -252,7 +254,7 @@ impl<S: Sink> IngressLink<S> {
             }
             (
                 LinkInput::Flow(_)
-                | LinkInput::Challenged
+                | LinkInput::EchoWanted
                 | LinkInput::Settled { .. }
                 | LinkInput::Enlisted { .. },
                 _,
@@ -351,7 +353,7 @@ impl<S: Sink> Handler<InputsReceived> for IngressLink<S> {
             return;
         }
         let now = Instant::now();
-        // What came before a violation is in flight, and is settled before the detach.
+        // Deliveries before a protocol violation are in flight, and are settled before the detach.
         match inputs.into_iter().try_for_each(|it| self.handle_input(it, &guards, now, ctx)) {
             Ok(()) => guards.finish(),
             Err(violation) => self.end(Stop::Now, Exit::Failed(violation), ctx),
@@ -369,7 +371,8 @@ impl<S: Sink> Handler<Stop> for IngressLink<S> {
             link.advance(ctx);
         };
         match how {
-            // A transacted client cannot settle what it holds without sending and committing.
+            // Keep the link open for a while: a transacted client must still send and commit in
+            // order to settle the messages that it has received.
             Stop::DrainBy(deadline) if self.context.connection.transactions.has_been_used() => {
                 ctx.run_later(settling_time(deadline), stop);
             }

@@ -12,7 +12,8 @@ use crate::{
 };
 
 impl<S: Sink> IngressLink<S> {
-    /// Each event of a batch has a context of its own.
+    /// Starts a span for a traced message. Each event of a batch has its own trace
+    /// context and span.
     pub(super) fn start_spans(&mut self, ticket: Ticket, message: &[u8], is_batch: bool) {
         let Some(tracer) = &self.context.connection.services.telemetry.tracer else { return };
         let messages = match is_batch.then(|| Sections::scan(message)) {
@@ -39,12 +40,16 @@ impl<S: Sink> IngressLink<S> {
         };
         for span in self.spans.remove(ticket).into_iter().flatten() {
             match event {
-                SinkEvent::Stored(_) | SinkEvent::Answered(_, Answer::Final(Outcome::Accepted)) => {
+                SinkEvent::Stored(_)
+                | SinkEvent::Answered(_, Answer::Final(Outcome::Accepted) | Answer::Declared(_)) => {
                     span.succeed()
                 }
                 SinkEvent::Answered(_, Answer::Provisional(..)) => span.enlist(),
                 SinkEvent::Refused(_, reason) => span.fail(&reason.condition),
-                // A bridge does nothing else with a message that it does not write.
+                SinkEvent::Answered(_, Answer::Final(Outcome::Rejected(Some(reason)))) => {
+                    span.fail(&reason.condition)
+                }
+                // A bridge discards or modifies a message only when it is too large to write.
                 _ => span.fail(&Condition::MESSAGE_SIZE_EXCEEDED),
             }
         }

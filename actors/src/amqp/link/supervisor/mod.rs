@@ -1,6 +1,6 @@
 //! The link supervisor: starts a session's links, and is the one place that detaches them.
 //!
-//! It is off the data path.
+//! Messages do not pass through the supervisor.
 
 mod dismissals;
 
@@ -14,7 +14,7 @@ use actix_rt::Arbiter;
 use futures_util::FutureExt;
 use router_protocol::{CloseReason, Condition, LinkId, attach, types::performatives::Attach};
 use router_routing::{
-    Node, Wishes,
+    Node, ReaderOptions,
     hub::{MAX_BATCH_BYTES, MAX_REQUEST_BYTES, translated},
 };
 
@@ -41,7 +41,7 @@ pub(crate) struct PeerClosed(pub(crate) LinkId);
 /// An attach that has been resolved, or has been refused.
 struct Opened(LinkId, Listed<LinkStatus>, Handshake, Result<Resolved, CloseReason>);
 
-/// A link that has ended has let go of its subscription.
+/// An ended link has left its subscription, so its detach can now be sent.
 struct Left(LinkId, Arc<LinkStatus>, Exit);
 
 messages!(StartLink, PeerClosed, Opened, Left);
@@ -49,7 +49,7 @@ messages!(StartLink, PeerClosed, Opened, Left);
 pub(crate) enum Opening {
     /// The peer sent this attach.
     Answer(Box<Attach>),
-    /// The peer sent this attach, and there is no room for it.
+    /// The peer sent this attach, but a limit on links refuses it.
     Refuse(Box<Attach>, CloseReason),
     Request(Box<LinkRequest>),
 }
@@ -69,9 +69,9 @@ struct Supervised {
     resolved: Option<Resolved>,
     /// `None` for a link that we attached.
     name: Option<LinkName>,
-    /// For an Event Hubs reader.
+    /// Set for an Event Hubs reader: its entry among the partition's readers.
     owner_entry: Option<Box<OwnerEntry>>,
-    /// Whether its peer is being given time to show that it is still there.
+    /// Whether the link's peer is being given time to answer a challenge.
     is_challenged: bool,
     /// Why the link has been told to stop.
     dismissal: Option<CloseReason>,
@@ -82,12 +82,12 @@ pub(crate) struct LinkSupervisor {
     session: Listed<SessionStatus>,
     news: Recipient<LinkNews>,
     outputs: Recipient<SendOutputs>,
-    /// Boxed, because the smallest table has room for four, and most sessions have one.
+    /// Boxed, because the smallest hash table has room for four, and most sessions have one link.
     links: HashMap<LinkId, Box<Supervised>>,
-    /// Links that wait for Kafka before they start, or before their detach is answered.
+    /// How many links wait for Kafka before they start, or before their detach is answered.
     waiting: usize,
     closed: HashSet<LinkId>,
-    /// It runs until the first of the connection's shared-access signatures expires.
+    /// Fires when the first of the connection's shared-access signatures expires.
     expiry_timer: Option<SpawnHandle>,
     stopping: Option<Stop>,
     guard: ExitGuard<()>,
@@ -138,13 +138,13 @@ impl LinkSupervisor {
         id: LinkId,
         listed: Listed<LinkStatus>,
         mut handshake: Handshake,
-        wishes: Wishes,
+        options: ReaderOptions,
         ctx: &mut Context<Self>,
     ) {
         let (connection, me) = (Arc::clone(&self.connection), ctx.address());
         let owner = me.clone().recipient();
         let mut opening = Box::pin(async move {
-            let resolved = opening::resolve(&connection, &mut handshake.ours, wishes, owner).await;
+            let resolved = opening::resolve(&connection, &mut handshake.ours, options, owner).await;
             Opened(id, listed, handshake, resolved)
         });
         self.waiting += 1;
@@ -281,7 +281,9 @@ impl Handler<StartLink> for LinkSupervisor {
                 self.supervise(id, status, started, None, None);
             }
             Opening::Refuse(_, reason) => self.detach(id, &status, Exit::Failed(reason)),
-            Opening::Answer(theirs) => self.open(id, listed, handshake, Wishes::of(&theirs), ctx),
+            Opening::Answer(theirs) => {
+                self.open(id, listed, handshake, ReaderOptions::of(&theirs), ctx)
+            }
         }
     }
 }
@@ -291,7 +293,7 @@ impl Handler<Opened> for LinkSupervisor {
 
     fn handle(&mut self, Opened(id, listed, handshake, resolved): Opened, ctx: &mut Context<Self>) {
         self.waiting -= 1;
-        // A reload may have come meanwhile.
+        // Check the permissions again: a reload may have changed them during the wait.
         let allowed =
             resolved.and_then(|it| it.node.check(&self.connection.principal()).map(|()| it));
         let status = Arc::clone(&listed);
@@ -345,12 +347,12 @@ impl Handler<Exited<LinkId>> for LinkSupervisor {
             return;
         };
         let exit = dismissal.map_or(exit, Exit::Failed);
-        // A temporary queue ends here, before its client hears of that.
+        // Dropping `resolved` deletes a temporary queue, before its client gets the detach.
         let Some(used) = resolved.and_then(|it| it.subscription) else {
             self.detach(id, &status, exit);
             return self.stop_if_drained(ctx);
         };
-        // A client also closes a link that it gives up for an error, and does not unsubscribe by that.
+        // Only a clean close unsubscribes: clients also close a link after an error.
         let was_closed = self.closed.contains(&id) && exit == Exit::Clean;
         let (kafka, me) = (Arc::clone(&self.connection.services.kafka), ctx.address());
         self.waiting += 1;

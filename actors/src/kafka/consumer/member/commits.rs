@@ -15,12 +15,12 @@ use crate::{
     runtime::Exit,
 };
 
-/// Kafka drops a commit that is older than `offsets.retention.minutes`, which is one at the least.
-/// It does so under a link that is in no group, and under the `consumer` protocol as soon as the
-/// last member has left. So commits that stand still are written again this often.
+/// How often unchanged commits are written again. Kafka expires a commit older than
+/// `offsets.retention.minutes`, which can be as low as 1. It does so even while a link that joins
+/// no group is reading, and under the `consumer` protocol as soon as the last member has left.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(20);
 
-/// A commit may have to wait behind a renewal, and must follow settlement within a second.
+/// Short, since a commit may wait behind a renewal and must follow settlement within a second.
 const RENEWAL_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Default)]
@@ -62,8 +62,8 @@ impl Commits {
     }
 }
 
-/// The topics' present ids, and how the commit went. None is made if a topic was made anew: other
-/// clients of the group would take its offsets for the new topic's.
+/// The topics' current ids, and the commit's result. No commit is made if a topic was recreated,
+/// since the group's other clients would apply the old offsets to the new topic.
 type Attempt = (TopicIds, Option<Result<Vec<Commit>, CommitError>>);
 
 impl GroupMember {
@@ -119,16 +119,17 @@ impl GroupMember {
                 KAFKA_COMMIT.because(format!("Kafka refuses commits for group {group}: {why}"))
             }
             CommitError::TooLarge(_) => return self.dispatcher.halve_notes(),
-            CommitError::NotAMember(_) | CommitError::Passing(_) => return,
+            CommitError::NotAMember(_) | CommitError::Transient(_) => return,
         };
         self.dispatcher.release(&self.dispatcher.assigned_partitions());
         self.close(Exit::Failed(reason), ctx);
     }
 
-    /// A renewal that fails harms nothing yet, and the next one follows.
+    /// Writes unchanged commits again, so that Kafka does not expire them. A failure is ignored,
+    /// since the next renewal follows.
     pub(super) fn renew_commits(&mut self, ctx: &mut Context<Self>) {
         let is_due = self.commits.renewed.is_none_or(|last| last.elapsed() >= RENEWAL_INTERVAL);
-        if !is_due || !self.commits.is_idle() || !self.membership.is_settled() {
+        if !is_due || !self.commits.is_idle() || !self.membership.is_stable() {
             return;
         }
         self.commits.renewed = Some(Instant::now());
@@ -146,7 +147,8 @@ impl GroupMember {
     }
 }
 
-/// Blocks. A commit that someone else has moved, such as an operator, is left as it is.
+/// Writes the `standing` commits again, except those that someone else has moved, such as an
+/// operator. Blocks.
 fn renew(kafka: &Queries, mut standing: Vec<Commit>, ids: &TopicIds) {
     let partitions = Vec::from_iter(standing.iter().map(|it| it.partition.clone()));
     if let Ok(stored) = kafka.committed(&partitions, ids, Instant::now() + RENEWAL_TIMEOUT) {

@@ -12,7 +12,7 @@ use super::{GroupMember, Woken};
 use crate::{
     kafka::consumer::{
         placement, preflight,
-        supervisor::{Retiring, WayMade},
+        supervisor::{IdleMemberLeft, Retiring},
     },
     runtime::{Exit, Exited, Reply, Stop, messages},
 };
@@ -20,16 +20,18 @@ use crate::{
 /// How long a link's detach waits for the last commit and for leaving the group.
 pub(super) const PARTING_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// From the supervisor: leave the group if there are no links. The reply is dropped once that is done.
-pub(in crate::kafka::consumer) struct MakeWay(pub(in crate::kafka::consumer) Arc<Reply<WayMade>>);
+/// From the supervisor: leave the group if there are no links, and then drop the reply.
+pub(in crate::kafka::consumer) struct LeaveIfIdle(
+    pub(in crate::kafka::consumer) Arc<Reply<IdleMemberLeft>>,
+);
 
-messages!(MakeWay);
+messages!(LeaveIfIdle);
 
 pub(super) enum Life {
-    /// It finds out what its first links must know before they attach.
+    /// The member is looking up what its first links need before they attach.
     Starting,
     Serving,
-    /// It has no links, and keeps its partitions for the next one.
+    /// The member has no links, and keeps its partitions for the next link.
     Lingering {
         until: Instant,
     },
@@ -39,13 +41,14 @@ pub(super) enum Life {
 #[derive(Default)]
 pub(super) struct Leaving {
     has_failed: bool,
-    /// Why it could not start. A link that was on its way here would fare no better with another.
+    /// Why the member could not start. Links that still arrive are refused with this, since another
+    /// member would fail in the same way.
     pub(super) refusal: Option<Exit>,
     /// Whether its consumer has closed, and its last commit is made.
     has_left: bool,
     /// Whether the supervisor has said that it sends no more links.
     is_dismissed: bool,
-    waiting: Vec<Arc<Reply<WayMade>>>,
+    waiting: Vec<Arc<Reply<IdleMemberLeft>>>,
 }
 
 impl GroupMember {
@@ -53,17 +56,18 @@ impl GroupMember {
         matches!(self.life, Life::Leaving(_))
     }
 
-    /// The member stays only if it has every partition, and no other member waits for one.
+    /// Lingers or closes. The member lingers only if it has every partition, and no other member
+    /// waits for one.
     pub(super) fn last_link_ended(&mut self, now: Instant, ctx: &mut Context<Self>) {
         let (linger, assigned) =
             (self.services.limits.member_linger, self.dispatcher.assigned_partitions());
         let may_linger = !self.is_leaving()
             && self.subscription.joins_group()
             && !self.subscription.is_own()
-            // Whether it has members tells every copy whether a subscription has receivers.
+            // Other copies take a member in a subscription's group to mean that it has receivers.
             && self.subscription.stored.is_none()
             && !linger.is_zero()
-            && self.membership.is_settled()
+            && self.membership.is_stable()
             && !assigned.is_empty()
             && self.placing.uncommitted_starts().is_none();
         if !may_linger {
@@ -96,7 +100,8 @@ impl GroupMember {
         }
     }
 
-    /// Ends all links, commits what is finished, and leaves the group. They are told the first failure.
+    /// Ends all links, commits what is finished, and leaves the group. The links are told of the
+    /// first failure, if there is one.
     pub(super) fn close(&mut self, exit: Exit, ctx: &mut Context<Self>) {
         if !self.is_leaving() {
             let refusal =
@@ -120,7 +125,7 @@ impl GroupMember {
         let Life::Leaving(leaving) = &mut self.life else { return };
         change(leaving);
         if leaving.has_left && leaving.is_dismissed {
-            // The supervisor must hear of the exit before it hears that the way is made.
+            // The supervisor must get `Exited` before `IdleMemberLeft`.
             let waiting = std::mem::take(&mut leaving.waiting);
             self.guard.take().into_iter().for_each(|mut guard| guard.set_exit(Exit::Clean));
             drop(waiting);
@@ -130,10 +135,10 @@ impl GroupMember {
     }
 }
 
-impl Handler<MakeWay> for GroupMember {
+impl Handler<LeaveIfIdle> for GroupMember {
     type Result = ();
 
-    fn handle(&mut self, request: MakeWay, ctx: &mut Context<Self>) {
+    fn handle(&mut self, request: LeaveIfIdle, ctx: &mut Context<Self>) {
         self.end_linger(ctx);
         if let Life::Leaving(leaving) = &mut self.life {
             leaving.waiting.push(request.0);

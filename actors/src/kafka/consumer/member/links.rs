@@ -1,4 +1,4 @@
-//! How links come to a member, tell it what they want, and go.
+//! How a member admits links, takes their credit and outcomes, and ends them.
 
 use std::{
     collections::BTreeSet,
@@ -34,7 +34,7 @@ messages!(AddLink);
 struct Attached {
     link: SourceLink,
     subscription: Arc<Subscription>,
-    /// How many offers it may have sent. In its last demand, that is how many it did send.
+    /// How many offers the link may have sent. After its last `Demand`, how many it did send.
     sent_at_most: u64,
     _permit: Option<QuotaPermit>,
 }
@@ -49,20 +49,20 @@ struct Departing {
 }
 
 enum DepartureStage {
-    /// A transaction that is committing may still need its records.
+    /// Still in the dispatcher, since a transaction that is committing may need the link's records.
     InDispatcher,
     AwaitsDeadLetters(Departure),
-    /// With the number of the commit that it waits for.
+    /// The link waits for the commit with this number.
     AwaitsCommit(Departure, u64),
 }
 
 #[derive(Default)]
 pub(super) struct Links {
     attached: HashMap<LinkKey, Attached>,
-    /// Those that have not been told that they may attach.
+    /// The links that have not yet been told that they may attach.
     unready: BTreeSet<LinkKey>,
     is_asking: bool,
-    /// Those with `until=end` that have not reached it.
+    /// The links with `until=end` that have not reached their end.
     bounded: BTreeSet<LinkKey>,
     departing: Vec<Departing>,
     /// Whether a link has ended since the member last looked.
@@ -82,7 +82,7 @@ impl Links {
         self.attached.get(&key).map(|it| &it.link)
     }
 
-    /// Those that have been told that they may attach.
+    /// The links that have been told that they may attach.
     pub(super) fn ready(&self) -> impl Iterator<Item = LinkKey> {
         self.attached.keys().copied().filter(|key| !self.unready.contains(key))
     }
@@ -103,12 +103,13 @@ impl Links {
     }
 }
 
-/// What links had to know before they could attach.
+/// The links that waited to attach, with the topic ids and end offsets that they waited for.
 type Admission = (Vec<LinkKey>, TopicIds, Result<Offsets, CloseReason>);
 
 impl GroupMember {
-    /// Most links attach at once. One with `until=end` needs the ends. The first after a spell with
-    /// none must not be sent what was read ahead of a topic that has since been made anew.
+    /// Lets waiting links attach, most of them at once. A link with `until=end` waits for the end
+    /// offsets. The first link of a lingering member waits for the topic ids, so that it is not
+    /// sent records read ahead from a topic that has since been recreated.
     pub(super) fn admit_links(&mut self, ctx: &mut Context<Self>) {
         let Links { attached, unready, is_asking, .. } = &self.links;
         let may_admit = match self.life {
@@ -168,6 +169,7 @@ impl GroupMember {
             subscription.until_end.then(|| ends.clone()),
         );
         self.telemetry.began(subscription);
+        self.telemetry.bounded(subscription, ends);
         link.status.activity().selects_from_queue =
             subscription.leaves_unselected() && subscription.selector.is_some();
         self.publish_first_status(key);
@@ -229,8 +231,9 @@ impl GroupMember {
         }
     }
 
-    /// The last links of a member that leaves its group are answered once it has left. A queue's link
-    /// that was sent nothing need not wait for that, which takes seconds while the group is forming.
+    /// Answers the detach of each ended link once its dead letters and commit are written. If the
+    /// member is leaving its group, the answer waits for that too. A queue's link that was sent
+    /// nothing skips that wait, which takes seconds while the group is forming.
     pub(super) fn answer_departures(&mut self, now: Instant, ctx: &mut Context<Self>) {
         let (is_leaving, has_letters) = (self.is_leaving(), self.writes_dead_letters());
         let mut needs_commit = false;

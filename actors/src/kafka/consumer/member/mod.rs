@@ -1,8 +1,8 @@
 //! The group member actor: one Kafka consumer, and the links that it serves.
 //!
-//! [`Membership`] and [`Dispatcher`] decide, and this actor carries out their decisions. A link that
-//! goes by a group's commits without joining it has such an actor to itself, which finds its
-//! partitions on its own.
+//! [`Membership`] and [`Dispatcher`] decide, and this actor carries out their decisions. A link
+//! that uses a group's commits without joining the group has such an actor to itself, which assigns
+//! itself partitions.
 
 mod alone;
 mod browsing;
@@ -32,7 +32,7 @@ use self::{
     alone::Discovery, commits::Commits, gaps::Gaps, identity::Identity, leaving::Life,
     links::Links, operator::OperatorRequests, rebalance::Placing, records::Flow, status::Published,
 };
-pub(super) use self::{browsing::Browse, leaving::MakeWay, links::AddLink};
+pub(super) use self::{browsing::Browse, leaving::LeaveIfIdle, links::AddLink};
 use super::{ConsumerSupervisor, dead_letters::DeadLetters, drains::Drains};
 use crate::{
     kafka::{
@@ -44,7 +44,7 @@ use crate::{
     telemetry::{ActorKind, MemberTelemetry, Presence},
 };
 
-/// Commits and retries follow any activity by this much.
+/// How long after any activity the member commits and retries.
 const TICK: Duration = Duration::from_millis(200);
 
 /// An idle member polls its consumer this often, which keeps it in its group.
@@ -65,13 +65,15 @@ impl<T> Message for Answered<T> {
 pub(super) struct GroupMember {
     id: SourceId,
     services: Arc<KafkaServices>,
-    /// That of its first link. The others differ only in what is their own, such as their address.
+    /// The subscription of the first link. Other links differ only in per-link details, such as the
+    /// address.
     subscription: Arc<Subscription>,
     telemetry: MemberTelemetry,
-    /// `None` before it is opened, and once the worker has been left to close it.
+    /// `None` before the consumer is opened, and once the worker has been left to close it.
     consumer: Option<Consumer>,
-    /// Whether it is among the few that fetch again soon after their queue was full.
-    quickness: Option<OwnedSemaphorePermit>,
+    /// Held by the few members whose consumers fetch again soon after their prefetch queue was
+    /// full.
+    short_rest_permit: Option<OwnedSemaphorePermit>,
     membership: Membership,
     dispatcher: Dispatcher,
     life: Life,
@@ -119,7 +121,7 @@ impl GroupMember {
             id,
             telemetry: MemberTelemetry::new(&subscription, &services.telemetry),
             consumer: None,
-            quickness: Arc::clone(&services.quick_members).try_acquire_owned().ok(),
+            short_rest_permit: Arc::clone(&services.quick_members).try_acquire_owned().ok(),
             membership: Membership::default(),
             dispatcher: Dispatcher::new(
                 Arc::clone(&subscription),
@@ -162,7 +164,8 @@ impl GroupMember {
         true
     }
 
-    /// The same for a question that needs no consumer, and so need not hold up its commits.
+    /// Like [`Self::ask`], but on the blocking pool, for a query that needs no consumer and should
+    /// not delay the worker's commits.
     fn ask_aside<T: Send + 'static>(
         ctx: &mut Context<Self>,
         question: impl FnOnce() -> T + Send + 'static,

@@ -1,4 +1,5 @@
-//! Tells [`Membership`](router_routing::Membership) what the group does, and carries out its effects.
+//! Passes rebalance events to [`Membership`](router_routing::Membership), and carries out its
+//! effects.
 
 use std::{
     sync::Arc,
@@ -23,7 +24,7 @@ use crate::{
     telemetry::Role,
 };
 
-/// A commit may have to wait behind the question, and must follow settlement within a second.
+/// Short, since a commit may wait behind this query and must follow settlement within a second.
 const COORDINATOR_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// What decides where reading starts in a partition that is assigned.
@@ -34,14 +35,15 @@ pub(super) struct Placing {
     pub(super) is_group_placed: bool,
     /// For a queue's browser: the members of that queue on this copy.
     pub(super) members_to_browse: Vec<Addr<GroupMember>>,
-    /// Whether the worker has a question about the group. There is one at a time.
+    /// Whether the worker is running a query about the group. Only one runs at a time.
     is_asking: bool,
     /// Whether the member subscribes only once Kafka has had the chance to create its topic.
     pub(super) awaits_topic: bool,
 }
 
 impl Placing {
-    /// Where the member would have started, if its successor could now choose a later start.
+    /// The member's start offsets, if they are not committed and a later member could therefore
+    /// start past them.
     pub(super) fn uncommitted_starts(&self) -> Option<Starts> {
         (self.starts.may_skip && !self.is_group_placed).then(|| self.starts.clone())
     }
@@ -75,10 +77,10 @@ impl GroupMember {
                     );
                     self.end_linger(ctx);
                 }
-                ConsumerEvent::Unheard if self.subscription.joins_group() => {
+                ConsumerEvent::CoordinatorTimedOut if self.subscription.joins_group() => {
                     self.membership.heartbeat_timed_out()
                 }
-                ConsumerEvent::Unheard => {}
+                ConsumerEvent::CoordinatorTimedOut => {}
                 ConsumerEvent::Throttled(pause) => {
                     self.services.telemetry.throttled(Role::Receiver, pause)
                 }
@@ -116,7 +118,8 @@ impl GroupMember {
         Ok(())
     }
 
-    /// Asks again what the worker could not find out, or what only time can tell.
+    /// Retries the query for start offsets. Also checks whether the coordinator answers before a
+    /// rejoin, or whether the consumer has joined with an empty assignment.
     pub(super) fn tick_membership(&mut self, ctx: &mut Context<Self>) {
         self.ask_for_places(ctx);
         if self.placing.is_asking || matches!(self.life, Life::Starting) {
@@ -177,7 +180,8 @@ impl GroupMember {
         self.placing.is_asking = self.ask(ctx, question, Self::place);
     }
 
-    /// After an error that may pass, the next tick asks again.
+    /// Starts reading at the offsets that the worker found. After a transient error, the next tick
+    /// asks again.
     fn place(&mut self, answer: Result<(Places, TopicIds), QueryError>, ctx: &mut Context<Self>) {
         self.placing.is_asking = false;
         match answer {

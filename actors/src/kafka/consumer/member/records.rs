@@ -10,7 +10,7 @@ use super::{GroupMember, TICK, Woken};
 use crate::{
     kafka::{client::Polled, consumer::read_ahead::ReadAhead},
     messages::{DeadLetterProgress, SourceEvent},
-    runtime::{Budget, Exit, Permit, SchemaWait, fault, unix_ms},
+    runtime::{Budget, Exit, Permit, SchemaWait, WakeTimer, fault, unix_ms},
 };
 
 /// How much is taken from the consumer before the links are served again.
@@ -22,11 +22,11 @@ const BATCHES_AT_ONCE: usize = 4;
 
 pub(super) struct Flow {
     read_ahead: ReadAhead,
-    /// The running total of all links.
+    /// The running total of bytes offered to all links.
     offered_bytes: u64,
     /// When the actor is to wake for the dispatcher.
-    timer: Option<Instant>,
-    /// Why the consumer can give no more. The records before that are delivered first.
+    timer: WakeTimer,
+    /// The error that ended the consumer's fetching. Records read before it are delivered first.
     failure: Option<CloseReason>,
     /// Set while the next record lacks a schema. No record is taken until it has one.
     pub(super) schema_wait: Option<SchemaWait>,
@@ -38,7 +38,7 @@ impl Flow {
         Self {
             read_ahead: ReadAhead::new(Instant::now()),
             offered_bytes: 0,
-            timer: None,
+            timer: WakeTimer::default(),
             failure: None,
             schema_wait: None,
             permit: budget.permit(0),
@@ -102,7 +102,8 @@ impl GroupMember {
             let memory = self.account_for_memory();
             self.offer(now);
             self.change_fetching(now);
-            // A peer that stops reading holds on to what was read ahead, so that needs ample memory.
+            // Read ahead only while memory is ample, since those records stay in memory if a peer
+            // stops reading.
             let ahead = self.flow.read_ahead.bytes(self.flow.offered_bytes, now)
                 * u64::from(memory.is_ample());
             let is_wanted =
@@ -123,20 +124,15 @@ impl GroupMember {
             self.commit(ctx);
         }
         let schema_timer = self.flow.schema_wait.as_ref().map(|it| now + it.pause());
-        if let Some(due) = schema_timer.into_iter().chain(self.dispatcher.next_timer()).min()
-            && self.flow.timer.is_none_or(|set| due < set)
-        {
-            self.flow.timer = Some(due);
-            ctx.run_later(due.saturating_duration_since(now), move |member, ctx| {
-                member.flow.timer.take_if(|set| *set == due);
-                member.advance(ctx);
-            });
+        if let Some(due) = schema_timer.into_iter().chain(self.dispatcher.next_timer()).min() {
+            WakeTimer::set(self, |it| &mut it.flow.timer, due, Self::advance, ctx);
         }
         Ok(())
     }
 
-    /// Lets commits pass the markers of transactions, though no link wants a record. Kafka tells that
-    /// a partition ends at a marker only in its answer to the next fetch, so the position counts too.
+    /// Lets commits advance past transaction markers, even when no link wants a record. Kafka
+    /// reports that a partition ends at a marker only in the next fetch response, so the consumer's
+    /// position is used too.
     pub(super) fn pass_markers(&mut self, ctx: &mut Context<Self>) {
         let now = Instant::now();
         for _ in 0..BATCH_RECORDS {
@@ -187,7 +183,8 @@ impl GroupMember {
         }
     }
 
-    /// Returns how often the consumer had something.
+    /// Polls the consumer up to `max` times. Returns how many polls gave a record, an end of
+    /// partition or an error.
     fn take_from_kafka(
         &mut self,
         max: usize,

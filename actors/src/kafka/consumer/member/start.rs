@@ -1,4 +1,4 @@
-//! How a member comes by a consumer, and what it does before that one is given partitions.
+//! How a member opens its consumer, and what it does before partitions are assigned.
 
 use std::{sync::Arc, time::Instant};
 
@@ -30,7 +30,7 @@ impl GroupMember {
         let (me, waker) = (ctx.address(), ctx.address());
         let mut worker_guard = ExitGuard::of((), ctx.address().recipient());
         let (settings, group) = (&self.services.settings, &self.subscription.group);
-        let properties = match self.quickness {
+        let properties = match self.short_rest_permit {
             Some(_) => settings.quick_consumer(group),
             None => settings.consumer(group),
         };
@@ -47,7 +47,8 @@ impl GroupMember {
         }
     }
 
-    /// The consumer is polled meanwhile: only so does it tell that Kafka denies it the group.
+    /// Has the worker make the [`StartPlan`]. The consumer is polled meanwhile, since only polling
+    /// reveals that Kafka denies access to the group.
     fn ask_for_plan(&mut self, ctx: &mut Context<Self>) -> Result<(), CloseReason> {
         let (services, subscription) = (Arc::clone(&self.services), Arc::clone(&self.subscription));
         let start = subscription.start.unwrap_or(services.settings.start());
@@ -81,7 +82,8 @@ impl GroupMember {
             self.subscription.stored.is_some() && self.services.settings.is_embedded();
         self.identity.ids = plan.ids;
         match (plan.seek, &plan.partitions[..]) {
-            // The consumer would notice the new topic only seconds later.
+            // Create the topic before subscribing, or the consumer would notice it only seconds
+            // later.
             (_, []) if self.subscription.creates_topic => {
                 self.placing.awaits_topic = true;
                 let (topic, me) = (&self.subscription.topics[0], ctx.address().recipient());

@@ -15,12 +15,13 @@ use crate::{
     telemetry::{MemberStatus, StatusOrigin},
 };
 
-/// A commit may have to wait behind an inquiry, and must follow settlement within a second.
+/// Short, since a commit may wait behind this query and must follow settlement within a second.
 const INQUIRY_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Published {
-    /// All links that stand by, or have nothing of their queue, share this one status, so thousands of them cost nothing.
+    /// The one status shared by all links that have no partition or, in a queue, nothing unsettled.
+    /// Thousands of such links thus cost nothing.
     standby: Option<Arc<MemberStatus>>,
     /// The links that were last given a status of their own.
     active: BTreeSet<LinkKey>,
@@ -30,7 +31,7 @@ impl GroupMember {
     /// Keeps the group's lag up to date. Only Kafka knows the commits that are made elsewhere.
     pub(super) fn inquire_about_commits(&self, ctx: &mut Context<Self>) {
         // Questions must not pile up behind a commit that is stuck.
-        if !self.membership.is_settled() || !self.commits.is_idle() {
+        if !self.membership.is_stable() || !self.commits.is_idle() {
             return;
         }
         let now = Instant::now();
@@ -102,7 +103,7 @@ impl GroupMember {
         let origin = StatusOrigin {
             id: self.id.0,
             subscription: &self.subscription,
-            is_settled: self.membership.is_settled(),
+            is_stable: self.membership.is_stable(),
         };
         let status = self.telemetry.status(origin, self.dispatcher.report(key), before, now);
         let is_own = |ticket| self.dispatcher.is_dead_letter_of(key, ticket);

@@ -31,7 +31,7 @@ use super::readers::{ReaderId, Unused};
 use crate::{
     kafka::KafkaServices,
     messages::SourceId,
-    runtime::{Exit, ExitGuard, Permit, SchemaWait, Stop, messages},
+    runtime::{Exit, ExitGuard, Permit, SchemaWait, Stop, WakeTimer, messages},
     telemetry::{ActorKind, MemberStatus, MemberTelemetry, Presence},
 };
 
@@ -45,7 +45,7 @@ messages!(Woken);
 pub(super) struct Reader {
     id: SourceId,
     services: Arc<KafkaServices>,
-    /// It names the topic.
+    /// A plain subscription that only names the reader's topic.
     subscription: Arc<Subscription>,
     telemetry: MemberTelemetry,
     fanout: Fanout,
@@ -54,13 +54,13 @@ pub(super) struct Reader {
     last_events: LastEvents,
     links: HashMap<LinkKey, Attached>,
     temporaries: HashMap<TemporaryAddress, Temporary>,
-    /// How many have ever come.
+    /// How many [`Newcomer`] messages the reader has handled.
     newcomers: u64,
     last_used: Instant,
     /// The status of all links that have nothing unsettled or waiting.
     idle_status: Option<Arc<MemberStatus>>,
     /// When the actor is to wake for the fan-out.
-    timer: Option<Instant>,
+    timer: WakeTimer,
     /// Set while the next record lacks a schema. No record is taken until it has one.
     schema_wait: Option<SchemaWait>,
     permit: Permit,
@@ -96,7 +96,7 @@ impl Reader {
             newcomers: 0,
             last_used: Instant::now(),
             idle_status: None,
-            timer: None,
+            timer: WakeTimer::default(),
             schema_wait: None,
             permit: services.egress_budget.permit(0),
             supervisor,

@@ -12,9 +12,9 @@ use tokio::task::spawn_blocking;
 
 use super::{Reader, Woken};
 use crate::{
-    kafka::client::{Follower, Polled},
+    kafka::client::{GrouplessConsumer, Polled},
     messages::{SourceEvent, SourceId},
-    runtime::{fault, messages, unix_ms},
+    runtime::{WakeTimer, fault, messages, unix_ms},
 };
 
 /// How many records are taken before the links are served again, and how many such batches before
@@ -25,26 +25,27 @@ const BATCHES_AT_ONCE: usize = 8;
 /// The consumer that catches up is closed after this long without work.
 const CATCH_UP_IDLE: Duration = Duration::from_secs(30);
 
-/// It goes back and forth, and each move waits for the fetch that is open.
+/// `fetch.wait.max.ms` for the catch-up consumer. It is short because that consumer seeks often,
+/// and each seek waits for the fetch in flight.
 const CATCH_UP_FETCH_WAIT_MS: &str = "20";
 
 #[derive(Default)]
 enum Slot {
     #[default]
     Closed,
-    /// The id tells this one from an earlier one that was given up.
+    /// The id tells this consumer from an earlier one that was abandoned while it opened.
     Opening(SourceId),
-    Open(Follower),
+    Open(GrouplessConsumer),
 }
 
 #[derive(Default)]
 pub(super) struct Consumers {
-    /// By [`Reading`].
+    /// The tail consumer and the catch-up consumer, indexed by [`Reading`].
     slots: [Slot; 2],
     last_caught_up: Option<Instant>,
 }
 
-struct Opened(Reading, SourceId, Result<Follower, CloseReason>);
+struct Opened(Reading, SourceId, Result<GrouplessConsumer, CloseReason>);
 
 messages!(Opened);
 
@@ -59,8 +60,8 @@ impl Consumers {
             fanout.catch_up_stopped();
         }
         for slot in &self.slots {
-            if let Slot::Open(follower) = slot {
-                follower.serve_log();
+            if let Slot::Open(consumer) = slot {
+                consumer.serve_log();
             }
         }
     }
@@ -84,17 +85,8 @@ impl Reader {
             }
         }
         let schema_timer = self.schema_wait.as_ref().map(|it| now + it.pause());
-        if let Some(due) = schema_timer
-            .into_iter()
-            .chain(self.fanout.next_timer())
-            .min()
-            .filter(|&due| self.timer.is_none_or(|set| due < set))
-        {
-            self.timer = Some(due);
-            ctx.run_later(due.saturating_duration_since(now), move |reader, ctx| {
-                reader.timer.take_if(|set| *set == due);
-                reader.advance(ctx);
-            });
+        if let Some(due) = schema_timer.into_iter().chain(self.fanout.next_timer()).min() {
+            WakeTimer::set(self, |it| &mut it.timer, due, Self::advance, ctx);
         }
         Ok(())
     }
@@ -110,7 +102,7 @@ impl Reader {
         self.permit.resize(self.fanout.weight());
     }
 
-    /// Returns how often the consumer had something.
+    /// Polls one consumer for a batch. Returns how many polls gave a record or an end of partition.
     fn read(
         &mut self,
         reading: Reading,
@@ -123,8 +115,8 @@ impl Reader {
         if reading == Reading::CatchUp {
             self.consumers.last_caught_up = Some(now);
         }
-        let follower = match &mut self.consumers.slots[reading as usize] {
-            Slot::Open(follower) => follower,
+        let consumer = match &mut self.consumers.slots[reading as usize] {
+            Slot::Open(consumer) => consumer,
             Slot::Opening(_) => return Ok(0),
             Slot::Closed => {
                 self.open_consumer(reading, ctx);
@@ -133,12 +125,12 @@ impl Reader {
         };
         for (partition, change) in self.fanout.steer(reading, now) {
             match change {
-                FetchChange::Pause => follower.stop(partition),
-                FetchChange::ResumeAt(offset) => follower.read_from(partition, offset)?,
+                FetchChange::Pause => consumer.stop(partition),
+                FetchChange::ResumeAt(offset) => consumer.read_from(partition, offset)?,
             }
         }
         for count in 0..BATCH_RECORDS {
-            match follower.poll(0)? {
+            match consumer.poll(0)? {
                 None => return Ok(count),
                 Some(Polled::End(partition, offset)) => {
                     self.fanout.reach(reading, partition.index, offset)
@@ -146,7 +138,7 @@ impl Reader {
                 Some(Polled::Record(mut fetched)) => {
                     self.schema_wait = self.services.add_schemas(&mut fetched);
                     if self.schema_wait.is_some() {
-                        follower.put_back(fetched);
+                        consumer.put_back(fetched);
                         return Ok(count + 1);
                     }
                     fault::panic_if_wanted(
@@ -164,7 +156,7 @@ impl Reader {
 
     fn open_consumer(&mut self, reading: Reading, ctx: &mut Context<Self>) {
         let (id, topic, me) = (SourceId::new(), self.topic().clone(), ctx.address());
-        let mut properties = self.services.settings.follower();
+        let mut properties = self.services.settings.groupless();
         if reading == Reading::CatchUp {
             properties.insert("fetch.wait.max.ms".into(), CATCH_UP_FETCH_WAIT_MS.into());
         }
@@ -172,7 +164,7 @@ impl Reader {
         let waker = me.clone();
         let wake = Arc::new(move || waker.do_send(Woken));
         drop(spawn_blocking(move || {
-            me.do_send(Opened(reading, id, Follower::new(properties, topic, wake)))
+            me.do_send(Opened(reading, id, GrouplessConsumer::new(properties, topic, wake)))
         }));
     }
 }
@@ -183,10 +175,8 @@ impl Handler<Opened> for Reader {
     fn handle(&mut self, Opened(reading, id, built): Opened, ctx: &mut Context<Self>) {
         let slot = &mut self.consumers.slots[reading as usize];
         match built {
-            Ok(follower) if matches!(slot, Slot::Opening(awaited) if *awaited == id) => {
-                *slot = Slot::Open(follower)
-            }
-            Ok(_) => {}
+            _ if !matches!(slot, Slot::Opening(awaited) if *awaited == id) => {}
+            Ok(consumer) => *slot = Slot::Open(consumer),
             Err(reason) => return self.fail(&reason, ctx),
         }
         self.advance(ctx);

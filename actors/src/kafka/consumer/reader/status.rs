@@ -31,7 +31,7 @@ impl Reader {
         now: Instant,
     ) -> MemberStatus {
         let origin =
-            StatusOrigin { id: self.id.0, subscription: &self.subscription, is_settled: true };
+            StatusOrigin { id: self.id.0, subscription: &self.subscription, is_stable: true };
         let status = self.telemetry.status(origin, self.fanout.report(key), before, now);
         MemberStatus { schema_wait: self.schema_wait.clone(), ..status }
     }

@@ -1,4 +1,5 @@
-//! Asks Kafka where a reader's topic ends: for newcomers, for drains, and to notice new partitions.
+//! A survey asks Kafka where a reader's topic ends: for new links and temporary queues, for drains,
+//! and to notice new partitions.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -26,24 +27,25 @@ use crate::{
     runtime::messages,
 };
 
-/// How often it looks for new partitions.
+/// How often the reader looks for new partitions.
 const INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Surveys {
-    /// Newcomers that wait for the next survey.
+    /// New links that wait for the next survey.
     pub(super) links: Vec<LinkKey>,
     pub(super) temporaries: Vec<OpenTemporary>,
     pub(super) drains: Drains,
     /// Whether a survey, or the look-up that must come before the first, is under way.
     is_asking: bool,
-    /// `None` when one is due at once.
+    /// When the last survey ended. `None` if a survey is due at once.
     last: Option<Instant>,
     look_up: LookUp,
     ids: TopicIds,
 }
 
-/// Asking for the topic as a sender does, so that it is created.
+/// The state of the topic look-up, which is made as for a sender so that a missing topic is
+/// created.
 #[derive(Default, PartialEq, Eq)]
 enum LookUp {
     #[default]
@@ -53,13 +55,14 @@ enum LookUp {
 }
 
 impl Surveys {
-    /// Some may be with the survey that is under way.
+    /// Whether links or temporary queues may be waiting for admission. A running survey may hold
+    /// some.
     pub(super) fn has_newcomers(&self) -> bool {
         !self.temporaries.is_empty() || self.is_asking
     }
 }
 
-/// Who has waited for a survey, and the topic's id with its offsets at each start that they named.
+/// A survey's result: who waited for it, the topic's id, and the offsets for each requested start.
 struct Surveyed {
     links: Vec<LinkKey>,
     temporaries: Vec<OpenTemporary>,
@@ -69,7 +72,7 @@ struct Surveyed {
 
 messages!(Surveyed);
 
-/// Blocks.
+/// Asks Kafka for the topic's id, and its offsets at each of `starts`. Blocks.
 fn survey(
     kafka: &KafkaServices,
     of: &Subscription,
@@ -178,6 +181,7 @@ impl Handler<Surveyed> for Reader {
                     else {
                         continue;
                     };
+                    self.telemetry.bounded(&asked, ends);
                     self.admit_link(key, asked.start.map_or(ends, |start| &offsets[&start]));
                     if ends.is_empty() && asked.creates_topic {
                         self.look_up(ctx);

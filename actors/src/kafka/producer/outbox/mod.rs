@@ -1,7 +1,8 @@
-//! An actor's records on their way to partition producers: first placed, and then batched.
+//! An actor's records on their way to partition producers: each gets a partition, then joins a
+//! batch.
 
-mod lanes;
 mod placer;
+mod queues;
 mod route;
 
 use std::{
@@ -14,8 +15,8 @@ use actix::Recipient;
 use router_routing::{Addressed, Record, Topic, TopicPartition};
 
 use self::{
-    lanes::Lanes,
     placer::{Placed, Placer},
+    queues::PartitionQueues,
 };
 use crate::{
     kafka::KafkaServices,
@@ -27,19 +28,21 @@ use crate::{
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Writer {
     Sender,
-    /// A missing topic is created.
+    /// Writes dead letters, and creates their topic if it is missing.
     DeadLetters,
     /// A record that has failed is written again later, and others may overtake it.
     Scheduler,
-    /// It writes again what has failed, and nothing may overtake that. So a partition has one batch
-    /// in flight, and after a failure the records that wait here are dropped without a result.
+    /// A bridge retries failed records, and no record may overtake them. So a partition has one
+    /// batch in flight, and after a failure the records that wait here are dropped without a
+    /// result.
     Bridge,
 }
 
 impl Writer {
     fn after_failure(self) -> AfterFailure {
         match self {
-            // Its link ends, and its sender will send all of them again.
+            // An unknown result ends the link, and the sender will send all unsettled messages
+            // again.
             Self::Sender => AfterFailure::HaltIfUnknown,
             Self::DeadLetters | Self::Scheduler => AfterFailure::GoOn,
             Self::Bridge => AfterFailure::Halt,
@@ -52,12 +55,12 @@ pub(crate) struct Outbox {
     writer: Writer,
     sweep_interval: Duration,
     placer: Placer,
-    lanes: Lanes,
+    queues: PartitionQueues,
     results: Vec<(Ticket, WriteResult)>,
-    /// Records that are only to be given a partition, and those that have one.
+    /// The tickets of records that only need a partition. Once they have one, they go to `placed`.
     to_place: BTreeSet<Ticket>,
     placed: Vec<(Ticket, TopicPartition, Record)>,
-    /// For the records that are still here.
+    /// Counts the records that are still in the outbox against the budget.
     permit: Permit,
 }
 
@@ -72,7 +75,7 @@ impl Outbox {
             writer,
             sweep_interval: services.limits.producer_idle / 2,
             placer: Placer::new(Arc::clone(services), owner.clone(), writer == Writer::DeadLetters),
-            lanes: Lanes::new(Arc::clone(services), budget.clone(), writer, owner),
+            queues: PartitionQueues::new(Arc::clone(services), budget.clone(), writer, owner),
             results: Vec::new(),
             to_place: BTreeSet::new(),
             placed: Vec::new(),
@@ -85,7 +88,8 @@ impl Outbox {
         placer.push(ticket, addressed, now, next_step);
     }
 
-    /// Writes nothing. The record comes back from [`Self::take_placed`], unless it has no place.
+    /// Chooses a record's partition without writing it. [`Self::take_placed`] returns the record,
+    /// or [`Self::flush`] returns an error if it has no partition.
     pub(crate) fn place_only(&mut self, ticket: Ticket, addressed: Addressed, now: Instant) {
         self.to_place.insert(ticket);
         self.push(ticket, addressed, now);
@@ -107,12 +111,12 @@ impl Outbox {
                 placer.looked_up(&topic, found, next_step);
             }
             ProducerEvent::Acquired(partition, producer) => {
-                let unsent = self.lanes.acquired(partition, producer).into_iter();
+                let unsent = self.queues.acquired(partition, producer).into_iter();
                 let failed = |ticket| (ticket, Err(WriteError::not_written(supervisor_failed())));
                 self.results.extend(unsent.map(failed));
             }
             ProducerEvent::Produced { partition, tickets, results } => {
-                self.lanes.answered(&partition);
+                self.queues.answered(&partition);
                 let lost = || Err(WriteError::unknown(&partition, "its producer failed"));
                 let results = results.into_iter().chain(std::iter::repeat_with(lost));
                 self.results.extend(tickets.into_iter().zip(results));
@@ -125,45 +129,45 @@ impl Outbox {
         let halts = |error: &Arc<WriteError>| self.writer.after_failure().halts_at(error);
         if self.results.iter().any(|(_, result)| result.as_ref().is_err_and(halts)) {
             self.placer.drop_waiting();
-            self.lanes.drop_waiting();
+            self.queues.drop_waiting();
         }
-        self.lanes.flush();
-        self.permit.resize(self.placer.held_weight + self.lanes.held_weight);
+        self.queues.flush();
+        self.permit.resize(self.placer.held_weight + self.queues.held_weight);
         std::mem::take(&mut self.results)
     }
 
     /// Sends the small batches that wait, and any later ones at once.
     pub(crate) fn stop_gathering(&mut self) {
-        self.lanes.stop_gathering();
+        self.queues.stop_gathering();
     }
 
     /// Whether no record waits here, or for its result.
     pub(crate) fn is_idle(&self) -> bool {
-        self.placer.held_weight == 0 && self.results.is_empty() && self.lanes.is_idle()
+        self.placer.held_weight == 0 && self.results.is_empty() && self.queues.is_idle()
     }
 
     /// The partitions that have been written to lately.
     pub(crate) fn partitions(&self) -> Vec<TopicPartition> {
-        self.lanes.partitions()
+        self.queues.partitions()
     }
 
     pub(crate) fn sweep_interval(&self) -> Duration {
         self.sweep_interval
     }
 
-    /// Lets go of what has not been used since the last sweep. A producer that everyone has let
-    /// go of stops.
+    /// Drops the queues that were not used since the last sweep, and unused routes if there are
+    /// many. A partition producer stops once no outbox holds it.
     pub(crate) fn sweep(&mut self) {
-        self.lanes.sweep();
+        self.queues.sweep();
         self.placer.sweep();
     }
 
     /// The placer, and what is done with each record that leaves it.
     fn placer_and_next_step(&mut self) -> (&mut Placer, impl Placed) {
-        let Self { placer, lanes, results, to_place, placed, .. } = self;
+        let Self { placer, queues, results, to_place, placed, .. } = self;
         let next_step = |ticket, record, place| match (place, to_place.remove(&ticket)) {
             (Ok(partition), true) => placed.push((ticket, partition, record)),
-            (Ok(partition), false) => lanes.push(partition, ticket, record),
+            (Ok(partition), false) => queues.push(partition, ticket, record),
             (Err(reason), _) => results.push((ticket, Err(WriteError::not_written(reason)))),
         };
         (placer, next_step)

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, VecDeque};
 use bytes::BytesMut;
 use router_protocol::encoding::Sections;
 
-use crate::{Fetched, Offsets, Selector, TopicPartition, consumer::LinkKey, format::Format};
+use crate::{
+    Fetched, Offsets, Selector, TopicPartition, consumer::LinkKey, consumer::dispatcher::end_in,
+    format::Format,
+};
 
 pub(in crate::consumer::dispatcher) type LaneId = u64;
 
@@ -15,7 +18,7 @@ pub(super) struct Lane {
     /// For `until=end`.
     end: Option<Offsets>,
     links: usize,
-    /// Those that had credit when they were last looked at. The first is next.
+    /// The links that had credit when last checked, in turn order. The first is next.
     pub(super) turns: VecDeque<LinkKey>,
     /// Higher for a lane that has been sent a record more recently.
     pub(super) last_turn: u64,
@@ -23,10 +26,11 @@ pub(super) struct Lane {
 
 impl Lane {
     pub(super) fn end_of(&self, partition: &TopicPartition) -> i64 {
-        self.end.as_ref().map_or(i64::MAX, |end| end.get(partition).copied().unwrap_or(0))
+        end_in(self.end.as_ref(), partition)
     }
 
-    /// A record without its body might be wanted, and is asked about again once it has that.
+    /// Whether the lane wants a record. Without a `head` the answer is yes, and a record whose body
+    /// was dropped is checked again once the body is back.
     fn wants(&self, partition: &TopicPartition, offset: i64, head: Option<&Sections<'_>>) -> bool {
         offset < self.end_of(partition)
             && self.selector.as_ref().zip(head).is_none_or(|(it, head)| it.matches(head))
@@ -39,14 +43,15 @@ pub(in crate::consumer::dispatcher) struct Lanes {
     /// The wall clock, as of the last offers.
     pub(super) unix_ms: i64,
     /// Whether anything has happened since records were last shared out.
-    pub(in crate::consumer::dispatcher) is_stirred: bool,
+    pub(in crate::consumer::dispatcher) needs_serving: bool,
     /// How many records have been sent.
     pub(super) turns_taken: u64,
     scratch: BytesMut,
 }
 
 impl Lanes {
-    /// Returns the link's lane. A new one has the link's number.
+    /// Adds a link to the lane with its selector and end, and returns the lane's id. A new lane
+    /// takes the link's key as its id.
     pub(super) fn join(
         &mut self,
         link: LinkKey,
@@ -60,7 +65,7 @@ impl Lanes {
         id
     }
 
-    /// True if the lane has gone with this link.
+    /// Removes one link from a lane. Returns true if it was the last, and the lane is removed too.
     pub(super) fn leave(&mut self, id: LaneId) -> bool {
         let Some(lane) = self.all.get_mut(&id) else { return false };
         lane.links -= 1;
@@ -71,8 +76,8 @@ impl Lanes {
         self.all.values_mut().filter_map(|lane| lane.end.as_mut())
     }
 
-    /// Tells for each lane whether it wants a record. All want one that is expired or unreadable,
-    /// since only an offer disposes of it.
+    /// Calls `answer` with each lane and whether it wants the record. An expired or unreadable
+    /// record matches every selector, since it is disposed of only when it is offered.
     pub(super) fn ask(
         &mut self,
         partition: &TopicPartition,
@@ -89,7 +94,7 @@ impl Lanes {
             .for_each(|(&id, it)| answer(id, it.wants(partition, offset, head.as_ref())));
     }
 
-    /// The same for one lane.
+    /// Whether one lane wants a record, by the rules of [`Self::ask`].
     pub(super) fn is_wanted_by(
         &mut self,
         id: LaneId,

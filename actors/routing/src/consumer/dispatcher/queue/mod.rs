@@ -13,14 +13,14 @@ pub(super) use self::{
     backlog::{Backlog, Status},
     lanes::{LaneId, Lanes},
 };
-use super::{Dispatcher, LinkKey, Partition, Standing, Timers};
+use super::{Dispatcher, LinkKey, Ownership, Partition, Timers};
 use crate::{Guarantee, TopicPartition};
 
 /// How much of Kafka's limit the ack map may take before a partition sends no new records. The rest
 /// is for the records that links have by then, and for delivery counts.
 const ACK_MAP_PERCENT: usize = 75;
 
-/// When a body must be read again, so are those of the records after it, up to this much.
+/// When a body must be fetched again, so are those of the next records, up to these limits.
 const REREAD_BYTES: usize = 512 * 1024;
 const REREAD_RECORDS: usize = 2048;
 
@@ -30,7 +30,7 @@ impl Dispatcher {
         let selector =
             link.subscription.selector.clone().filter(|_| link.subscription.leaves_unselected());
         link.lane = self.lanes.join(key, selector, link.end.clone());
-        self.lanes.is_stirred = true;
+        self.lanes.needs_serving = true;
         if link.lane != key {
             return;
         }
@@ -46,11 +46,11 @@ impl Dispatcher {
     /// A link has ended, and its records have been taken back.
     pub(super) fn leave_lane(&mut self, key: LinkKey, lane: LaneId) {
         let is_last = self.lanes.leave(lane);
-        self.lanes.is_stirred = true;
+        self.lanes.needs_serving = true;
         for partition in self.partitions.values_mut() {
             partition.backlog.forget_link(key);
             partition.state.give_up_claims();
-            // What it has released need not wait for any other link.
+            // Records that this link released may go to other links without their delay.
             for (_, offset) in partition.backlog.delayed.clone() {
                 if partition.state.get(offset).is_some_and(|it| it.released_by == Some(key)) {
                     partition.update(offset, |record| record.due = None);
@@ -62,15 +62,15 @@ impl Dispatcher {
         }
     }
 
-    /// Offers all that can go now. The offers wait in `self.offers`.
+    /// Offers every record that can be sent now. The offers wait in `self.offers`.
     pub(super) fn share_out(&mut self, now: Instant, unix_ms: i64) {
-        if !self.lanes.is_stirred && self.stirred.is_empty() {
+        if !self.lanes.needs_serving && self.to_serve.is_empty() {
             return;
         }
         self.lanes.unix_ms = unix_ms;
         self.measure_ack_maps();
         loop {
-            while let Some(key) = self.stirred.pop_first() {
+            while let Some(key) = self.to_serve.pop_first() {
                 self.line_up(key);
             }
             self.partitions
@@ -90,7 +90,8 @@ impl Dispatcher {
         self.hungry = lanes.into_iter().filter_map(|lane| self.next_in_turn(lane)).collect();
         self.deal_with_unwanted(now);
         self.steer_searches(now);
-        self.lanes.is_stirred = self.partitions.values().any(|it| !it.backlog.unfiled.is_empty());
+        self.lanes.needs_serving =
+            self.partitions.values().any(|it| !it.backlog.unfiled.is_empty());
     }
 
     fn measure_ack_maps(&mut self) {
@@ -104,7 +105,7 @@ impl Dispatcher {
         }
     }
 
-    /// Puts a link that has credit at the end of its lane, unless it is in it.
+    /// Puts a link that has credit at the end of its lane's `turns`, unless it is there already.
     fn line_up(&mut self, key: LinkKey) {
         let room = self.room(key);
         let Some(link) = self.links.get_mut(&key).filter(|_| room > 0) else { return };
@@ -128,11 +129,13 @@ impl Dispatcher {
         }
     }
 
-    /// Each lane that has credit with each partition that has a record for it, the longest unserved first.
+    /// Every pair of a lane that has credit and a partition that has a record for it. The least
+    /// recently served come first.
     fn lanes_with_records(&self) -> Vec<(LaneId, TopicPartition)> {
         let mut pairs = Vec::new();
         for (&id, lane) in self.lanes.all.iter().filter(|(_, it)| !it.turns.is_empty()) {
-            let assigned = self.partitions.values().filter(|it| it.standing == Standing::Assigned);
+            let assigned =
+                self.partitions.values().filter(|it| it.ownership == Ownership::Assigned);
             for it in assigned.filter(|it| it.backlog.next(id, &it.state).is_some()) {
                 pairs.push((lane.last_turn, it.backlog.last_turn, id, it.state.name.clone()));
             }
@@ -141,7 +144,8 @@ impl Dispatcher {
         pairs.into_iter().map(|(_, _, lane, name)| (lane, name)).collect()
     }
 
-    /// Deals with a partition's next record for a lane. False if there is none that could go.
+    /// Sends or sets aside a partition's next record for a lane. Returns false if there is no such
+    /// record, or it must wait.
     fn take_turn(
         &mut self,
         lane: LaneId,
@@ -174,7 +178,7 @@ impl Dispatcher {
             && partition.state.commits.claims.get(&offset) != Some(&true);
         if must_claim {
             let mut next_up = partition.next_up(lane, offset, room);
-            // A selector has been asked only about those that are ready and have their bodies.
+            // Only ready records that have their bodies are known to match the selector.
             let is_selected = |at: &i64| {
                 partition.backlog.lanes[&lane].ready.contains(at)
                     && partition.state.get(*at).is_some_and(|it| it.body().is_some())
@@ -196,14 +200,15 @@ impl Dispatcher {
         }
         self.offers.extend((!offers.is_empty()).then_some((key, offers)));
         if self.links.get_mut(&key).is_some_and(|link| std::mem::take(&mut link.has_set_aside)) {
-            self.stirred.insert(key);
+            self.to_serve.insert(key);
         }
         let partition = self.partitions.get_mut(name);
         partition.into_iter().for_each(|it| it.file(&mut self.lanes, &mut self.timers, now));
         has_moved
     }
 
-    /// A record has been sent. A link that got it for its key, and out of turn, keeps its place.
+    /// Moves on to the lane's next link after a send. If the record went out of turn, to the link
+    /// that holds its key, the order stays as it is.
     fn pass_turn(&mut self, lane: LaneId, name: &TopicPartition, was_in_turn: bool) {
         self.lanes.turns_taken += 1;
         if let (Some(lane), Some(partition)) =
@@ -222,7 +227,7 @@ impl Partition {
         timers.extend(due.map(|due| (due, self.state.name.clone())));
     }
 
-    /// The record at `offset`, and those that are likely to follow it in a lane: up to `count` in all.
+    /// Up to `count` offsets: this one, and those that are likely to follow it in a lane.
     fn next_up(&self, lane: LaneId, offset: i64, count: usize) -> Vec<i64> {
         let ready =
             self.backlog.lanes.get(&lane).into_iter().flat_map(|it| it.ready.range(offset..));

@@ -9,7 +9,8 @@ use crate::{
 };
 
 impl Dispatcher {
-    /// Without a link: what holds for every link that has nothing unsettled.
+    /// Reports on one link of a queue. Without a link, returns the report shared by all links that
+    /// have nothing unsettled.
     pub(in crate::consumer::dispatcher) fn queue_report(
         &self,
         link: Option<(LinkKey, &Link)>,
@@ -56,7 +57,7 @@ impl Dispatcher {
         Some(Blockage { cause, partition: state.name.clone(), offset, link })
     }
 
-    /// Whether a lane has been offered all before these offsets that it can have now.
+    /// Whether a lane has been offered every record before `ends` that can be sent to it now.
     pub(in crate::consumer::dispatcher) fn is_lane_served_before(
         &self,
         lane: LaneId,
@@ -70,10 +71,11 @@ impl Dispatcher {
             (backlog.scanned_to(lane, state) >= end || self.is_crowded(partition))
                 && backlog.next(lane, state).is_none_or(|next| next >= end)
         };
-        !self.lanes.is_stirred && self.partitions.values().all(is_served)
+        !self.lanes.needs_serving && self.partitions.values().all(is_served)
     }
 
-    /// Whether a link has settled all that it got, and nothing before `ends` waits for it or another.
+    /// Whether a link has settled all its deliveries, and no record before `ends` waits for any
+    /// link.
     pub(in crate::consumer::dispatcher) fn is_queue_exhausted(
         &self,
         link: &Link,
@@ -87,6 +89,8 @@ impl Dispatcher {
                     .take_while(|&at| at < end)
                     .all(|at| backlog.unwanted.contains(&at))
         };
-        link.unsettled.is_empty() && !self.lanes.is_stirred && self.partitions.values().all(is_done)
+        link.unsettled.is_empty()
+            && !self.lanes.needs_serving
+            && self.partitions.values().all(is_done)
     }
 }

@@ -25,7 +25,7 @@ use super::{
 };
 use crate::kafka::batch_limit::BatchLimit;
 
-pub(in crate::kafka) struct Follower {
+pub(in crate::kafka) struct GrouplessConsumer {
     topic: Topic,
     /// The partitions that are being fetched.
     started: BTreeSet<i32>,
@@ -37,9 +37,9 @@ pub(in crate::kafka) struct Follower {
 }
 
 // SAFETY: librdkafka's topics may be used from any thread.
-unsafe impl Send for Follower {}
+unsafe impl Send for GrouplessConsumer {}
 
-impl Follower {
+impl GrouplessConsumer {
     /// Blocks. `wake` is called when there is something to poll.
     pub(in crate::kafka) fn new(
         properties: Properties,
@@ -72,7 +72,8 @@ impl Follower {
         })
     }
 
-    /// Drops what was fetched of the partition. It waits only for librdkafka's own thread.
+    /// Fetches a partition from `offset`, and discards what was prefetched of it. This waits only
+    /// for librdkafka's own thread.
     pub(in crate::kafka) fn read_from(
         &mut self,
         partition: i32,
@@ -103,7 +104,7 @@ impl Follower {
         }
     }
 
-    /// It is polled next, unless its partition is stopped or moved before that.
+    /// Returns a record to be polled next, unless its partition is first stopped or repositioned.
     pub(in crate::kafka) fn put_back(&mut self, fetched: Fetched) {
         self.put_back = Some(Box::new(fetched));
     }
@@ -126,7 +127,8 @@ impl Follower {
         }
     }
 
-    /// Its own queue holds only log lines and errors, which must not pile up.
+    /// Empties the consumer's main queue, which holds only log lines and errors. They must not pile
+    /// up.
     pub(in crate::kafka) fn serve_log(&self) {
         while self.client.poll(Duration::ZERO).is_some()
             || self.client.context().take_callback_ran()
@@ -135,7 +137,7 @@ impl Follower {
     }
 }
 
-impl Drop for Follower {
+impl Drop for GrouplessConsumer {
     fn drop(&mut self) {
         self.started.clone().into_iter().for_each(|partition| self.stop(partition));
         // SAFETY: the handle is ours, and nothing is fetched through it any more.

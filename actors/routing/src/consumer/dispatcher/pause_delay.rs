@@ -10,16 +10,17 @@ use crate::TopicPartition;
 /// A wait is over once the partition's link has taken this much.
 pub(super) const DRAINED_BYTES: usize = 256 * 1024;
 
-/// A link that takes that within this time is about as fast as the router, so other links lose little.
+/// A link that takes [`DRAINED_BYTES`] within this time is about as fast as the router, so waiting
+/// for it costs other links little.
 const FAST: Duration = Duration::from_millis(4);
 
-/// What waits take beyond [`FAST`] adds up to a debt, which quicker ones pay back. When the debt
-/// reaches this, partitions are paused at once for the time of a [`REST`].
+/// The time that a wait takes beyond [`FAST`] adds to a debt, and shorter waits reduce the debt.
+/// Once the debt reaches this limit, full partitions are paused without waiting for one [`REST`].
 const MAX_DEBT: Duration = Duration::from_millis(20);
 const REST: Duration = Duration::from_millis(180);
 
 #[derive(Debug)]
-pub(super) enum Patience {
+pub(super) enum PauseDelay {
     Ready {
         debt: Duration,
     },
@@ -33,14 +34,15 @@ pub(super) enum Patience {
     },
 }
 
-impl Patience {
+impl PauseDelay {
     pub(super) const FRESH: Self = Self::Ready { debt: Duration::ZERO };
 
     pub(super) fn is_waiting(&self) -> bool {
         matches!(self, Self::Waiting { .. })
     }
 
-    /// Begins to wait if that is allowed now, and says until when.
+    /// Begins to wait for `partition` and returns the deadline, or `None` if no wait is allowed
+    /// now.
     pub(super) fn wait_for(&mut self, partition: &TopicPartition, now: Instant) -> Option<Instant> {
         let Self::Ready { debt } = *self else { return None };
         let until = now + MAX_DEBT.saturating_sub(debt);

@@ -1,4 +1,4 @@
-//! Gathers placed records into batches, and sends each to its partition's producer.
+//! Gathers records that have a partition into batches, and sends each to its partition's producer.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -13,34 +13,36 @@ use crate::{
     runtime::{Budget, Reply},
 };
 
-/// A connection with this much in flight waits for Kafka anyway. Spread over many links and
-/// partitions, its records would travel one to a batch, and a batch costs as much as several do.
+/// A connection with this much in flight is busy: it waits for Kafka anyway. Spread over many links
+/// and partitions, its records would travel one to a batch, and a batch costs as much as several
+/// records.
 const BUSY_BYTES: usize = 1024 * 1024;
 
-/// On such a connection, a batch below both of these waits for the answer to its lane's last one.
+/// On a busy connection, a batch below both of these limits waits for the result of its queue's
+/// previous batch.
 const SMALL_BATCH_RECORDS: usize = 32;
 const SMALL_BATCH_BYTES: usize = 64 * 1024;
 
-/// For how many records a batch makes room in advance. No budget counts that room.
+/// The most records for which a new batch reserves capacity. No budget counts that capacity.
 const MAX_RESERVED: usize = 128;
 
-/// The way to one partition.
+/// One partition's unsent records, and its producer.
 #[derive(Default)]
-struct Lane {
+struct PartitionQueue {
     producer: Option<Arc<ProducerHandle>>,
     is_acquiring: bool,
     tickets: Vec<Ticket>,
     records: Vec<Record>,
-    /// How many of the records have been compacted, because they wait.
+    /// How many of the waiting records have been through `Record::compact`.
     compacted: usize,
-    /// The next batch is likely to have as many.
+    /// The last batch's number of records, as an estimate for the next.
     last_batch_records: usize,
     batches_in_flight: usize,
     was_used: bool,
 }
 
-impl Lane {
-    /// Removes the records, and says what they weigh.
+impl PartitionQueue {
+    /// Removes the tickets and records, and returns them with the records' weight.
     fn take(&mut self) -> (Vec<Ticket>, Vec<Record>, usize) {
         let weight = self.records.iter().map(Record::weight).sum();
         (self.compacted, self.last_batch_records) = (0, self.records.len().min(MAX_RESERVED));
@@ -58,22 +60,22 @@ impl Lane {
     }
 }
 
-pub(super) struct Lanes {
+pub(super) struct PartitionQueues {
     services: Arc<KafkaServices>,
     owner: Recipient<ProducerEvent>,
     writer: Writer,
     id: WriterId,
     /// Whether small batches may wait to grow.
     gathers: bool,
-    lanes: BTreeMap<TopicPartition, Lane>,
-    /// Lanes that have records and may be able to send them.
+    queues: BTreeMap<TopicPartition, PartitionQueue>,
+    /// The partitions whose queues have records and may be able to send them.
     loaded: Vec<TopicPartition>,
     budget: Budget,
-    /// The weight of the records that wait here. Those in a batch have its permit.
+    /// The weight of the records that wait here. A batch that has been sent has its own permit.
     pub(super) held_weight: usize,
 }
 
-impl Lanes {
+impl PartitionQueues {
     pub(super) fn new(
         services: Arc<KafkaServices>,
         budget: Budget,
@@ -86,7 +88,7 @@ impl Lanes {
             writer,
             id: WriterId::new(),
             gathers: writer == Writer::Sender,
-            lanes: BTreeMap::new(),
+            queues: BTreeMap::new(),
             loaded: Vec::new(),
             budget,
             held_weight: 0,
@@ -94,43 +96,44 @@ impl Lanes {
     }
 
     pub(super) fn push(&mut self, partition: TopicPartition, ticket: Ticket, record: Record) {
-        let lane = match self.lanes.get_mut(&partition) {
-            Some(lane) => lane,
-            None => self.lanes.entry(partition.clone()).or_default(),
+        let queue = match self.queues.get_mut(&partition) {
+            Some(queue) => queue,
+            None => self.queues.entry(partition.clone()).or_default(),
         };
-        if lane.records.is_empty() {
-            lane.tickets.reserve(lane.last_batch_records);
-            lane.records.reserve(lane.last_batch_records);
+        if queue.records.is_empty() {
+            queue.tickets.reserve(queue.last_batch_records);
+            queue.records.reserve(queue.last_batch_records);
         }
-        let is_due = lane.records.len() == lane.compacted;
+        let is_due = queue.records.len() == queue.compacted;
         self.loaded.extend(is_due.then_some(partition));
         self.held_weight += record.weight();
-        lane.was_used = true;
-        lane.tickets.push(ticket);
-        lane.records.push(record);
+        queue.was_used = true;
+        queue.tickets.push(ticket);
+        queue.records.push(record);
     }
 
-    /// Without a producer the lane's records are dropped, and their tickets returned.
+    /// Sets a queue's producer. If there is none, drops the queue's records and returns their
+    /// tickets.
     pub(super) fn acquired(
         &mut self,
         partition: TopicPartition,
         producer: Option<Arc<ProducerHandle>>,
     ) -> Vec<Ticket> {
-        let Some(lane) = self.lanes.get_mut(&partition) else { return Vec::new() };
-        (lane.producer, lane.is_acquiring) = (producer, false);
-        if lane.producer.is_some() {
+        let Some(queue) = self.queues.get_mut(&partition) else { return Vec::new() };
+        (queue.producer, queue.is_acquiring) = (producer, false);
+        if queue.producer.is_some() {
             self.loaded.push(partition);
             return Vec::new();
         }
-        let (tickets, _, weight) = lane.take();
+        let (tickets, _, weight) = queue.take();
         self.held_weight -= weight;
         tickets
     }
 
     pub(super) fn answered(&mut self, partition: &TopicPartition) {
-        if let Some(lane) = self.lanes.get_mut(partition) {
-            lane.batches_in_flight -= 1;
-            self.loaded.extend((!lane.records.is_empty()).then(|| partition.clone()));
+        if let Some(queue) = self.queues.get_mut(partition) {
+            queue.batches_in_flight -= 1;
+            self.loaded.extend((!queue.records.is_empty()).then(|| partition.clone()));
         }
     }
 
@@ -146,42 +149,43 @@ impl Lanes {
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.held_weight == 0 && self.lanes.values().all(|lane| lane.batches_in_flight == 0)
+        self.held_weight == 0 && self.queues.values().all(|queue| queue.batches_in_flight == 0)
     }
 
     pub(super) fn partitions(&self) -> Vec<TopicPartition> {
-        self.lanes.keys().cloned().collect()
+        self.queues.keys().cloned().collect()
     }
 
     pub(super) fn sweep(&mut self) {
-        self.lanes.retain(|_, lane| {
+        self.queues.retain(|_, queue| {
             // A batch can be caught in the mailbox of a producer as it fails. Letting go of the
             // address frees that mailbox, and the batch is then reported as unknown.
-            lane.producer.take_if(|producer| !producer.produce.connected());
-            std::mem::take(&mut lane.was_used) || lane.batches_in_flight > 0 || lane.is_acquiring
+            queue.producer.take_if(|producer| !producer.produce.connected());
+            std::mem::take(&mut queue.was_used) || queue.batches_in_flight > 0 || queue.is_acquiring
         });
     }
 
     pub(super) fn drop_waiting(&mut self) {
-        self.lanes.values_mut().for_each(|lane| drop(lane.take()));
+        self.queues.values_mut().for_each(|queue| drop(queue.take()));
         self.held_weight = 0;
     }
 
     fn send_batch(&mut self, partition: TopicPartition) {
-        let Some(lane) = self.lanes.get_mut(&partition).filter(|it| !it.records.is_empty()) else {
+        let Some(queue) = self.queues.get_mut(&partition).filter(|it| !it.records.is_empty())
+        else {
             return;
         };
-        if lane.batches_in_flight > 0 {
+        if queue.batches_in_flight > 0 {
             if self.writer == Writer::Bridge {
                 return;
             }
-            if self.gathers && self.budget.used() > BUSY_BYTES && lane.is_small() {
-                return lane.keep_waiting();
+            if self.gathers && self.budget.used() > BUSY_BYTES && queue.is_small() {
+                return queue.keep_waiting();
             }
         }
-        let Some(producer) = lane.producer.clone().filter(|it| it.produce.connected()) else {
-            lane.keep_waiting();
-            if !std::mem::replace(&mut lane.is_acquiring, true) {
+        let Some(producer) = queue.producer.clone().filter(|it| it.produce.connected()) else {
+            queue.keep_waiting();
+            if !std::mem::replace(&mut queue.is_acquiring, true) {
                 let lost = ProducerEvent::Acquired(partition.clone(), None);
                 let (arbiter, reply) = (Arbiter::current(), Reply::new(self.owner.clone(), lost));
                 self.services.producers.request(ProducerRequest::Acquire {
@@ -192,9 +196,9 @@ impl Lanes {
             }
             return;
         };
-        let (tickets, records, weight) = lane.take();
+        let (tickets, records, weight) = queue.take();
         let unknown = ProducerEvent::Produced { partition, tickets, results: Vec::new() };
-        lane.batches_in_flight += 1;
+        queue.batches_in_flight += 1;
         self.held_weight -= weight;
         let (permit, reply) = (self.budget.permit(weight), Reply::new(self.owner.clone(), unknown));
         let (writer, after_failure) = (self.id, self.writer.after_failure());
