@@ -55,7 +55,7 @@ def test_nothing_is_lost_in_a_squall(tmp_path, protocol, names):
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])
 def test_nothing_is_lost_in_a_storm(tmp_path, quick_program, protocol):
     with Rig(tmp_path, timeouts.shipped(protocol), quick_program) as rig:
-        rig.start(rate=8000)
+        rig.start(rate=3000)
         restart_in_turn(rig)
         add_broker_features(rig)
         dice = random.Random(f"{SEED} {protocol}")

@@ -17,12 +17,15 @@ def add_broker_features(rig):
     rig.add_receiver("proton", "jms", QUEUE, transacted=True)
     rig.add_receiver("rhea", "jms", DURABLE, **durable)
     rig.add_receiver("rhea", "later", "sleepers")
+    # Clients that are added one after the other begin on different routers.
     for _ in range(2):
         rig.add_receiver("rhea", "jms", QUEUE, source="queue://jms")
+    for _ in range(2):
         rig.add_receiver("rhea", "jms", SHARED, selector="rest = 0", **shared)
     for group in QUEUE, DURABLE, SHARED:
         rig.note("shares", "jms", group)
     rig.note("selects", "jms", SHARED)
+    rig.wait_until_shared(QUEUE, SHARED)
     # A subscription gets only what is sent once it exists.
     rig.wait(lambda: all((group, 0) in rig.commits for group in (DURABLE, SHARED)))
     rig.add_sender("rhea", "jms", 40)

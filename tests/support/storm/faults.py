@@ -131,9 +131,7 @@ def overtake_consumer(rig, dice):
     with side_topic(rig, dice, rate=1000) as (topic, receiver):
         receiver.tell("pause")
         # Well past what its consumer has fetched ahead.
-        rig.wait(
-            lambda: rig.kafka.ends(topic)[0] > rig.commits[topic, 0] + 4 * rig.timeouts.prefetch
-        )
+        rig.wait(lambda: rig.kafka.ends(topic)[0] > rig.commits[topic, 0] + 5000)
         rig.delete_records(topic)
         receiver.tell("resume")
         words = f"of {topic}[0] were deleted before they were read"
@@ -183,7 +181,10 @@ SITES = {
 def has_site(site, router):
     if site == "dialer":
         return state(router) == "running"
-    return not site.startswith("busy") or router.actors("group_member") > 0
+    if site.startswith("busy"):
+        # A group member alone is not enough: it lingers after its receivers have gone elsewhere.
+        return any(it["member"] and it["state"] == "flowing" for it in router.links())
+    return True
 
 
 def panic(site, rig, dice):

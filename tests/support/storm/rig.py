@@ -105,18 +105,15 @@ class Rig(contextlib.ExitStack):
         self.client_networks = [self.enter_context(Proxy(port)) for port in self.ports]
         for index in (0, 1):
             self.start_router(index)
-        rates = [
-            ("rhea", "bulk", rate),
-            ("rhea", "main", 280),
-            ("proton", "main", 20),
-            ("rhea", "out", 100),
-        ]
-        for sender in rates:
-            self.add_sender(*sender)
         for _ in range(2):
             self.add_receiver("rhea", "bulk", "haulers")
         for kind in "rhea", "rhea", "proton":
             self.add_receiver(kind, "main", "readers")
+        self.wait_until_shared("haulers", "readers")
+        self.add_sender("rhea", "bulk", rate)
+        self.add_sender("rhea", "main", 280)
+        self.add_sender("proton", "main", 20)
+        self.add_sender("rhea", "out", 100)
 
         stopping = threading.Event()
         watcher = threading.Thread(target=self.watch_commits, args=[stopping])
@@ -136,6 +133,11 @@ class Rig(contextlib.ExitStack):
         """After each fault, its group must catch up."""
         self.busy_groups.add(group)
         self.receivers.append(self.client(kind, topic, group, **options))
+
+    def wait_until_shared(self, *groups):
+        """Both routers have partitions. Joining under load could repeat records, with no fault."""
+        for group in groups:
+            self.wait(lambda it=group: sum(map(bool, self.kafka.shares(it) or [])) >= 2)
 
     def start_router(self, index):
         flags = ["--kafka", self.cluster.proxied_servers, "--http", "127.0.0.1:0"]

@@ -14,7 +14,6 @@ class Timeouts(NamedTuple):
     delivery: int
     max_poll_interval: int
     session: int
-    prefetch: int
     # The router's configuration, and Kafka's.
     router: str
     kafka: dict
@@ -27,22 +26,21 @@ def shipped(protocol):
         "group.consumer.heartbeat.interval.ms": 5000,
     }
     if protocol == "classic":
-        return Timeouts(120, 15, 10, 10000, "", kafka)
-    return Timeouts(120, 45, 45, 10000, 'kafka.group.protocol = "consumer"\n', kafka)
+        return Timeouts(120, 15, 10, "", kafka)
+    return Timeouts(120, 45, 45, 'kafka.group.protocol = "consumer"\n', kafka)
 
 
 def short(protocol):
     """A fault that outlasts these is short too."""
-    delivery, max_poll_interval, session, prefetch = 8, 7, SHORT_SESSION, 1000
+    delivery, max_poll_interval, session = 8, 7, SHORT_SESSION
     router = f"""
         limits.idle_timeout = "{session}s"
         [kafka]
         socket.timeout.ms = 5000
         message.timeout.ms = {delivery}000
-        queued.min.messages = {prefetch}
         max.poll.interval.ms = {max_poll_interval}000
     """
     router += SHORT_SESSIONS[protocol]
     # A heartbeat that a busy broker answers later than its interval is a fault, and none is wanted.
     kafka = {"group.initial.rebalance.delay.ms": 0, "group.consumer.heartbeat.interval.ms": 2000}
-    return Timeouts(delivery, max_poll_interval, session, prefetch, router, kafka)
+    return Timeouts(delivery, max_poll_interval, session, router, kafka)
