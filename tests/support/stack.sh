@@ -43,7 +43,11 @@ fetch_node() {
   npm install --silent --no-audit --no-fund --prefix "$stack/node"
 }
 
-fetch kafka tests/support/kafka/pom.xml fetch_jars tests/support/kafka/pom.xml kafka
+# TEST_KAFKA, such as 4.4.0, replaces the version in the pom.
+kafka_pom=$(mktemp)
+sed "/kafka_2.13/{n;s/[0-9.]\{5,\}/${TEST_KAFKA:-&}/}" tests/support/kafka/pom.xml >"$kafka_pom"
+fetch kafka "$kafka_pom" fetch_jars "$kafka_pom" kafka
+rm "$kafka_pom"
 for jars in 0.8 0.9 spark; do
   fetch "kafka-$jars" "tests/support/kafka/pom-$jars.xml" \
     fetch_jars "tests/support/kafka/pom-$jars.xml" "kafka-$jars"
