@@ -17,7 +17,7 @@ from support import until
 from support.amqp import RELEASED, Clients
 from support.broker import Broker
 from support.native import Native
-from support.router import Router, release_program
+from support.router import ONE_BATCH_TO_A_FETCH, Router, release_program
 from support.transactions import Controller
 
 # The tests' brokers hurry their groups along. These are Kafka's own defaults.
@@ -33,9 +33,9 @@ class Scene(contextlib.ExitStack):
         self.group, self.router = kafka.unused_name(), self.start_router()
         self.callback(self.clients.drop_all)
 
-    def start_router(self):
+    def start_router(self, config=""):
         folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        return self.enter_context(Router(folder, "", self.kafka.servers, self.program))
+        return self.enter_context(Router(folder, config, self.kafka.servers, self.program))
 
     def address(self, topic):
         return f"{topic}/group.id/{self.group}"
@@ -199,6 +199,11 @@ def a_backlog_of_one_letter_under_zstd(scene):
     return backlog(scene, ["a" * 500_000] * 2000, {"compression.type": "zstd"})
 
 
+def the_same_with_one_batch_to_a_fetch(scene):
+    scene.router = scene.start_router(ONE_BATCH_TO_A_FETCH)
+    return a_backlog_of_one_letter_under_zstd(scene)
+
+
 def all_partitions_move_after_one_of_two_copies_is_killed(scene):
     topic, doomed = scene.kafka.topic(4), scene.start_router()
     scene.receiver(topic, credit=10)
@@ -228,6 +233,7 @@ MEASURES = [
     a_backlog_of_tiny_records,
     a_backlog_of_json_under_zstd,
     a_backlog_of_one_letter_under_zstd,
+    the_same_with_one_batch_to_a_fetch,
     all_partitions_move_after_one_of_two_copies_is_killed,
 ]
 
