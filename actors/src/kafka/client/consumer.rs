@@ -77,11 +77,6 @@ struct State {
 }
 
 impl Callbacks {
-    /// Whether the last `poll` that returned nothing has run a callback, so that there may be more.
-    pub(super) fn take_callback_ran(&self) -> bool {
-        std::mem::take(&mut self.state().callback_ran)
-    }
-
     fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }
@@ -130,6 +125,19 @@ impl ConsumerContext for Callbacks {
         state.unanswered = Some((is_assignment, list.clone()));
         (state.is_news, state.callback_ran) = (true, true);
     }
+}
+
+/// For a consumer that joins no group, whose main queue holds only log lines and errors. Logs
+/// those, so that they do not pile up, and gives the client the bootstrap servers again if it has
+/// forgotten every broker.
+pub(super) fn serve_log(consumer: &BaseConsumer<Callbacks>) {
+    // SAFETY: the client is alive.
+    let waiting = unsafe { rdkafka::bindings::rd_kafka_outq_len(consumer.client().native_ptr()) };
+    // `poll` gives nothing both when the queue is empty and when it has served a log line.
+    for _ in 0..waiting {
+        drop(consumer.poll(Duration::ZERO));
+    }
+    consumer.context().rebootstrap.check(consumer.client());
 }
 
 /// Applies an assignment or a revocation. A consumer without a group has no rebalance protocol, and

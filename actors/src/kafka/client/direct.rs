@@ -21,7 +21,11 @@ use rdkafka::{
 };
 use router_routing::{Headers, Offsets, Start, Topic, TopicIds, TopicPartition};
 
-use super::{Queries, QueryError, consumer::Callbacks, create, describe, record_queue};
+use super::{
+    Queries, QueryError,
+    consumer::{Callbacks, serve_log},
+    create, describe, record_queue,
+};
 use crate::{DirectSettings, kafka::batch_limit::BatchLimit};
 
 /// The offsets that each partition holds.
@@ -177,13 +181,7 @@ impl DirectReader {
     /// Logs the client's log lines and errors, and gives it the bootstrap servers again if it has
     /// forgotten every broker. Call this regularly.
     pub fn serve_log(&self) {
-        self.kafka.0.context().rebootstrap.check(self.kafka.0.client());
-        // SAFETY: the client is alive.
-        let waiting = unsafe { rd::rd_kafka_outq_len(self.kafka.0.client().native_ptr()) };
-        // `poll` gives nothing both when the queue is empty and when it has served a log line.
-        for _ in 0..waiting {
-            drop(self.kafka.0.poll(Duration::ZERO));
-        }
+        serve_log(&self.kafka.0);
     }
 
     /// Why the client last failed to reach a broker, as of [`Self::serve_log`].

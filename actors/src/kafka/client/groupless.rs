@@ -5,7 +5,6 @@ use std::{
     ffi::CString,
     ptr::{self, NonNull},
     slice,
-    time::Duration,
 };
 
 use rdkafka::{
@@ -18,7 +17,7 @@ use router_routing::{Fetched, Topic, names::KAFKA_SUBSCRIBE};
 
 use super::{
     DropsAside, Polled, Properties,
-    consumer::{Callbacks, Wake},
+    consumer::{Callbacks, Wake, serve_log},
     create,
     failures::lasting_failure,
     record_queue::RecordQueue,
@@ -127,13 +126,9 @@ impl GrouplessConsumer {
         }
     }
 
-    /// Empties the consumer's main queue, which holds only log lines and errors. They must not pile
-    /// up.
+    /// Call this regularly: see [`serve_log`].
     pub(in crate::kafka) fn serve_log(&self) {
-        while self.client.poll(Duration::ZERO).is_some()
-            || self.client.context().take_callback_ran()
-        {}
-        self.client.context().rebootstrap.check(self.client.client());
+        serve_log(&self.client);
     }
 }
 

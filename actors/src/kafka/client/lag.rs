@@ -12,7 +12,10 @@ use rdkafka::consumer::Consumer as _;
 use router_routing::{Start, StoredCommits, Topic, TopicId, TopicIds, TopicPartition};
 
 use super::{
-    DropsAside, Properties, Queries, QueryError, consumer::Callbacks, create, describe::topic_ids,
+    DropsAside, Properties, Queries, QueryError,
+    consumer::{Callbacks, serve_log},
+    create,
+    describe::topic_ids,
 };
 use crate::{kafka::KafkaSettings, runtime::lock};
 
@@ -76,9 +79,7 @@ impl LagClient {
         };
         drop(state);
         let Queries(consumer) = &**kafka;
-        // The consumer's queue holds only log lines and errors, which must not pile up.
-        while consumer.poll(Duration::from_millis(1)).is_some() {}
-        consumer.context().rebootstrap.check(consumer.client());
+        serve_log(consumer);
         Ok(kafka)
     }
 
