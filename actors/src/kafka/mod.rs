@@ -15,6 +15,7 @@ mod producer;
 mod properties;
 mod property_rules;
 mod recent_commits;
+mod record_limit;
 mod rights;
 mod scheduler;
 mod services;
@@ -27,6 +28,7 @@ pub(crate) use self::{
     known_topics::KnownTopics,
     lease::Lease,
     producer::{Outbox, ProducerSupervisor, Writer},
+    record_limit::RecordLimit,
     scheduler::Scheduler,
     services::KafkaServices,
     subscriptions::{InUse, SubscriptionStore},

@@ -8,7 +8,7 @@ use router_routing::{
 };
 
 use super::{
-    Properties,
+    Properties, RecordLimit,
     batch_limit::BatchLimit,
     client,
     login::{Login, Values, can_renew},
@@ -78,9 +78,6 @@ const SESSION_TIMEOUT_MS: u32 = 45_000;
 /// Twice what a member may take to hand its partitions over.
 const MIN_REBALANCE_TIMEOUT_MS: u32 = 15_000;
 
-/// librdkafka's default for `message.max.bytes`.
-const MAX_RECORD_SIZE: usize = 1_000_000;
-
 /// librdkafka's default for `batch.size`.
 const BATCH_SIZE: usize = 1_000_000;
 
@@ -148,7 +145,12 @@ impl KafkaSettings {
 
     /// The largest record that the producer takes, key and headers included.
     pub fn max_record_size(&self) -> usize {
-        max_record_size(&self.producer())
+        self.record_limit().0
+    }
+
+    pub(crate) fn record_limit(&self) -> RecordLimit {
+        let name = RecordLimit::PROPERTY;
+        RecordLimit::of(self.producer.get(name).or(self.both.get(name)))
     }
 
     /// The largest batch that the producer makes of several records.
@@ -351,11 +353,6 @@ impl KafkaSettings {
         let defaults = defaults.map(|&(name, value)| (name.to_owned(), value.to_owned()));
         Properties::new(defaults.chain(self.both.clone()).chain(own.clone()).collect(), login)
     }
-}
-
-pub(super) fn max_record_size(producer: &Properties) -> usize {
-    let set = producer.get("message.max.bytes");
-    set.and_then(|size| size.trim().parse().ok()).unwrap_or(MAX_RECORD_SIZE)
 }
 
 #[cfg(test)]

@@ -50,7 +50,7 @@ struct Transaction {
     claims: BTreeMap<u64, SettledInTransaction>,
     offsets: Vec<GroupOffsets>,
     /// Set once the transaction has failed, and can only be rolled back.
-    set_rollback_only: Option<CloseReason>,
+    rollback_reason: Option<CloseReason>,
     /// The client's discharge: who asks to commit (`None` for a rollback), and where to answer.
     discharge: Option<(Option<Arc<Principal>>, Reply<Discharged>)>,
     /// The transaction's time-out. It starts at the first work and not at the declare, since a JMS
@@ -77,7 +77,7 @@ impl Transaction {
             tenant,
             claims: BTreeMap::new(),
             offsets: Vec::new(),
-            set_rollback_only: None,
+            rollback_reason: None,
             discharge: None,
             timer: None,
             status: OpenTransaction::new(&services.telemetry),
@@ -89,16 +89,11 @@ impl Transaction {
     fn hold(&mut self, mut posted: Posted) {
         fault::panic_if_wanted("transaction", posted.record.value.as_deref().unwrap_or_default());
         self.sent.add(posted.message_size);
-        if self.set_rollback_only.is_some() {
+        if self.rollback_reason.is_some() {
             return;
         }
-        let (size, weight) = (posted.record.wire_size(), posted.record.weight());
-        let max = self.services.kafka.settings.max_record_size();
-        if size > max {
-            let why = format!(
-                "a record of {size} bytes is too large for the router's kafka.message.max.bytes of \
-                 {max}"
-            );
+        let weight = posted.record.weight();
+        if let Err(why) = self.services.kafka.settings.record_limit().check(&posted.record) {
             return self.fail(Condition::MESSAGE_SIZE_EXCEEDED.because(why));
         }
         if let Err(full) = self.reserve(weight) {
@@ -112,12 +107,12 @@ impl Transaction {
         // Only the annotations of a `modified` outcome can be large.
         let weight = claim.settlements.iter().map(|(_, it)| it.annotations().len()).sum();
         if weight > 0
-            && self.set_rollback_only.is_none()
+            && self.rollback_reason.is_none()
             && let Err(full) = self.reserve(weight)
         {
             self.fail(full);
         }
-        if self.set_rollback_only.is_some() {
+        if self.rollback_reason.is_some() {
             claim.forget_outcomes();
         }
         match self.claims.get_mut(&claim.link_id) {
@@ -146,8 +141,8 @@ impl Transaction {
     /// Marks the transaction as failed. Its settlements are kept until the client discharges it:
     /// otherwise the client would get those records again within the same failed transaction.
     fn fail(&mut self, reason: CloseReason) {
-        if self.set_rollback_only.is_none() {
-            self.set_rollback_only = Some(reason);
+        if self.rollback_reason.is_none() {
+            self.rollback_reason = Some(reason);
             self.claims.values_mut().for_each(SettledInTransaction::forget_outcomes);
         }
         self.posted = Vec::new();
@@ -203,7 +198,7 @@ impl Transaction {
         let left = self
             .claims
             .values()
-            .filter(|it| self.set_rollback_only.is_none() && Some(it.source.id) > last);
+            .filter(|it| self.rollback_reason.is_none() && Some(it.source.id) > last);
         let Some(first) = left.clone().min_by_key(|it| it.source.id) else {
             return self.commit(ctx);
         };
@@ -228,7 +223,7 @@ impl Transaction {
     }
 
     fn commit(&mut self, ctx: &mut Context<Self>) {
-        if let Some(reason) = self.set_rollback_only.take() {
+        if let Some(reason) = self.rollback_reason.take() {
             return self.written(Err(Failure::RolledBack(reason)), false, ctx);
         }
         if self.posted.is_empty() {

@@ -25,7 +25,7 @@ use super::{
     record_queue,
     throttle::{Throttled, report_throttling},
 };
-use crate::{kafka::properties::max_record_size, messages::WriteError, runtime::fault};
+use crate::{kafka::RecordLimit, messages::WriteError, runtime::fault};
 
 /// librdkafka raises its producer epoch at each batch that Kafka refuses. After 32,767 the epoch
 /// wraps to 0, and Kafka refuses every write. One report can cover several batches.
@@ -117,7 +117,7 @@ fn unwritten_record(message: &BorrowedMessage<'_>) -> Option<Record> {
 
 pub(in crate::kafka) struct Producer {
     client: DropsAside<ThreadedProducer<Callbacks>>,
-    max_record_size: usize,
+    record_limit: RecordLimit,
     is_retired: AtomicBool,
     failed_reports: AtomicU32,
 }
@@ -132,11 +132,11 @@ impl Producer {
             rebootstrap: Rebootstrap::default(),
             tell: Box::new(tell),
         };
-        let max_record_size = max_record_size(&properties);
+        let record_limit = RecordLimit::of(properties.get(RecordLimit::PROPERTY));
         let client: ThreadedProducer<_> = create(properties, callbacks)?;
         report_throttling(client.client());
         let client = DropsAside::new(client);
-        Ok(Self { client, max_record_size, is_retired: false.into(), failed_reports: 0.into() })
+        Ok(Self { client, record_limit, is_retired: false.into(), failed_reports: 0.into() })
     }
 
     /// Queues record `index` of a report. False if the client's queue is full; any other failure
@@ -171,8 +171,7 @@ impl Producer {
             Ok(()) => return true,
             Err(Code::QueueFull) => return false,
             Err(Code::MessageSizeTooLarge) => {
-                let limit =
-                    format!("the router's kafka.message.max.bytes of {}", self.max_record_size);
+                let limit = self.record_limit.to_string();
                 Attempt::Failed(WriteError::too_large(partition, record.wire_size(), &limit))
             }
             Err(Code::Fatal) if self.is_denied() => denial(partition, record),

@@ -6,14 +6,14 @@ use router_routing::{Record, Topic, TopicPartition};
 
 use super::{Operator, ask};
 use crate::kafka::{
-    KnownTopics,
+    KnownTopics, RecordLimit,
     client::{Admin, QueryError, Right},
 };
 
 pub struct WriteCheck {
     /// Uses the producer's login, which may have other rights than the consumer's.
     admin: Admin,
-    max_record_size: usize,
+    record_limit: RecordLimit,
     is_embedded: bool,
     pub(super) topics: KnownTopics,
 }
@@ -22,7 +22,7 @@ impl Operator {
     pub fn write_check(&self) -> Result<WriteCheck, String> {
         Ok(WriteCheck {
             admin: Admin::new(self.settings.producer())?,
-            max_record_size: self.settings.max_record_size(),
+            record_limit: self.settings.record_limit(),
             is_embedded: self.settings.is_embedded(),
             topics: KnownTopics::default(),
         })
@@ -57,12 +57,7 @@ impl WriteCheck {
 
     /// Fails if Kafka would refuse the record. Call [`Self::topic`] for its topic first.
     pub fn record(&self, partition: &TopicPartition, record: &Record) -> Result<(), String> {
-        let (size, max) = (record.wire_size(), self.max_record_size);
-        match size > max {
-            true => Err(format!("it has {size} bytes, and message.max.bytes is {max}")),
-            false => {
-                self.topics.check(partition, record).map_err(|it| it.reason.description.clone())
-            }
-        }
+        self.record_limit.check(record)?;
+        self.topics.check(partition, record).map_err(|it| it.reason.description.clone())
     }
 }

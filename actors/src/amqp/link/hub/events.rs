@@ -35,7 +35,6 @@ pub(in crate::amqp) struct HubSink {
     schemas: Schemas,
     outbox: Outbox,
     is_verified: bool,
-    max_record_size: usize,
     /// The batches in flight, by the ticket of their first record.
     batches: BTreeMap<Ticket, Batch>,
     next_record: Ticket,
@@ -69,7 +68,6 @@ impl HubSink {
             schemas: Schemas::default(),
             outbox,
             is_verified: false,
-            max_record_size: kafka.settings.max_record_size(),
             batches: BTreeMap::new(),
             next_record: 0,
             turn: fastrand::u32(..),
@@ -96,14 +94,9 @@ impl HubSink {
             &self.schemas,
             &self.connection.send_rules(),
         )?;
+        let limit = services.kafka.settings.record_limit();
         for record in &records {
-            let (size, max) = (record.wire_size(), self.max_record_size);
-            if size > max {
-                let why = format!(
-                    "an event makes a record of {size} bytes, and Kafka's client takes {max}"
-                );
-                return Err(Condition::MESSAGE_SIZE_EXCEEDED.because(why));
-            }
+            limit.check(record).map_err(|why| Condition::MESSAGE_SIZE_EXCEEDED.because(why))?;
             // The topic's rules are the same in all of its partitions.
             services
                 .kafka
