@@ -130,12 +130,12 @@ impl Router {
             }
             exposures(&security).iter().for_each(|warning| tracing::warn!("{warning}"));
             self.security.send_replace(Arc::new(security));
-            // The embedded Kafka uses no secrets.
+            let has_secrets = !config.embedded_kafka;
             let is_renewed =
-                config.embedded_kafka || self.settings.kafka.renew_secrets(&config.settings.kafka);
+                has_secrets && self.settings.kafka.renew_secrets(&config.settings.kafka);
             let old = self.bridges.borrow().clone();
             let (new, mut held) = next_bridges(&old, &self.settings.policies, &config.settings);
-            held.extend((!is_renewed).then(|| "the secrets for Kafka".to_owned()));
+            held.extend((has_secrets && !is_renewed).then(|| "the secrets for Kafka".to_owned()));
             if old != new {
                 losses(&config.settings).for_each(|warning| tracing::warn!("{warning}"));
             }

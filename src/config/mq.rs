@@ -1,6 +1,9 @@
 //! The settings of a bridge that uses IBM's client library.
 
-use std::{path, sync::Arc};
+use std::{
+    path::{self, Path},
+    sync::Arc,
+};
 
 use percent_encoding::percent_decode_str;
 use router_actors::{Bridge, MqTls, Peer, QueueManager};
@@ -88,7 +91,12 @@ pub(super) fn read_tls(table: &Entry<'_>, earlier: &[Arc<Bridge>]) -> MqTls {
                 path if other.is_some_and(|it| it != path) => {
                     Err("IBM's library has one key repository for all bridges".to_owned())
                 }
-                path => Ok(path),
+                path => {
+                    if ![&path, &format!("{path}.kdb")].iter().any(|it| Path::new(it).exists()) {
+                        entry.warn(format!("there is no file {path}.kdb"));
+                    }
+                    Ok(path)
+                }
             }
         })
     });

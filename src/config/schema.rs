@@ -147,7 +147,7 @@ fn read_document(root: &Entry<'_>, config: &mut Config) {
 
 fn read_kafka(table: Entry<'_>, fixed: &mut FixedSettings) -> KafkaSettings {
     let mut kafka = KafkaSettings::default();
-    let (whole, mut has_all_values) = (table.clone(), true);
+    let (whole, before) = (table.clone(), table.count_problems());
     for entry in table.leaves() {
         let Some(path) = entry.path.strip_prefix("kafka.") else {
             entry.complain("it must be a table, written [kafka]");
@@ -163,7 +163,11 @@ fn read_kafka(table: Entry<'_>, fixed: &mut FixedSettings) -> KafkaSettings {
                 _ => Ok(text.to_owned()),
             }),
         };
-        has_all_values &= value.is_some();
+        if name == "sasl.kerberos.keytab"
+            && value.as_deref().map(Path::new).is_some_and(|it| it.is_absolute() && !it.exists())
+        {
+            entry.warn("there is no such file");
+        }
         if !is_renewable(name) {
             entry.note_in(fixed, "");
         }
@@ -176,7 +180,9 @@ fn read_kafka(table: Entry<'_>, fixed: &mut FixedSettings) -> KafkaSettings {
         }
     }
     // Otherwise the check would call a property missing that only could not be read.
-    if has_all_values && let Err(why) = kafka.check() {
+    if whole.count_problems() == before
+        && let Err(why) = kafka.check()
+    {
         whole.complain(why);
     }
     kafka

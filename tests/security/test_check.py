@@ -12,6 +12,16 @@ from support.security import SECRET, hashed, listener, run, table, user
 
 ALICE = user("alice", password=SECRET)
 EVERYWHERE = "0.0.0.0:5672"
+# What OpenSSL before 3.2 makes when it is given no extension.
+VERSION_1_CERTIFICATE = """\
+-----BEGIN CERTIFICATE-----
+MIHYMIGLAhRrt/fcbCcJnZ6RfYtpyJj3VqnmFDAFBgMrZXAwDjEMMAoGA1UEAwwD
+b2xkMCAXDTI2MTIzMTIxMTAyNVoYDzIxMjYxMjA3MjExMDI1WjAOMQwwCgYDVQQD
+DANvbGQwKjAFBgMrZXADIQDykEMYXGRQPS9EvXOq8oc1HQVELjtgYlq4AeL3pjVu
+WTAFBgMrZXADQQAMVjt6OIIFyV/qeP+5PSQcBsyl/jusqWuT4+nZEvu99FsKuYL2
+kfq4vNZ2KRjaD5pzsYw7DJ59B9AIBzZKqB4K
+-----END CERTIFICATE-----
+"""
 
 
 @pytest.fixture
@@ -72,6 +82,20 @@ def test_a_pattern_that_can_never_apply_is_warned_about(check):
         assert (code, "this table never applies" in output) == (0, is_hidden), (first, second)
 
 
+def test_a_missing_keytab_or_key_repository_is_warned_about(check, tmp_path):
+    keytab, keys = tmp_path / "router.keytab", tmp_path / "key.kdb"
+    bridge = {"name": "in", "direction": "to-kafka", "queue": "ORDERS", "topic": "orders"}
+    bridge |= {"broker": "ibm-mq", "url": "mq://localhost/QM1?channel=C"}
+    bridge |= {"tls.cipher": "ANY_TLS13", "tls.key_repository": "key.kdb"}
+    config = table("[kafka]", **{"sasl.kerberos.keytab": keytab}) + table("[[bridge]]", **bridge)
+    code, output = check(config)
+    assert code == 0 and "keytab: there is no such file" in output, output
+    assert f"key_repository: there is no file {keys}" in output
+    keytab.touch()
+    keys.touch()
+    assert "there is no" not in check(config)[1]
+
+
 def test_start_up_warns_too(tmp_path):
     (file := tmp_path / "router.toml").write_text(ALICE + table("[anonymous]"))
     # The port is taken, so the router gets no further and nothing is exposed.
@@ -84,12 +108,14 @@ def test_each_mistake_is_named_with_its_line_and_without_the_secret(check, ca, t
     good, other = ca.issue("router"), ca.issue("other")
     locked = tmp_path / "locked.key"
     openssl("pkey", "-in", good.key, "-aes128", "-passout", "pass:x", "-out", locked)
+    (tmp_path / "old.crt").write_text(VERSION_1_CERTIFICATE)
     (tmp_path / "empty").write_text("\n")
     (tmp_path / "lines").write_text(f"{SECRET}\n{SECRET}\n")
     for config, words in [
         (listener(Identity(good.cert, other.key)), "is not the key of"),
         (listener(Identity(good.key, good.cert)), "holds no certificate"),
         (listener(Identity(good.cert, locked)), "encrypted"),
+        (listener(Identity("old.crt", good.key)), "is not an X.509 version 3 certificate"),
         (listener(Identity("missing.crt", good.key)), "missing.crt cannot be read"),
         (listener(good, client_ca="empty"), "holds no certificate"),
         (listener(client_ca=ca.certificate), "cert"),

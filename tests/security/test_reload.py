@@ -6,6 +6,7 @@ from support import until, wire
 from support.amqp import message
 from support.bystander import Bystander
 from support.certificates import Authority, Identity, Tls
+from support.router import FREE_PORTS
 from support.sasl import Login, logs_in
 from support.security import DENIED, EVERYTHING, SECRET, hashed, listener, table, user
 from support.transactions import ROLLBACK, Controller
@@ -200,3 +201,9 @@ def test_a_reload_that_gives_a_key_to_a_certificates_user_disconnects_it(start, 
     amqp.until(amqp.is_open)
     router.reload(first + user("meter", shared_access_key=SECRET * 3))
     assert amqp.closed() == (DENIED, "a reload has given this user a key")
+
+
+def test_a_reload_on_the_embedded_kafka_says_nothing_of_kafkas_secrets(start_router):
+    router = start_router(flags=["--embedded", *FREE_PORTS])
+    line = router.reload(ALICE)
+    assert "users, permissions and bridges" in line and "Kafka" not in line, line

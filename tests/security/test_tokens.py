@@ -101,6 +101,7 @@ def test_each_bad_token_is_refused_with_its_cause_in_the_log_alone(start, issuer
         (signed_with_the_public_key(issuer), "only public keys"),
         (issuer.token(algorithm="PS256"), "no key with the token's key id and algorithm"),
         (issuer.token(sub=None), "no name in its claim"),
+        ("hunter2", "no user of that name, and the password is not a token"),
         (issuer.token(scope="billing-2"), "names no \\[\\[role"),
     ]
     for token, words in cases:

@@ -164,6 +164,8 @@ def test_send_and_receive_speak_amqps(kafka, router, ca, group):
         meter.key,
     ]
     assert run("send", topic, "hello", *by_password, env={"ROUTER_PASSWORD": SECRET})[0] == 0
+    code, output = run("send", topic, "hello", *by_password)
+    assert code == 1 and "ROUTER_PASSWORD is not set" in output
     code, output = run(
         "receive", f"{topic}/group.id/{group}", "--count", "1", *by_certificate, *trust
     )
