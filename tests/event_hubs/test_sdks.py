@@ -199,7 +199,8 @@ def test_each_mistake_gives_the_sdks_own_error(kafka, router, sdk):
 
     sdk.call("connect", string=connection_string(router, signature=signature(hub)), hub=hub)
     assert "7" in fails(sdk, "no partition", "receive", partition="7", start="earliest", count=1)
-    assert "takes 1000000" in fails(sdk, "too large", "send", bodies=["fits", "x" * 1_010_000])
+    refusal = fails(sdk, "too large", "send", bodies=["fits", "x" * 1_010_000])
+    assert "kafka.message.max.bytes of 1000000" in refusal
     sdk.call("send", bodies=["last"])
     assert kafka.values(hub) == ["first", "last"]
 
