@@ -30,9 +30,9 @@ struct Counts {
     refusals: usize,
     /// Connections that have not logged in, oldest first, each with its weight. Dropping an entry's
     /// sender evicts that connection.
-    strangers: BTreeMap<u64, (usize, oneshot::Sender<()>)>,
-    strangers_weight: usize,
-    last_stranger: u64,
+    handshakes: BTreeMap<u64, (usize, oneshot::Sender<()>)>,
+    handshakes_weight: usize,
+    last_handshake: u64,
 }
 
 /// Counts a connection toward `limits.handshakes`. It is dropped once the client has logged in and
@@ -46,9 +46,9 @@ pub(crate) struct HandshakePermit {
 impl Counts {
     /// Evicts the oldest connections until the rest fit `limits.handshakes`. The newest stays.
     fn make_room(&mut self, limits: &Limits) {
-        while self.strangers_weight > limits.handshakes && self.strangers.len() > 1 {
-            self.strangers_weight -=
-                self.strangers.pop_first().map_or(0, |(_, (weight, _))| weight);
+        while self.handshakes_weight > limits.handshakes && self.handshakes.len() > 1 {
+            self.handshakes_weight -=
+                self.handshakes.pop_first().map_or(0, |(_, (weight, _))| weight);
         }
     }
 }
@@ -58,8 +58,8 @@ impl HandshakePermit {
     /// and sessions.
     pub(crate) fn weigh(&self, weight: usize, limits: &Limits) {
         let mut counts = lock(&self.counts);
-        if let Some((own, _)) = counts.strangers.get_mut(&self.number) {
-            counts.strangers_weight += weight - std::mem::replace(own, weight);
+        if let Some((own, _)) = counts.handshakes.get_mut(&self.number) {
+            counts.handshakes_weight += weight - std::mem::replace(own, weight);
             counts.make_room(limits);
         }
     }
@@ -74,8 +74,8 @@ impl HandshakePermit {
 impl Drop for HandshakePermit {
     fn drop(&mut self) {
         let mut counts = lock(&self.counts);
-        counts.strangers_weight -=
-            counts.strangers.remove(&self.number).map_or(0, |(weight, _)| weight);
+        counts.handshakes_weight -=
+            counts.handshakes.remove(&self.number).map_or(0, |(weight, _)| weight);
     }
 }
 
@@ -90,12 +90,12 @@ pub(crate) struct Admitted {
 impl Admission {
     /// Counts a new handshake, and evicts the oldest if there are too many. Refusing the newest
     /// instead would let silent sockets keep everyone out.
-    pub(crate) fn stranger(&self, limits: &Limits) -> HandshakePermit {
+    pub(crate) fn handshake_permit(&self, limits: &Limits) -> HandshakePermit {
         let (mut counts, (place, pushed_out)) = (lock(&self.0), oneshot::channel());
-        counts.last_stranger += 1;
-        let number = counts.last_stranger;
-        counts.strangers.insert(number, (1, place));
-        counts.strangers_weight += 1;
+        counts.last_handshake += 1;
+        let number = counts.last_handshake;
+        counts.handshakes.insert(number, (1, place));
+        counts.handshakes_weight += 1;
         counts.make_room(limits);
         HandshakePermit { counts: Arc::clone(&self.0), number, pushed_out }
     }

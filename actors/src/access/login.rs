@@ -121,10 +121,10 @@ impl Login {
     /// The end of a log line about a client that has not logged in. It is empty unless the client's
     /// certificate is valid and no way to log in.
     pub(crate) fn remark_on_certificate(&self) -> String {
-        let stranger = self.certified.as_ref().filter(|_| !self.mechanisms().contains(&EXTERNAL));
+        let unknown = self.certified.as_ref().filter(|_| !self.mechanisms().contains(&EXTERNAL));
         let remark =
             |it| format!("; its certificate's {} is no user without a password", quoted(it));
-        stranger.map(String::as_str).map(remark).unwrap_or_default()
+        unknown.map(String::as_str).map(remark).unwrap_or_default()
     }
 
     async fn start(&mut self, mechanism: String, response: Option<Vec<u8>>) -> Answer {

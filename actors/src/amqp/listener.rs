@@ -117,8 +117,8 @@ impl Listener {
         // before it is told.
         let mut refusal = admitted.refusal.clone();
         telemetry.limit_met(refusal.as_mut().and_then(|reason| reason.limit.take()));
-        let stranger = Box::new(admission.stranger(limits));
-        let purpose = Purpose::Admit { listener: self.listener, refusal, stranger };
+        let permit = Box::new(admission.handshake_permit(limits));
+        let purpose = Purpose::Admit { listener: self.listener, refusal, permit };
         let socket = socket.into_std()?;
         self.accepted += 1;
         let arbiter = &self.arbiters[self.accepted % self.arbiters.len()];
@@ -147,10 +147,11 @@ async fn read_proxy_header(
     services: Arc<Services>,
 ) -> Result<Proxied, CloseReason> {
     let Services { admission, limits, .. } = &*services;
-    let (_admitted, mut stranger) = (admission.admit(None, limits)?, admission.stranger(limits));
+    let (_admitted, mut permit) =
+        (admission.admit(None, limits)?, admission.handshake_permit(limits));
     let read = tokio::select! {
         read = proxy_header::read(&mut socket) => read,
-        reason = poll_fn(|cx| stranger.poll_pushed_out(cx)) => return Err(reason),
+        reason = poll_fn(|cx| permit.poll_pushed_out(cx)) => return Err(reason),
         () = sleep(limits.handshake_timeout) => return Err(Limit::HandshakeTimeout.exceeded("no PROXY header came in time")),
     };
     match read {

@@ -286,7 +286,7 @@ impl KafkaSettings {
 
     /// Like [`Self::consumer`], but it fetches again sooner after its queue was full, unless the
     /// user has set `fetch.queue.backoff.ms`.
-    pub(super) fn quick_consumer(&self, group: &str) -> Properties {
+    pub(super) fn short_rest_consumer(&self, group: &str) -> Properties {
         let mut properties = self.consumer(group);
         if !self.consumer.contains_key(QUEUE_REST) {
             properties.set(QUEUE_REST, "1");
@@ -374,10 +374,10 @@ mod tests {
     }
 
     #[test]
-    fn a_quick_consumer_keeps_the_rest_that_the_user_has_set() {
+    fn a_short_rest_consumer_keeps_the_rest_that_the_user_has_set() {
         let mut settings = KafkaSettings::default();
-        assert_eq!(settings.quick_consumer("g")[QUEUE_REST], "1");
+        assert_eq!(settings.short_rest_consumer("g")[QUEUE_REST], "1");
         settings.set(KafkaClient::Both, QUEUE_REST, "300").unwrap();
-        assert_eq!(settings.quick_consumer("g")[QUEUE_REST], "300");
+        assert_eq!(settings.short_rest_consumer("g")[QUEUE_REST], "300");
     }
 }

@@ -17,7 +17,7 @@ use crate::{
 
 /// How many group members get a `fetch.queue.backoff.ms` of 1 in place of 10. That lets many
 /// links receive faster, and wakes a member with a backlog ten times as often.
-const QUICK_MEMBERS: usize = 32;
+const SHORT_REST_MEMBERS: usize = 32;
 
 pub(crate) struct KafkaServices {
     pub(crate) settings: KafkaSettings,
@@ -30,7 +30,7 @@ pub(crate) struct KafkaServices {
     /// Whether a scheduler has found the schedule. If so, a restarted scheduler must look for it
     /// too.
     pub(super) has_schedule: AtomicBool,
-    pub(super) quick_members: Arc<Semaphore>,
+    pub(super) short_rest_permits: Arc<Semaphore>,
     pub(super) recent_commits: RecentCommits,
     pub(crate) lag_client: LagClient,
     pub(super) hubs: HubQuestions,
@@ -66,7 +66,7 @@ impl KafkaServices {
             scheduler: Service::default(),
             subscriptions: SubscriptionStore::default(),
             has_schedule: false.into(),
-            quick_members: Arc::new(Semaphore::new(QUICK_MEMBERS)),
+            short_rest_permits: Arc::new(Semaphore::new(SHORT_REST_MEMBERS)),
             recent_commits: RecentCommits::default(),
             ingress_budget: Budget::new(limits.memory / 2),
             egress_budget: Budget::new(limits.memory / 2),

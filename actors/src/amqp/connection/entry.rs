@@ -31,7 +31,7 @@ const REQUEST_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) enum Purpose {
     /// Serve a client that this listener accepted, or only tell it the `refusal`.
-    Admit { listener: usize, refusal: Option<CloseReason>, stranger: Box<HandshakePermit> },
+    Admit { listener: usize, refusal: Option<CloseReason>, permit: Box<HandshakePermit> },
     /// Serve whatever links a server that we dialled attaches.
     Serve(Peer),
     /// Be the client for one link, and close when it ends.
@@ -120,8 +120,10 @@ impl Entry {
 
 impl Connection {
     pub(super) fn poll_opening(&mut self, cx: &mut task::Context<'_>, now: Instant) {
-        if let Some(Poll::Ready(reason)) = self.stranger.as_mut().map(|it| it.poll_pushed_out(cx)) {
-            self.stranger = None;
+        if let Some(Poll::Ready(reason)) =
+            self.handshake_permit.as_mut().map(|it| it.poll_pushed_out(cx))
+        {
+            self.handshake_permit = None;
             // Drop the connection at once, since a close handshake would keep its socket open.
             self.machine.handle_transport_error(&reason.description, now);
             self.close(Stop::Now, Exit::Failed(reason));

@@ -166,7 +166,7 @@ impl Connection {
         }
         let is_paused =
             answers > MAX_ANSWER_BACKLOG || is_over_budget || self.machine.awaits_login_answer();
-        let turn = self.tenancy.as_mut().map_or(Poll::Ready(READ_BYTES), |it| it.poll_turn(cx));
+        let turn = self.throttle.as_mut().map_or(Poll::Ready(READ_BYTES), |it| it.poll_turn(cx));
         let (Poll::Ready(allowed), false) = (turn, is_paused) else {
             return self.machine.handle_input_paused(now);
         };

@@ -51,8 +51,8 @@ pub(crate) struct Connection {
     /// Why the connection is to be closed as soon as it is open.
     refusal: Option<CloseReason>,
     /// Counts toward `limits.handshakes` until the client has logged in and sent its open frame.
-    stranger: Option<Box<HandshakePermit>>,
-    tenancy: Option<Box<SendThrottle>>,
+    handshake_permit: Option<Box<HandshakePermit>>,
+    throttle: Option<Box<SendThrottle>>,
     expiry_timer: Option<SpawnHandle>,
     client_id: Option<ClientId>,
     status: Listed<ConnectionStatus>,
@@ -75,8 +75,8 @@ impl Connection {
     ) -> Self {
         let context = Arc::new(ConnectionContext::new(services, purpose.identity()));
         let (entry, machine) = Entry::begin(socket, peer, &purpose, &context);
-        let (request, refusal, stranger) = match purpose {
-            Purpose::Admit { refusal, stranger, .. } => (None, refusal, Some(stranger)),
+        let (request, refusal, handshake_permit) = match purpose {
+            Purpose::Admit { refusal, permit, .. } => (None, refusal, Some(permit)),
             Purpose::Serve(_) => (None, None, None),
             Purpose::Request(_, request) => (Some(request), None, None),
         };
@@ -85,8 +85,8 @@ impl Connection {
             transport: Transport::new(),
             entry,
             refusal,
-            stranger,
-            tenancy: None,
+            handshake_permit,
+            throttle: None,
             expiry_timer: None,
             client_id: None,
             sessions: HashMap::default(),
@@ -185,10 +185,10 @@ impl Connection {
         let too_long =
             check_length("container id", container_id, self.context.services.limits.name_length)
                 .err();
-        let was_stranger = self.stranger.is_some();
+        let was_in_handshake = self.handshake_permit.is_some();
         let refusal = self.refusal.take().or(too_long);
         if let Some(reason) =
-            refusal.or_else(|| was_stranger.then(|| self.begin_tenancy(ctx))?.err())
+            refusal.or_else(|| was_in_handshake.then(|| self.begin_tenancy(ctx))?.err())
         {
             return self.close(Stop::Now, Exit::Failed(reason));
         }

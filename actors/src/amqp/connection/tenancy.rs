@@ -70,13 +70,13 @@ impl Connection {
     /// Sets the timer for the login's expiry, or for the deadline to put a first token on `$cbs`.
     fn watch_expiry(&mut self, ctx: &mut Context<Self>) {
         let (left, why) = if self.context.awaits_token() {
-            self.stranger
+            self.handshake_permit
                 .iter()
                 .for_each(|it| it.weigh(MAX_BEFORE_TOKEN, &self.context.services.limits));
             let why = "the client has not logged in, by SASL or by a token on $cbs";
             (Some(self.context.services.limits.handshake_timeout), why)
         } else {
-            self.stranger = None;
+            self.handshake_permit = None;
             (self.context.login_time_left(), "the token has expired")
         };
         self.expiry_timer.take().map(|it| ctx.cancel_future(it));
@@ -98,7 +98,7 @@ impl Connection {
         let login = self
             .context
             .login()
-            .filter(|_| security.disconnect_on_reload && self.stranger.is_none());
+            .filter(|_| security.disconnect_on_reload && self.handshake_permit.is_none());
         if let Some(why) = login.and_then(|it| security.revokes(&it)) {
             ctx.address().do_send(Revoke(format!("a reload has {why}")));
         }
@@ -106,19 +106,19 @@ impl Connection {
 
     fn apply_rate(&mut self) {
         if self.context.tenant().is_some() {
-            self.tenancy.get_or_insert_default().send_rate = self.context.user_limits().send_rate;
+            self.throttle.get_or_insert_default().send_rate = self.context.user_limits().send_rate;
         }
     }
 
     /// Counts bytes of messages toward the user's send rate.
     pub(super) fn charge(&mut self, bytes: usize) {
-        let (Some(tenancy), Some(tenant)) = (&mut self.tenancy, self.context.tenant()) else {
+        let (Some(throttle), Some(tenant)) = (&mut self.throttle, self.context.tenant()) else {
             return;
         };
         if let Some(until) =
-            tenancy.send_rate.and_then(|rate| tenant.charge(bytes, rate, Instant::now()))
+            throttle.send_rate.and_then(|rate| tenant.charge(bytes, rate, Instant::now()))
         {
-            tenancy.pause = Some(Box::pin(sleep_until(until.into())));
+            throttle.pause = Some(Box::pin(sleep_until(until.into())));
             self.status.set_paced(until);
             tenant.status.held_back(Limit::UserSendRate, until);
             self.context.services.telemetry.limit_met(Some(Limit::UserSendRate));

@@ -133,7 +133,7 @@ where
     // pointer. Each setter stores one pointer, after all that its callback needs is in place.
     unsafe {
         let context = &*rd::rd_kafka_opaque(native).cast::<C>();
-        context.own_log().member.get_or_init(|| LoginHandle { client: native, properties });
+        context.own_log().login.get_or_init(|| LoginHandle { client: native, properties });
         let settings = rd::rd_kafka_conf(native).cast_mut();
         match mechanism {
             Mechanism::Password => {
@@ -164,10 +164,10 @@ where
 /// `context` must be that of a live client that [`create`] has built.
 unsafe fn current<'a, C: Logged + 'a>(context: *mut c_void) -> Option<(&'a LoginHandle, Values)> {
     // SAFETY: the caller promises it.
-    let member = unsafe { &*context.cast::<C>() }.own_log().member.get()?;
-    let mut values = Values::clone(&member.properties);
-    member.properties.login.update(&mut values);
-    Some((member, values))
+    let handle = unsafe { &*context.cast::<C>() }.own_log().login.get()?;
+    let mut values = Values::clone(&handle.properties);
+    handle.properties.login.update(&mut values);
+    Some((handle, values))
 }
 
 fn c_text(text: &str) -> CString {
@@ -182,14 +182,14 @@ unsafe extern "C" fn before_connecting<C: Logged>(
     context: *mut c_void,
 ) -> c_int {
     // SAFETY: this runs on a thread of the client, which is therefore alive.
-    if let Some((member, values)) = unsafe { current::<C>(context) }
+    if let Some((handle, values)) = unsafe { current::<C>(context) }
         && let (Some(name), Some(password)) =
             (values.get("sasl.username"), values.get("sasl.password"))
     {
         // SAFETY: the client is alive, and copies the strings. It can only fail for a null one.
         unsafe {
             rd::rd_kafka_sasl_set_credentials(
-                member.client,
+                handle.client,
                 c_text(name).as_ptr(),
                 c_text(password).as_ptr(),
             )
@@ -204,8 +204,8 @@ unsafe extern "C" fn supply_token<C: Logged>(
     context: *mut c_void,
 ) {
     // SAFETY: this runs on a thread of the client, which is therefore alive.
-    let Some((member, values)) = (unsafe { current::<C>(context) }) else { return };
-    let given = member.properties.login.token(&values).and_then(|token| {
+    let Some((handle, values)) = (unsafe { current::<C>(context) }) else { return };
+    let given = handle.properties.login.token(&values).and_then(|token| {
         let Token { value, expires_unix_ms, extensions } = token;
         let extensions = Vec::from_iter(extensions.iter().map(|it| c_text(it)));
         let mut pointers = Vec::from_iter(extensions.iter().map(|it| it.as_ptr()));

@@ -159,7 +159,7 @@ fn leaders(
 struct Log {
     last_failure: Mutex<Option<String>>,
     /// Set once the client has been built.
-    member: OnceLock<LoginHandle>,
+    login: OnceLock<LoginHandle>,
 }
 
 impl Logged for Log {

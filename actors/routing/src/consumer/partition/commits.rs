@@ -226,7 +226,8 @@ impl PartitionState {
     }
 
     /// Whether a suspended partition can go on where it was. It can if `place` shows that no other
-    /// member has got further meanwhile, and that nobody has moved the commit back.
+    /// member has got further meanwhile, and that nobody has moved the commit back. The partition
+    /// then adopts `place` as the commit that Kafka has.
     pub(in crate::consumer) fn resumes_at(&mut self, place: &StartPosition) -> bool {
         let commits = &self.commits;
         let found = (place.origin == StartOrigin::Committed).then_some(place.offset);

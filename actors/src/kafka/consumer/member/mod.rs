@@ -121,7 +121,7 @@ impl GroupMember {
             id,
             telemetry: MemberTelemetry::new(&subscription, &services.telemetry),
             consumer: None,
-            short_rest_permit: Arc::clone(&services.quick_members).try_acquire_owned().ok(),
+            short_rest_permit: Arc::clone(&services.short_rest_permits).try_acquire_owned().ok(),
             membership: Membership::default(),
             dispatcher: Dispatcher::new(
                 Arc::clone(&subscription),

@@ -31,7 +31,7 @@ impl GroupMember {
         let mut worker_guard = ExitGuard::of((), ctx.address().recipient());
         let (settings, group) = (&self.services.settings, &self.subscription.group);
         let properties = match self.short_rest_permit {
-            Some(_) => settings.quick_consumer(group),
+            Some(_) => settings.short_rest_consumer(group),
             None => settings.consumer(group),
         };
         let spawned = Consumer::spawn(
