@@ -6,7 +6,7 @@ import time
 import pytest
 from proton import Data, Message, symbol
 
-from support import until
+from support import PATIENCE, until
 from support.broker import Broker
 from support.native import Native
 from support.router import release_program
@@ -53,6 +53,24 @@ def test_none_is_early_or_lost_when_a_copy_is_killed(kafka, router, start_router
     until(lambda: set(kafka.values(topic)) == set(map(str, range(500))))
     assert min(lateness_ms(kafka, topic)) >= 0
     until(lambda: successor.metric("router_scheduler_waiting") == 1)
+
+
+def test_none_is_repeated_when_a_copy_is_stopped(kafka, router, start_router, clients):
+    topic, chance = kafka.topic(), random.Random(1)
+    sender = clients.connect(router).sender(topic)
+    sender.store(delayed(0.1, "first"))
+    until(lambda: kafka.values(topic))
+    # They are due in another order than the schedule has them in.
+    sender.store(*[delayed(chance.uniform(0.1, 6), str(n)) for n in range(500)])
+    until(lambda: sum(kafka.ends(topic)) > 100)
+    clients.drop_all()
+    router.terminate()
+    assert router.process.wait(PATIENCE) == 0
+    successor = start_router(QUICK_TAKEOVER)
+    until(lambda: len(set(kafka.values(topic))) == 501)
+    successor.terminate()
+    assert successor.process.wait(PATIENCE) == 0
+    assert len(kafka.values(topic)) == 501
 
 
 def test_what_could_not_be_delivered_is_rejected_when_it_is_sent(kafka, start_router, clients):

@@ -134,9 +134,7 @@ impl Scheduler {
         else {
             return;
         };
-        if !self.is_stopping {
-            moving.write_due(unix_ms);
-        }
+        moving.write_due(unix_ms);
         for (ticket, result) in moving.outbox.flush() {
             let Some((tag, taken)) = moving.writing.remove(&ticket) else { continue };
             let Err(error) = result else {
@@ -152,6 +150,8 @@ impl Scheduler {
             self.trouble = Some((error.reason.description.clone(), Instant::now()));
             let (at, step) = match taken.step {
                 Step::Topic => (unix_ms, Step::Schedule(unix_ms + REFUSED_WAIT_MS)),
+                // It stays unsettled, for the copy that reads the schedule next.
+                Step::Schedule(_) if self.is_stopping => continue,
                 step => (unix_ms + RETRY_MS, step),
             };
             moving.waiting.insert((at, tag), Taken { step, ..taken });
@@ -159,8 +159,11 @@ impl Scheduler {
         moving.demand(self.status.id, !self.is_stopping);
         if self.is_stopping {
             moving.outbox.stop_gathering();
-            moving.source.take_if(|_| moving.writing.is_empty());
-        } else if let Some(&(due, _)) =
+            // What waits here is due within a second. Leaving it unsettled would hold the commit
+            // back, and later records that are already delivered would be delivered again.
+            moving.source.take_if(|_| moving.waiting.is_empty() && moving.writing.is_empty());
+        }
+        if let Some(&(due, _)) =
             moving.waiting.keys().next().filter(|it| moving.timer.is_none_or(|set| it.0 < set))
         {
             moving.timer = Some(due);
