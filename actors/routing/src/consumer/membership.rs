@@ -111,6 +111,8 @@ pub struct Membership {
     more_by: Option<Instant>,
     /// The generation of a cooperative revocation, until the assignment that should end it.
     revoked_in: Option<i32>,
+    /// Whether partitions were lost, and no assignment has come since.
+    has_lost: bool,
     /// Why the consumer may have missed a change to its assignment.
     doubt: Option<&'static str>,
     effects: VecDeque<Effect>,
@@ -164,8 +166,15 @@ impl Membership {
 
     /// Notes that the consumer has joined with an empty first assignment, which librdkafka does not
     /// report under the `consumer` protocol.
+    ///
+    /// After a loss, that assignment is doubtful. When brokers restart, librdkafka can report
+    /// partitions as lost and yet stay the member that Kafka has given them to. Nobody would read
+    /// them again.
     pub fn joined_unseen(&mut self, dispatcher: &mut Dispatcher, now: Instant) {
         if self.awaits_assignment() {
+            if std::mem::take(&mut self.has_lost) {
+                self.doubt.get_or_insert("it has got no partition since it lost some");
+            }
             dispatcher.assign(Vec::new());
             (self.phase, self.more_by) = (Phase::Consuming, Some(now + FIRST_ASSIGNMENT_PATIENCE));
         }
@@ -180,6 +189,7 @@ impl Membership {
         if self.is_closing() {
             return;
         }
+        self.has_lost = false;
         // When a topic changes, librdkafka joins again without waiting for the answer to the last
         // rebalance. That rebalance's unfinished handover ends here, too late for a commit.
         let mut overtaken = Vec::new();
@@ -246,7 +256,7 @@ impl Membership {
         };
         if lost {
             dispatcher.suspend(&partitions);
-            self.doubt = None;
+            (self.doubt, self.has_lost) = (None, true);
         }
         let joins = protocol == Protocol::Eager || lost;
         let then = if joins { AfterHandover::Join } else { AfterHandover::Consume };

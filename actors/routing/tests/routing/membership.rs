@@ -154,3 +154,22 @@ fn a_member_that_comes_back_to_nothing_forgets_what_it_had() {
     member.membership.joined_unseen(&mut member.rig.dispatcher, member.rig.now);
     assert!(member.rig.dispatcher.delivery(1, sent[0].tag).is_none());
 }
+
+#[test]
+fn a_member_that_hears_of_no_partition_after_a_loss_joins_again() {
+    for gets_some_back in [false, true] {
+        let mut member = Member::joined(Protocol::Consumer);
+        member.revoke(&[0, 1], true);
+        if gets_some_back {
+            member.assign(&[0]);
+        }
+        member.membership.joined_unseen(&mut member.rig.dispatcher, member.rig.now);
+        assert_eq!(member.membership.doubt().is_none(), gets_some_back);
+
+        member.membership.rejoin(&mut member.rig.dispatcher, member.rig.now);
+        member.advance(0);
+        assert!(member.membership.closed());
+        member.membership.joined_unseen(&mut member.rig.dispatcher, member.rig.now);
+        assert!(member.membership.is_stable() && member.membership.doubt().is_none());
+    }
+}
