@@ -127,10 +127,11 @@ def test_memory_threads_descriptors_and_actors_stay_flat(kafka, start_router, gr
                 visits += 1
             samples.append(census(router))
     # The first sixth warms up the allocator. The second is compared with the last.
-    sixth = len(samples) // 6
+    sixth, extra = divmod(len(samples), 6)
+    assert sixth >= 2, "the run is too short to judge"
     medians = [
         {name: statistics.median(it[name] for it in part) for name in samples[0]}
-        for part in (samples[number * sixth :][:sixth] for number in range(6))
+        for part in (samples[extra + number * sixth :][:sixth] for number in range(6))
     ]
     early, late = medians[1], medians[-1]
     accepted, received = (

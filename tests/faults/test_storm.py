@@ -22,13 +22,18 @@ def quick_program(tmp_path_factory):
     return release_program_with_faults(tmp_path_factory.mktemp("program"))
 
 
-def restart_in_turn(rig):
-    """No fault is noted for this, so the checker allows it no repeat."""
+def warm_up(rig):
+    """Completes the load, and restarts the routers in turn.
+
+    No fault is noted for the restarts, so the checker allows them no repeat.
+    """
+    proton_receiver = rig.receivers[-1]
+    add_broker_features(rig)
     for index in (0, 1, 0, 1):
         rig.restart_router(index)
         rig.settle()
     # A message that is given back during a restart is not finished, so all behind it come again.
-    rig.receivers[-1].tell("return")
+    proton_receiver.tell("return")
 
 
 @pytest.mark.alone
@@ -42,8 +47,7 @@ def restart_in_turn(rig):
 def test_nothing_is_lost_in_a_squall(tmp_path, protocol, names):
     with Rig(tmp_path, timeouts.short(protocol), PROGRAM) as rig:
         rig.start(rate=200)
-        restart_in_turn(rig)
-        add_broker_features(rig)
+        warm_up(rig)
         dice = random.Random(SEED)
         for name in names:
             faults.inflict(name, rig, dice)
@@ -56,8 +60,7 @@ def test_nothing_is_lost_in_a_squall(tmp_path, protocol, names):
 def test_nothing_is_lost_in_a_storm(tmp_path, quick_program, protocol):
     with Rig(tmp_path, timeouts.shipped(protocol), quick_program) as rig:
         rig.start(rate=3000)
-        restart_in_turn(rig)
-        add_broker_features(rig)
+        warm_up(rig)
         dice = random.Random(f"{SEED} {protocol}")
         rounds = (dice.sample(list(faults.ALL), len(faults.ALL)) for _ in itertools.count())
         for suffered, name in enumerate(itertools.chain.from_iterable(rounds)):

@@ -21,14 +21,16 @@ SILENCE, WINDOW = 5, 100
 
 given = types.SimpleNamespace(**json.loads(sys.argv[1]))
 state = types.SimpleNamespace(is_paused=False, is_stopping=False, is_leaving=False, returns=False)
+state.has_committed, is_transacted = False, getattr(given, "transacted", False)
 
 
-def note(event, *words):
-    print(int(time.time() * 1000), event, given.topic, *words, file=history)
+def note(event, *words, at=None):
+    print(int((at or time.time()) * 1000), event, given.topic, *words, file=history)
 
 
-def note_handling(event, received):
-    note(event, given.group, f"{received.text.strip()}@{received.partition:d}:{received.offset}")
+def note_handling(event, received, at=None):
+    record = f"{received.text.strip()}@{received.partition:d}:{received.offset}"
+    note(event, given.group, record, at=at)
 
 
 def send(connection, link):
@@ -63,7 +65,7 @@ def receive(connection, _):
 
 
 def receive_in_transactions(connection, _):
-    """What it accepts in a transaction that it rolls back comes again."""
+    """What it accepts must come again if it rolls back, or if the router refuses the commit."""
     receiver = connection.receiver(f"queue://{given.topic}", wait=False)
     controller, untouched = Controller(connection, wait=False), []
 
@@ -82,13 +84,18 @@ def receive_in_transactions(connection, _):
         declared = controller.ask_to_declare()
         yield from until(lambda declared=declared: declared.remote_state)
         transaction = Transaction(controller, bytes(declared.remote.data[0]))
-        rolls_back = random.random() < 0.1
-        for received in untouched:
-            note_handling("returned" if rolls_back else "finished", received)
-        transaction.accept(*untouched)
+        rolls_back, accepted, asked_at = random.random() < 0.1, untouched.copy(), time.time()
         untouched.clear()
+        transaction.accept(*accepted)
         discharged = transaction.discharge(fail=rolls_back)
-        yield from until(lambda discharged=discharged: discharged.remote_state)
+        try:
+            yield from until(lambda discharged=discharged: discharged.remote_state)
+        finally:
+            # A commit that got no answer may have happened.
+            is_undone = rolls_back or discharged.remote_state == REJECTED
+            for received in accepted:
+                note_handling("returned" if is_undone else "finished", received, at=asked_at)
+        state.has_committed |= not is_undone
         declared.settle(), discharged.settle()
 
 
@@ -104,7 +111,7 @@ def attempt(link):
     clients, address = Clients(), ("127.0.0.1", given.ports[link % len(given.ports)])
     connection = Connection(clients, socket.create_connection(address), idle_timeout=SILENCE)
     state.is_leaving = False
-    work = receive_in_transactions if getattr(given, "transacted", False) else receive
+    work = receive_in_transactions if is_transacted else receive
     for end, unsettled in (work if given.group else send)(connection, link):
         is_closed = (connection.endpoint.state | connection.session.state) & Endpoint.REMOTE_CLOSED
         is_over = is_closed or end.is_detached() or connection.transport.condition
@@ -127,3 +134,4 @@ with open(given.file, "a") as history, open(0, "rb", buffering=0) as commands:
         if state.is_stopping:
             break
         time.sleep(0.1)
+assert state.has_committed or not is_transacted

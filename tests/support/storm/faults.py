@@ -169,7 +169,7 @@ def in_a_message_before_a_cut(site, amqp, rig):
 SITES = {
     **dict.fromkeys(["connection", "session", "ingress-link", "producer"], in_the_load),
     **dict.fromkeys(["kafka-client", "bridge-supervisor", "lease"], in_a_message),
-    **dict.fromkeys(["busy-link", "busy-member"], in_a_message),
+    **dict.fromkeys(["busy-link", "busy-member", "scheduler"], in_a_message),
     **dict.fromkeys(["link-supervisor", "producer-supervisor", "group-supervisor"], in_a_name),
     "transaction": in_a_transaction,
     "registry": in_a_name,
@@ -178,7 +178,15 @@ SITES = {
 }
 
 
+def count_delayed(router):
+    return router.metric("router_delayed_messages_total", result="delivered")
+
+
 def has_site(site, router):
+    if site == "scheduler":
+        before = count_delayed(router)
+        time.sleep(1)
+        return count_delayed(router) > before
     if site == "dialer":
         return state(router) == "running"
     if site.startswith("busy"):
