@@ -333,3 +333,29 @@ fn a_queue_takes_no_new_record_once_its_ack_map_is_nearly_full() {
     rig.accept(&sent);
     assert_eq!(offsets(&rig.run()), [600]);
 }
+
+#[test]
+fn an_ack_map_that_was_full_is_empty_once_the_commit_has_passed_it() {
+    let mut rig = Rig::queue(vec![Record::default(); 100], Guarantee::AtLeastOnce);
+    (0..7).for_each(|_| rig.dispatcher.halve_notes());
+    let sent = rig.take(1, 2);
+    rig.accept(&sent[1..]);
+    assert!(rig.take(1, 1).is_empty());
+    rig.accept(&sent[..1]);
+    assert_eq!(offsets(&rig.run()), [2]);
+}
+
+#[test]
+fn a_transaction_whose_ack_map_fits_to_the_byte_goes_ahead() {
+    let bytes_for = |count| {
+        let mut rig = Rig::queue(vec![Record::default(); 400], Guarantee::AtLeastOnce);
+        let sent = rig.take(1, 400);
+        let odd = Vec::from_iter(sent.iter().skip(1).step_by(2).take(count).cloned());
+        (0..6).for_each(|_| rig.dispatcher.halve_notes());
+        match prepare(&mut rig, FIRST, &odd).unwrap() {
+            Preparation::Ready(commits) => Some(commits[0].metadata().len()),
+            Preparation::Blocked => None,
+        }
+    };
+    assert_eq!((140..170).step_by(2).map_while(bytes_for).last(), Some(64));
+}

@@ -11,6 +11,7 @@ mod dispatcher;
 mod expiry;
 mod fanout;
 mod format;
+mod hub_resolver;
 mod membership;
 mod operator;
 mod original_formats;

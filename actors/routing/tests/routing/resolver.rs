@@ -20,14 +20,14 @@ use router_routing::{
 use crate::access::{billing, denial, role};
 
 /// What a connection brings to each of its attaches.
-struct Client {
-    principal: Principal,
-    ownership: Ownership,
-    hubs: HubResolver,
+pub(crate) struct Client {
+    pub(crate) principal: Principal,
+    pub(crate) ownership: Ownership,
+    pub(crate) hubs: HubResolver,
 }
 
 impl Client {
-    fn of(principal: Principal) -> Self {
+    pub(crate) fn of(principal: Principal) -> Self {
         Self { principal, ownership: Ownership::Own, hubs: HubResolver::default() }
     }
 
@@ -35,7 +35,12 @@ impl Client {
         Self { ownership, ..Self::of(Principal::default()) }
     }
 
-    fn resolve(&self, mut answer: Attach) -> Result<Resolution, CloseReason> {
+    pub(crate) fn resolve(&self, mut answer: Attach) -> Result<Resolution, CloseReason> {
+        self.amend(&mut answer)
+    }
+
+    /// Resolves an attach, and leaves the router's final answer in `answer`.
+    pub(crate) fn amend(&self, answer: &mut Attach) -> Result<Resolution, CloseReason> {
         let resolver = Resolver {
             policies: &Default::default(),
             principal: &self.principal,
@@ -45,41 +50,41 @@ impl Client {
             name_length: 100,
             hubs: self.hubs,
         };
-        resolver.resolve(&mut answer)
+        resolver.resolve(answer)
     }
 
-    fn node(&self, answer: Attach) -> Node {
+    pub(crate) fn node(&self, answer: Attach) -> Node {
         match self.resolve(answer) {
             Ok(Resolution::Node(node)) => node,
             other => panic!("{other:?}"),
         }
     }
 
-    fn reads(&self, answer: Attach) -> Arc<Subscription> {
+    pub(crate) fn reads(&self, answer: Attach) -> Arc<Subscription> {
         let Node::Source(subscription, _) = self.node(answer) else { panic!("it is no source") };
         subscription
     }
 }
 
-fn capabilities(names: &[&str]) -> Option<Array<Symbol>> {
+pub(crate) fn capabilities(names: &[&str]) -> Option<Array<Symbol>> {
     Some(Array(names.iter().copied().map(Symbol::from).collect()))
 }
 
-fn source(address: &str) -> Source {
+pub(crate) fn source(address: &str) -> Source {
     Source::builder().address(address).build()
 }
 
-fn target(address: &str) -> Target {
+pub(crate) fn target(address: &str) -> Target {
     Target::builder().address(address).build()
 }
 
 /// The first answer to a receiver.
-fn from(source: Source) -> Attach {
+pub(crate) fn from(source: Source) -> Attach {
     attach::answer(&attach::request("link", Role::Receiver, source, Target::default()))
 }
 
 /// The first answer to a sender.
-fn to(target: Target) -> Attach {
+pub(crate) fn to(target: Target) -> Attach {
     attach::answer(&attach::request("link", Role::Sender, Source::default(), target))
 }
 
