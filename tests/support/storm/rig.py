@@ -86,6 +86,7 @@ class Rig(contextlib.ExitStack):
         self.kafka = Native(self.cluster.servers)
         self.kafka.wait_for_groups()
         self.judge = self.kafka.consumer("judge")
+        self.schedule_watcher = self.kafka.consumer("amqp-kafka-router.scheduler")
         for topic, partitions in {"main": 4, "bulk": 2, "out": 1, "back": 1}.items():
             self.add_topic(topic, partitions)
         self.kafka.topic(name="markers")
@@ -219,6 +220,10 @@ class Rig(contextlib.ExitStack):
             self.wait(lambda topic=topic, before=before: sum(self.kafka.ends(topic)) > before)
         for group in self.busy_groups:
             self.catch_up(group)
+        if "later" in self.busy_topics:
+            # One copy's part of the schedule can stand still while the other's brings new messages.
+            ends = self.kafka.ends(SCHEDULE)
+            self.wait(lambda: self.has_moved_delayed(ends))
 
     def suffer(self, name, fault, dice, explains_repeats):
         """If it explains repeats, it does so until everything has recovered from it."""
@@ -242,17 +247,19 @@ class Rig(contextlib.ExitStack):
         self.judge.unassign()
         return value
 
-    def has_moved_all_delayed(self):
-        ends = self.kafka.ends(SCHEDULE)
-        commits = self.kafka.committed("amqp-kafka-router.scheduler")
-        return all(commits.get(level, 0) >= end for level, end in enumerate(ends))
+    def has_moved_delayed(self, ends):
+        """It asks a consumer, since the admin client can crash while a broker restarts."""
+        levels = [TopicPartition(SCHEDULE, level) for level, end in enumerate(ends) if end]
+        with contextlib.suppress(KafkaException):
+            commits = self.schedule_watcher.committed(levels, 2) if levels else []
+            return all(it.offset >= ends[it.partition] for it in commits)
 
     def verdict(self):
         """Stops the load, lets all come to rest, and has the checker judge the history."""
         for sender in self.senders:
             sender.stop()
         if "later" in self.busy_topics:
-            self.wait(self.has_moved_all_delayed)
+            self.wait(lambda: self.has_moved_delayed(self.kafka.ends(SCHEDULE)))
         for group in self.groups:
             self.catch_up(group)
         self.wait(lambda: self.last_value("back") == self.last_value("out"))
