@@ -359,3 +359,15 @@ fn a_transaction_whose_ack_map_fits_to_the_byte_goes_ahead() {
     };
     assert_eq!((140..170).step_by(2).map_while(bytes_for).last(), Some(64));
 }
+
+#[test]
+fn the_counts_of_the_highest_offsets_are_left_out_of_a_commit_that_has_no_room_for_them() {
+    let mut rig = Rig::new(&[0], Guarantee::AtLeastOnce, Vec::new());
+    let counts = Vec::from_iter((0..100).map(|it| run(2 * it..2 * it + 1, 1)));
+    rig.commits.insert(0, (0, CommitNote { counts: counts.clone(), ..CommitNote::default() }));
+    rig.assign_all();
+    (0..6).for_each(|_| rig.dispatcher.halve_notes());
+    let [commit] = &rig.dispatcher.present_commits()[..] else { panic!("it has one") };
+    // 64 bytes hold the fixed part, and 96 bits: 8 for the first run, and 5 for each further one.
+    assert_eq!(commit.note.counts, counts[..18]);
+}
