@@ -10,7 +10,7 @@ use router_protocol::{
     },
 };
 use router_routing::{
-    HubResolver, Node, Principal, ReaderOptions, Resolution, Seek, Start,
+    HubResolver, Node, Principal, ReaderOptions, Resolution, Resolver, Seek, Start, Terms,
     hub::{MAX_BATCH_BYTES, MAX_REQUEST_BYTES},
 };
 
@@ -56,6 +56,17 @@ fn a_reader_gets_its_partition_from_the_start_and_its_group_in_one_case() {
         let other = client(with_token()).resolve(from(source(&READER.replace(word, "x"))));
         assert_eq!(other.unwrap_err().condition, router_routing::names::NO_GROUP_ID);
     }
+}
+
+#[test]
+fn a_readers_selector_says_where_it_starts() {
+    let selector = Some("amqp.annotation.x-opt-offset > '@latest'".into());
+    let mut answer = from(source(READER));
+    Resolver::restore_source(
+        &mut answer,
+        &Terms { topic: READER.into(), selector, no_local: false },
+    );
+    assert_eq!(client(with_token()).reads(answer).start, Some(Start::Latest));
 }
 
 #[test]
