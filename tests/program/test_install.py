@@ -91,6 +91,9 @@ def test_an_archive_has_all_that_an_operator_needs_and_passes_a_message(pass_mes
     for name in [*copied, "grafana/dashboards/overview.json"]:
         assert (folder / name).read_bytes() == (PROJECT / name).read_bytes()
     assert sorted(it.suffix for it in (folder / "spark").iterdir()) == [".py", ".toml"]
+    licences = (folder / "THIRD-PARTY.txt").read_bytes()
+    assert b"librdkafka - Apache Kafka C driver library" in licences
+    assert b"======== openssl-src " in licences and bytes(PROJECT) not in licences
 
     def completed(*words):
         script = folder / "completions/amqp-kafka-router.bash"
