@@ -24,7 +24,7 @@ use crate::{
     messages::{
         OpenSource, ProducerEvent, ProducerRequest, ScheduleFound, SourceEvent, SourceLink,
     },
-    runtime::{Exit, ExitGuard, Exited, Reply, RootChild, Stop, back_off},
+    runtime::{Exit, ExitGuard, Exited, Reply, RootChild, Stop, WakeTimer, back_off},
     telemetry::{LinkStatus, SchedulerTelemetry},
 };
 
@@ -43,6 +43,7 @@ pub(crate) struct Scheduler {
     /// topic.
     telemetry: Option<SchedulerTelemetry>,
     moving: Option<Moving>,
+    timer: WakeTimer,
     has_source: bool,
     status: Arc<LinkStatus>,
     upkeep: upkeep::Upkeep,
@@ -59,6 +60,7 @@ impl Scheduler {
             services,
             telemetry: None,
             moving: None,
+            timer: WakeTimer::default(),
             has_source: false,
             status: Arc::new(LinkStatus::unlisted()),
             upkeep: upkeep::Upkeep::default(),

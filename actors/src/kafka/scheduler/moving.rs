@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use actix::{AsyncContext, Context, Recipient};
+use actix::{Context, Recipient};
 use router_protocol::Outcome;
 use router_routing::{Addressed, Delayed, Offer, Placement};
 
@@ -14,7 +14,7 @@ use super::Scheduler;
 use crate::{
     kafka::Outbox,
     messages::{Allowance, Demand, LinkEnded, Ticket},
-    runtime::{Reply, Totals, fault, unix_ms},
+    runtime::{Reply, Totals, WakeTimer, fault, unix_ms},
 };
 
 /// How much of the schedule the scheduler holds at once: records nearly due, or being written.
@@ -53,8 +53,6 @@ pub(super) struct Moving {
     done: Totals,
     settlements: Vec<(u64, Outcome)>,
     last_allowance: Allowance,
-    /// When the actor is to wake.
-    timer: Option<i64>,
 }
 
 impl Moving {
@@ -68,7 +66,6 @@ impl Moving {
             done: Totals::default(),
             settlements: Vec::new(),
             last_allowance: Allowance::default(),
-            timer: None,
         }
     }
 
@@ -163,15 +160,9 @@ impl Scheduler {
             // back, and later records that are already delivered would be delivered again.
             moving.source.take_if(|_| moving.waiting.is_empty() && moving.writing.is_empty());
         }
-        if let Some(&(due, _)) =
-            moving.waiting.keys().next().filter(|it| moving.timer.is_none_or(|set| it.0 < set))
-        {
-            moving.timer = Some(due);
+        if let Some(&(due, _)) = moving.waiting.keys().next() {
             let wait = Duration::from_millis(due.saturating_sub(unix_ms).max(0).cast_unsigned());
-            ctx.run_later(wait, move |scheduler, ctx| {
-                scheduler.moving.as_mut().map(|it| it.timer.take_if(|set| *set == due));
-                scheduler.advance(ctx);
-            });
+            WakeTimer::set(self, |it| &mut it.timer, Instant::now() + wait, Self::advance, ctx);
         }
     }
 }
