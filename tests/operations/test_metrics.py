@@ -7,7 +7,7 @@ import pytest
 from proton import Link
 
 from support import until, wire
-from support.amqp import MODIFIED, REJECTED, RELEASED, message
+from support.amqp import DURABLE, MODIFIED, REJECTED, RELEASED, message
 from support.router import release_program
 from support.scene import CONFIG
 
@@ -78,6 +78,21 @@ def test_the_lag_of_a_group_with_no_link_here_follows_commits_made_elsewhere(
     clients.connect(here).receiver(address).close()
     clients.connect(start_router()).receiver(address).accept(3)
     clients.until(lambda: here.metric("router_group_lag", group=group) == 2)
+
+
+def test_a_deleted_subscription_has_no_lag_and_one_that_is_away_has(
+    kafka, start_router, clients, group
+):
+    topic, router = kafka.topic(), start_router()
+    amqp = clients.connect(router, container=group)
+    for name in "deleted", "away":
+        amqp.receiver(topic, name=name, source=DURABLE)
+    amqp.close()
+    kafka.produce(topic, range(5))
+    clients.until(lambda: router.metric("router_group_lag", topic=topic) == 10)
+    clients.connect(start_router(), container=group).unsubscriber("deleted").close()
+    clients.until(lambda: f"{group}.deleted" not in router.get("/metrics")[1])
+    assert router.metric("router_group_lag", topic=topic) == 5
 
 
 def test_a_group_that_names_its_partitions_lags_only_in_those(kafka, router, amqp, group):

@@ -55,6 +55,14 @@ struct TrackedGroup {
 }
 
 impl TrackedGroup {
+    /// Whether this is a subscription that any copy of the router has deleted. A subscription has
+    /// commits from the moment that it is made.
+    fn is_deleted(&self, commits: &StoredCommits) -> bool {
+        self.kind == ConsumerKind::Subscription
+            && commits.is_empty()
+            && self.last_seen + IN_USE < self.last_asked
+    }
+
     /// How many records are unfinished: the lag, or for a queue the depth. A queue also finishes
     /// records above its commit, so its lag overstates what is left.
     fn unfinished(&self) -> Option<i64> {
@@ -153,6 +161,9 @@ impl Groups {
         commits: &StoredCommits,
         first_records: FirstRecords,
     ) {
+        if self.watched.get(&inquiry.pair).is_some_and(|it| it.is_deleted(commits)) {
+            self.watched.remove(&inquiry.pair);
+        }
         let lag = |partition| {
             let log = &self.logs.of(partition)?.offsets;
             Some(
