@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use router_protocol::Outcome;
 use router_routing::{
-    Disposal, EndedBy, FetchChange, Guarantee, OnReject, Record, StartOrigin, StartPosition,
-    TopicPolicy, format::Format,
+    Disposal, EndedBy, Guarantee, OnReject, Record, StartOrigin, StartPosition, TopicPolicy,
+    format::Format,
 };
 
 use crate::{
@@ -216,23 +216,6 @@ fn short_of_memory_every_link_gets_its_credit_and_bodies_are_fetched_again() {
 }
 
 #[test]
-fn a_record_that_is_gone_when_it_is_fetched_again_is_reported_and_passed() {
-    let mut rig = Rig::assigned(&[3]);
-    rig.memory_limit = 1;
-    let sent = rig.take(1, 2);
-    rig.settle(&sent[0], Outcome::Released);
-    rig.accept(&sent[1..]);
-    rig.grant(1, 5);
-    assert_eq!(
-        rig.dispatcher.poll_fetch_change(rig.now),
-        Some((partition(0), FetchChange::ResumeAt(0)))
-    );
-    rig.positions.insert(partition(0), 2);
-    assert_eq!(offsets(&rig.run()), [2]);
-    assert!(rig.dispatcher.take_gaps().iter().map(|it| (it.from, it.to)).eq([(0, 2)]));
-}
-
-#[test]
 fn a_chosen_start_is_committed_before_anything_is_sent() {
     let mut rig = Rig::new(&[9], Guarantee::AtLeastOnce, Vec::new());
     rig.positions = rig.dispatcher.assign(vec![StartPosition {
@@ -243,20 +226,6 @@ fn a_chosen_start_is_committed_before_anything_is_sent() {
     assert!(rig.take(1, 5).is_empty() && rig.dispatcher.take_awaits_commit());
     rig.commit();
     assert_eq!((rig.commits[&0].0, offsets(&rig.run())), (7, vec![7, 8]));
-}
-
-#[test]
-fn after_a_log_is_cut_only_the_new_record_at_an_offset_finishes_it() {
-    let mut rig = Rig::assigned(&[3]);
-    let old = rig.take(1, 9);
-    rig.dispatcher.take(fetched(0, 1, Record::default()), rig.now);
-    let new = rig.run();
-    rig.accept(&old);
-    rig.commit();
-    assert!(rig.dispatcher.take_went_back() && rig.commits[&0].0 == 1);
-    rig.accept(&new);
-    rig.commit();
-    assert_eq!(rig.commits[&0].0, 2);
 }
 
 /// Links come, go and settle at random, and the member is at times replaced.

@@ -18,6 +18,7 @@ mod original_formats;
 mod outcomes;
 mod partitioner;
 mod queue;
+mod reading;
 mod resolver;
 mod rig;
 mod schedule;

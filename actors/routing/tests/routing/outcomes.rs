@@ -178,7 +178,8 @@ fn only_failed_deliveries_lead_to_a_dead_letter() {
         assert_eq!(sent.count, count);
         rig.settle(&sent, outcome.clone());
     }
-    assert_eq!(rig.dispatcher.poll_verdict().unwrap().cause, Cause::MaxDeliveries);
+    let Verdict { cause, place, .. } = rig.dispatcher.poll_verdict().unwrap();
+    assert_eq!((cause, &*place), (Cause::MaxDeliveries, "t[0] offset 0"));
 }
 
 #[test]
@@ -190,6 +191,32 @@ fn in_a_queue_a_record_waits_longer_after_each_failure_whichever_link_has_it() {
         rig.grant(link, 1);
         assert!(wait == 0 || rig.wait(wait - 1).is_empty());
         sent = rig.wait(wait.min(1)).remove(0);
+    }
+}
+
+#[test]
+fn in_a_queue_only_a_record_that_one_link_releases_again_and_again_waits() {
+    let mut rig = Rig::queue([Record::default()], Guarantee::AtLeastOnce);
+    let mut sent = rig.take(1, 1).remove(0);
+    for (link, wait) in [(2, 0), (1, 0), (1, 0), (1, 25), (1, 50), (2, 100), (2, 0)] {
+        rig.settle(&sent, Outcome::Released);
+        rig.grant(link, 1);
+        assert!(wait == 0 || rig.wait(wait - 1).is_empty());
+        sent = rig.wait(wait.min(1)).remove(0);
+    }
+}
+
+/// A client that rolls back fails what its application has seen, and releases its prefetch.
+#[test]
+fn in_a_queue_a_record_that_is_released_behind_a_failed_one_never_waits() {
+    let mut rig = Rig::queue(vec![Record::default(); 5], Guarantee::AtLeastOnce);
+    let sent = rig.take(1, 5);
+    let mut last = sent[4].clone();
+    for failed in &sent[..4] {
+        rig.settle(failed, Outcome::FAILED);
+        rig.settle(&last, Outcome::Released);
+        last = rig.take(1, 2).pop().unwrap();
+        assert_eq!(last.offset, 4);
     }
 }
 

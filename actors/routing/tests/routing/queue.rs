@@ -3,14 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use router_protocol::{Outcome, TransactionId};
-use router_routing::{BlockageCause, Disposal, Guarantee, LinkSettlements, Preparation, Record};
+use router_routing::{BlockageCause, Disposal, Guarantee, LinkSettlements, Preparation};
 
-use crate::rig::{Rig, Sent, offsets};
-
-fn record(key: Option<i64>, kind: i64, size: usize) -> Record {
-    let headers = [("kind", format!("k{kind}"))].into();
-    Record { key: key.map(|it| it.to_string().into()), value: Some(vec![0; size].into()), headers }
-}
+use crate::rig::{Rig, Sent, offsets, record};
 
 fn plain(count: i64) -> Rig {
     Rig::queue((0..count).map(|_| record(None, 0, 10)), Guarantee::AtLeastOnce)

@@ -1,7 +1,7 @@
 //! A dispatcher with a model of Kafka behind it, on a virtual clock.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -35,12 +35,24 @@ pub(crate) fn offsets(sent: &[Sent]) -> Vec<i64> {
     sent.iter().map(|it| it.offset).collect()
 }
 
+/// A record of `size` bytes, which the selector `kind = 'k1'` picks if `kind` is 1.
+pub(crate) fn record(key: Option<i64>, kind: i64, size: usize) -> Record {
+    let headers = [("kind", format!("k{kind}"))].into();
+    Record { key: key.map(|it| it.to_string().into()), value: Some(vec![0; size].into()), headers }
+}
+
 pub(crate) struct Rig {
     pub(crate) dispatcher: Dispatcher,
     pub(crate) now: Instant,
     pub(crate) unix_ms: i64,
     pub(crate) memory_limit: usize,
     pub(crate) logs: Vec<Vec<Record>>,
+    /// The offsets that compaction has removed from every log.
+    pub(crate) compacted: BTreeSet<i64>,
+    /// The offsets that Kafka was told to fetch from, in order.
+    pub(crate) seeks: Vec<i64>,
+    /// Where `until=end` stops, for the links that attach from now on.
+    pub(crate) ends: Option<Offsets>,
     /// The offset that is fetched next in each partition that is assigned and not paused.
     pub(crate) positions: Offsets,
     pub(crate) commits: BTreeMap<i32, (i64, CommitNote)>,
@@ -85,6 +97,9 @@ impl Rig {
             unix_ms: 0,
             memory_limit: usize::MAX,
             logs,
+            compacted: BTreeSet::new(),
+            seeks: Vec::new(),
+            ends: None,
             positions: Offsets::new(),
             commits: BTreeMap::new(),
             totals: BTreeMap::new(),
@@ -145,7 +160,7 @@ impl Rig {
     pub(crate) fn attach(&mut self, link: LinkKey, selector: Option<&str>) {
         let selector = selector.map(|text| Selector::parse(text).unwrap());
         let subscription = Subscription { selector, ..self.subscription.clone() };
-        self.dispatcher.add_link(link, Arc::new(subscription), None);
+        self.dispatcher.add_link(link, Arc::new(subscription), self.ends.clone());
         self.totals.insert(link, (0, 0));
     }
 
@@ -225,7 +240,10 @@ impl Rig {
             while let Some((partition, change)) = self.dispatcher.poll_fetch_change(self.now) {
                 match change {
                     FetchChange::Pause => self.positions.remove(&partition),
-                    FetchChange::ResumeAt(offset) => self.positions.insert(partition, offset),
+                    FetchChange::ResumeAt(offset) => {
+                        self.seeks.push(offset);
+                        self.positions.insert(partition, offset)
+                    }
                 };
             }
             let mut unread = self
@@ -237,9 +255,15 @@ impl Rig {
                 return sent;
             };
             let log = &self.logs[partition.index as usize];
-            self.dispatcher
-                .take(fetched(partition.index, *next, log[*next as usize].clone()), self.now);
+            if !self.compacted.contains(next) {
+                let record = log[*next as usize].clone();
+                self.dispatcher.take(fetched(partition.index, *next, record), self.now);
+            }
             *next += 1;
+            // Kafka says nothing of the offsets that it leaves out.
+            while self.compacted.contains(next) {
+                *next += 1;
+            }
             if *next == log.len() as i64 {
                 self.dispatcher.reached_end(partition, *next);
             }
