@@ -188,8 +188,14 @@ impl Handler<Exited<()>> for Scheduler {
 impl Handler<Stop> for Scheduler {
     type Result = ();
 
-    fn handle(&mut self, _: Stop, ctx: &mut Context<Self>) {
+    fn handle(&mut self, stop: Stop, ctx: &mut Context<Self>) {
         self.is_stopping = true;
+        if let Stop::DrainBy(deadline) = stop {
+            // A write can wait for minutes, and the consumers are stopped after this actor.
+            ctx.run_later(deadline.saturating_duration_since(Instant::now()), |it, _| {
+                it.moving.iter_mut().for_each(|it| it.source = None)
+            });
+        }
         match self.has_source {
             true => self.advance(ctx),
             false => self.stop_cleanly(ctx),

@@ -108,7 +108,8 @@ impl Moving {
 
 impl Scheduler {
     pub(super) fn take(&mut self, Offer { tag, message }: Offer) {
-        let (Some(moving), unix_ms) = (&mut self.moving, unix_ms()) else { return };
+        // Without a source the record could not be settled, and would be written again.
+        let Some(moving) = self.moving.as_mut().filter(|it| it.source.is_some()) else { return };
         let Some(delayed) = Delayed::read(&message) else {
             // A later release may have written this record. It stays unsettled, so that no commit
             // passes it.
@@ -117,6 +118,7 @@ impl Scheduler {
             return;
         };
         fault::panic_if_armed("scheduler");
+        let unix_ms = unix_ms();
         let (at, step) = match delayed.is_nearly_due(unix_ms) {
             true => (delayed.due_ms, Step::Topic),
             false => (unix_ms, Step::Schedule(delayed.due_ms)),
