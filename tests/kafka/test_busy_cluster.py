@@ -1,10 +1,12 @@
-"""Sending while Kafka is creating many topics, or is holding the router to a quota."""
+"""Sending while Kafka is creating many topics, lacks one, or is holding the router to a quota."""
 
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 
+from support import until
 from support.amqp import message
 from support.broker import Broker, java
 from support.native import Native
@@ -23,6 +25,21 @@ def test_two_hundred_topics_are_created_at_once(own_kafka, start_router, clients
     posted = [relay.post(message("x", address=f"new-{n}")) for n in range(200)]
     clients.until(lambda: all(it.remote_state for it in posted), timeout=120)
     assert list(filter(None, map(relay.outcome, posted))) == []
+
+
+def test_a_missing_topic_is_soon_asked_for_no_more(kafka, start_router, clients, group):
+    asked, topic = [], kafka.unused_name()
+    router = start_router('kafka.debug = "metadata"')
+    amqp = clients.connect(router)
+    amqp.sender(topic).refusal()
+    amqp.receiver(f"{topic}/group.id/{group}?partition=0").refusal()
+
+    def has_ended():
+        asked.append(router.log().count(topic))
+        return asked[-5:] == [asked[-1]] * 5
+
+    until(has_ended, timeout=120, pause=lambda: time.sleep(1))
+    assert asked[0] < asked[-1]
 
 
 def test_a_quota_slows_links_down_and_says_so_and_refuses_nobody(own_kafka, start_router, clients):

@@ -79,6 +79,16 @@ impl Admin {
         Ok(Self { asker, creator: OnceLock::new(), sample: Mutex::default(), properties })
     }
 
+    /// Blocks. A replacement that has reached Kafka, if one is due.
+    pub(in crate::kafka) fn renewed(&self, timeout: Duration) -> Option<Self> {
+        if !self.asker.client().context().is_due_for_replacement() {
+            return None;
+        }
+        let new = Self::new(self.properties.clone()).ok()?;
+        lock(&new.sample).clone_from(&lock(&self.sample));
+        new.count_brokers(timeout).is_ok().then_some(new)
+    }
+
     /// Blocks.
     pub(in crate::kafka) fn count_brokers(&self, timeout: Duration) -> Result<usize, String> {
         let client = self.asker.client();

@@ -19,7 +19,7 @@ use rdkafka::{
 };
 use router_routing::{Topic, TopicId, TopicIds};
 
-use super::{QueryError, queries::left_until};
+use super::{Logged, QueryError, metadata_of, queries::left_until};
 
 /// What Kafka says of a topic that exists.
 #[derive(Debug)]
@@ -61,7 +61,7 @@ impl Rights {
 
 /// The ids of those `topics` that exist. `client` must not be one that creates topics.
 pub(super) fn topic_ids(
-    client: &Client<impl ClientContext>,
+    client: &Client<impl Logged>,
     topics: &[Topic],
     deadline: Instant,
 ) -> Result<TopicIds, QueryError> {
@@ -85,8 +85,11 @@ impl<'a, C: ClientContext> Describer<'a, C> {
         client: &'a Client<C>,
         topic: &Topic,
         deadline: Instant,
-    ) -> Result<Self, QueryError> {
-        let metadata = client.fetch_metadata(Some(topic.as_str()), left_until(deadline))?;
+    ) -> Result<Self, QueryError>
+    where
+        C: Logged,
+    {
+        let metadata = metadata_of(client, topic, left_until(deadline))?;
         // A bootstrap connection does not know the id of its broker.
         let named = || fastrand::choice(metadata.brokers()).map(|broker| broker.id());
         let broker = Some(metadata.orig_broker_id()).filter(|&id| id >= 0).or_else(named);

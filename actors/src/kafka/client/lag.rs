@@ -19,8 +19,6 @@ use super::{
 };
 use crate::{kafka::KafkaSettings, runtime::lock};
 
-const TIMEOUT: Duration = Duration::from_secs(2);
-
 /// For how long it is remembered that a topic does not exist.
 const MISSING_KEPT: Duration = Duration::from_secs(10);
 
@@ -34,7 +32,7 @@ pub(crate) struct LagClient {
 struct State {
     /// Built when it is first needed, so that a router with no receivers has no such client.
     client: Option<Arc<DropsAside<Queries>>>,
-    /// The id of each topic that `client` has asked about, and when it asked.
+    /// The id of each topic that was asked about, and when.
     seen: BTreeMap<Topic, Sighting>,
 }
 
@@ -67,12 +65,19 @@ impl State {
 }
 
 impl LagClient {
+    /// For a query whose answer is only for the metrics.
+    pub(in crate::kafka) const TIMEOUT: Duration = Duration::from_secs(2);
+
     pub(crate) fn new(settings: KafkaSettings) -> Self {
         Self { settings, state: Mutex::default() }
     }
 
     fn client(&self) -> Result<Arc<DropsAside<Queries>>, QueryError> {
         let mut state = lock(&self.state);
+        state.client.take_if(|it| {
+            let Queries(consumer) = &***it;
+            consumer.context().log.is_due_for_replacement()
+        });
         let kafka = match &state.client {
             Some(client) => Arc::clone(client),
             None => Arc::clone(state.client.insert(Arc::new(connect(self.settings.lag_client())?))),
@@ -122,7 +127,7 @@ impl LagClient {
     /// The offsets that each partition holds, or `None` for one without a leader. A topic that
     /// does not exist has no partitions. `None` if Kafka did not answer.
     pub(crate) fn log(&self, topic: &Topic) -> Option<Vec<Option<Range<i64>>>> {
-        let deadline = Instant::now() + TIMEOUT;
+        let deadline = Instant::now() + Self::TIMEOUT;
         self.topic_ids(slice::from_ref(topic), Duration::ZERO, deadline).ok()?;
         let kafka = self.client().ok()?;
         let leaders = kafka.leaders(topic, deadline).ok()?;
@@ -144,9 +149,9 @@ impl LagClient {
         group: &str,
         partitions: &[TopicPartition],
     ) -> Option<StoredCommits> {
-        let deadline = Instant::now() + TIMEOUT;
+        let deadline = Instant::now() + Self::TIMEOUT;
         let topic = slice::from_ref(&partitions.first()?.topic);
-        let ids = self.topic_ids(topic, TIMEOUT, deadline).ok()?;
+        let ids = self.topic_ids(topic, Self::TIMEOUT, deadline).ok()?;
         Some(self.visit(group).ok()?.committed(partitions, &ids, deadline).ok()?.valid)
     }
 

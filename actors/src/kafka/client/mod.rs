@@ -29,6 +29,7 @@ mod transaction;
 use std::{
     ops::Deref,
     sync::{Mutex, MutexGuard, OnceLock},
+    time::{Duration, Instant},
 };
 
 use rdkafka::{
@@ -37,9 +38,11 @@ use rdkafka::{
     config::RDKafkaLogLevel,
     consumer::BaseConsumer,
     error::{KafkaError, RDKafkaErrorCode},
+    metadata::Metadata,
     producer::BaseProducer,
     types::RDKafkaConfRes,
 };
+use router_routing::{OwnTopic, Topic};
 
 pub(crate) use self::lag::LagClient;
 use self::login::{Logged, LoginHandle, create, offline};
@@ -62,6 +65,9 @@ pub use self::{
 };
 use super::{Properties, login::is_own_property, property_rules::PropertyProblem};
 use crate::runtime::lock;
+
+/// For how long a client may keep the name of a missing topic. See [`Log::is_due_for_replacement`].
+const MISSING_NAMES_KEPT: Duration = Duration::from_secs(30);
 
 pub(super) fn check_property(name: &str, value: &str) -> Result<(), PropertyProblem> {
     match ClientConfig::new().set(name, value).create_native_config() {
@@ -132,14 +138,28 @@ impl<T: Send + 'static> Drop for DropsAside<T> {
     }
 }
 
+/// Blocks. Fetches a topic's metadata, and notes if the client has asked for a missing topic.
+fn metadata_of(
+    client: &Client<impl Logged>,
+    topic: &Topic,
+    timeout: Duration,
+) -> Result<Metadata, QueryError> {
+    let metadata = client.fetch_metadata(Some(topic.as_str()), timeout)?;
+    // The router's own topics are few, and a new client would soon ask for them again.
+    if metadata.topics().iter().any(|it| it.error().is_some()) && OwnTopic::of(topic).is_none() {
+        client.context().own_log().first_miss.get_or_init(Instant::now);
+    }
+    Ok(metadata)
+}
+
 /// Blocks. Whether each of a topic's partitions has a leader. The list is empty for a topic that
 /// does not exist, or is being created.
 fn leaders(
-    client: &Client<impl ClientContext>,
-    topic: &router_routing::Topic,
-    timeout: std::time::Duration,
+    client: &Client<impl Logged>,
+    topic: &Topic,
+    timeout: Duration,
 ) -> Result<Vec<bool>, QueryError> {
-    let metadata = client.fetch_metadata(Some(topic.as_str()), timeout)?;
+    let metadata = metadata_of(client, topic, timeout)?;
     let Some(found) = metadata.topics().first() else { return Ok(Vec::new()) };
     match found.error().map(RDKafkaErrorCode::from) {
         None => {
@@ -160,6 +180,8 @@ struct Log {
     last_failure: Mutex<Option<String>>,
     /// Set once the client has been built.
     login: OnceLock<LoginHandle>,
+    /// When the client first asked for a topic that is missing or denied.
+    first_miss: OnceLock<Instant>,
 }
 
 impl Logged for Log {
@@ -171,6 +193,12 @@ impl Logged for Log {
 impl Log {
     fn last_failure(&self) -> MutexGuard<'_, Option<String>> {
         lock(&self.last_failure)
+    }
+
+    /// librdkafka never forgets a topic's name, and asks Kafka about each missing one every second.
+    /// Only a new client ends that.
+    fn is_due_for_replacement(&self) -> bool {
+        self.first_miss.get().is_some_and(|it| it.elapsed() > MISSING_NAMES_KEPT)
     }
 }
 

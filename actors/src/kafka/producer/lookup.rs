@@ -41,7 +41,7 @@ const MAX_QUERIES_AT_ONCE: usize = 16;
 /// Looks topics up on its own connections, because Kafka stops reading a producer's connection that
 /// is over a quota.
 pub(super) struct Lookups {
-    pub(super) admin: Admin,
+    admin: Mutex<Arc<Admin>>,
     turns: Semaphore,
     /// When a topic that a look-up had missed last appeared.
     last_appearance: Mutex<Option<Instant>>,
@@ -60,11 +60,25 @@ struct Wait {
 impl Lookups {
     pub(super) fn new(admin: Admin) -> Self {
         Self {
-            admin,
+            admin: Mutex::new(Arc::new(admin)),
             turns: Semaphore::new(MAX_QUERIES_AT_ONCE),
             last_appearance: None.into(),
             last_answer: Instant::now().into(),
         }
+    }
+
+    pub(super) fn admin(&self) -> Arc<Admin> {
+        Arc::clone(&lock(&self.admin))
+    }
+
+    /// Blocks. Counts Kafka's live brokers, and then replaces the client if that is due.
+    pub(super) fn probe(&self, timeout: Duration) -> Result<usize, String> {
+        let admin = self.admin();
+        let brokers = admin.count_brokers(timeout)?;
+        if let Some(new) = admin.renewed(timeout) {
+            *lock(&self.admin) = Arc::new(new);
+        }
+        Ok(brokers)
     }
 
     /// Looks a topic up. With `create`, a missing topic is created even if the cluster does not
@@ -151,10 +165,7 @@ impl Lookups {
         let queued_at = Instant::now();
         let _turn = self.turns.acquire().await.ok()?;
         *deadline += lock(&self.last_answer).saturating_duration_since(queued_at);
-        let (lookups, until) = (Arc::clone(self), *deadline);
-        timeout_at(until.into(), spawn_blocking(move || call(&lookups.admin, until)))
-            .await
-            .ok()?
-            .ok()
+        let (admin, until) = (self.admin(), *deadline);
+        timeout_at(until.into(), spawn_blocking(move || call(&admin, until))).await.ok()?.ok()
     }
 }

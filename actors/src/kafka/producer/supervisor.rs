@@ -235,7 +235,7 @@ impl ProducerSupervisor {
         if let Client::Ready(client) = &self.client {
             client.stay_in_touch();
         }
-        let answer = spawn_blocking(move || lookups.admin.count_brokers(PROBE_TIMEOUT));
+        let answer = spawn_blocking(move || lookups.probe(PROBE_TIMEOUT));
         ctx.spawn(answer.into_actor(self).map(|answer, supervisor, ctx| {
             let KafkaServices { settings, telemetry, .. } = &*supervisor.services;
             let brokers = answer.map_err(|panic| panic.to_string()).flatten();
@@ -297,7 +297,8 @@ impl Handler<ProducerRequest> for ProducerSupervisor {
                 drop(spawn_blocking(move || {
                     let deadline = Instant::now() + PROBE_TIMEOUT;
                     reply.send(
-                        match lookups.admin.partition_count(OwnTopic::Schedule.topic(), deadline) {
+                        match lookups.admin().partition_count(OwnTopic::Schedule.topic(), deadline)
+                        {
                             Ok(1..) => ScheduleFound::Yes,
                             Err(QueryError::Denied(_)) => ScheduleFound::Denied,
                             Ok(_) | Err(_) => ScheduleFound::No,
