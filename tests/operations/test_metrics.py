@@ -80,18 +80,21 @@ def test_the_lag_of_a_group_with_no_link_here_follows_commits_made_elsewhere(
     clients.until(lambda: here.metric("router_group_lag", group=group) == 2)
 
 
-def test_a_deleted_subscription_has_no_lag_and_one_that_is_away_has(
+def test_a_deleted_or_moved_subscription_has_no_lag_and_one_that_is_away_has(
     kafka, start_router, clients, group
 ):
     topic, router = kafka.topic(), start_router()
     amqp = clients.connect(router, container=group)
-    for name in "deleted", "away":
+    for name in "deleted", "moved", "away":
         amqp.receiver(topic, name=name, source=DURABLE)
     amqp.close()
     kafka.produce(topic, range(5))
-    clients.until(lambda: router.metric("router_group_lag", topic=topic) == 10)
-    clients.connect(start_router(), container=group).unsubscriber("deleted").close()
+    clients.until(lambda: router.metric("router_group_lag", topic=topic) == 15)
+    elsewhere = clients.connect(start_router(), container=group)
+    elsewhere.unsubscriber("deleted").close()
+    elsewhere.receiver(kafka.topic(), name="moved", source=DURABLE)
     clients.until(lambda: f"{group}.deleted" not in router.get("/metrics")[1])
+    clients.until(lambda: f"{group}.moved" not in router.get("/metrics")[1])
     assert router.metric("router_group_lag", topic=topic) == 5
 
 

@@ -52,8 +52,11 @@ impl Registry {
         let (kafka, telemetry) = (Arc::clone(&self.kafka), Arc::clone(&self.telemetry));
         let survey = spawn_blocking(move || {
             telemetry.update_logs(watched.topics, |topic| kafka.lag_client.log(topic));
-            telemetry
-                .update_commits(watched.groups, |group, of| kafka.lag_client.commits(group, of));
+            telemetry.update_commits(
+                watched.groups,
+                |group, of| kafka.lag_client.commits(group, of),
+                |group, topic| kafka.lacks_subscription(group, topic),
+            );
         });
         ctx.spawn(survey.into_actor(self).map(|ended, registry, ctx| match ended {
             Ok(()) => registry.is_surveying = false,

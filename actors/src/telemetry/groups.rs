@@ -55,14 +55,6 @@ struct TrackedGroup {
 }
 
 impl TrackedGroup {
-    /// Whether this is a subscription that any copy of the router has deleted. A subscription has
-    /// commits from the moment that it is made.
-    fn is_deleted(&self, commits: &StoredCommits) -> bool {
-        self.kind == ConsumerKind::Subscription
-            && commits.is_empty()
-            && self.last_seen + IN_USE < self.last_asked
-    }
-
     /// How many records are unfinished: the lag, or for a queue the depth. A queue also finishes
     /// records above its commit, so its lag overstates what is left.
     fn unfinished(&self) -> Option<i64> {
@@ -137,6 +129,17 @@ impl Groups {
         rest.into_iter().map(|(pair, _)| pair.clone()).collect()
     }
 
+    /// Whether the group is a subscription's, and has no receiver on this copy of the router.
+    pub(super) fn is_unused_subscription(&self, pair: &Pair, now: Instant) -> bool {
+        let watched = self.watched.get(pair);
+        watched
+            .is_some_and(|it| it.kind == ConsumerKind::Subscription && it.last_seen + IN_USE < now)
+    }
+
+    pub(super) fn forget(&mut self, pair: &Pair) {
+        self.watched.remove(pair);
+    }
+
     /// Returns the commits that the caller must look up, or `None` if someone asked
     /// within `max_age`.
     pub(super) fn inquire(
@@ -161,9 +164,6 @@ impl Groups {
         commits: &StoredCommits,
         first_records: FirstRecords,
     ) {
-        if self.watched.get(&inquiry.pair).is_some_and(|it| it.is_deleted(commits)) {
-            self.watched.remove(&inquiry.pair);
-        }
         let lag = |partition| {
             let log = &self.logs.of(partition)?.offsets;
             Some(

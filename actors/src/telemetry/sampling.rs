@@ -66,16 +66,21 @@ impl Telemetry {
     }
 
     /// Refreshes the lag of the groups that are due. `ask` returns a group's commits in
-    /// some partitions.
+    /// some partitions. A subscription that `is_deleted` is forgotten.
     pub(crate) fn update_commits(
         &self,
         groups: Vec<Pair>,
         ask: impl Fn(&str, &[TopicPartition]) -> Option<StoredCommits>,
+        is_deleted: impl Fn(&str, &Topic) -> bool,
     ) {
         let inquire =
             |pair| lock(&self.groups).inquire(pair, UNATTENDED_COMMITS_AGE, Instant::now());
         for inquiry in groups.into_iter().filter_map(inquire).take(UNATTENDED_PER_SAMPLE) {
-            if let Some(commits) = ask(&inquiry.pair.0, &inquiry.partitions) {
+            let is_unused =
+                lock(&self.groups).is_unused_subscription(&inquiry.pair, Instant::now());
+            if is_unused && is_deleted(&inquiry.pair.0, &inquiry.pair.1) {
+                lock(&self.groups).forget(&inquiry.pair);
+            } else if let Some(commits) = ask(&inquiry.pair.0, &inquiry.partitions) {
                 lock(&self.groups).answer(&inquiry, &commits, FirstRecords::new());
             }
         }

@@ -41,7 +41,7 @@ pub(super) fn find_or_make(
     let start =
         preflight::offsets_at(kafka, asked, asked.start.unwrap_or(Start::Latest), deadline)?;
     let is_same = |it: &StoredSubscription| it.terms == asked.terms();
-    match table.find(kafka, group)? {
+    match table.find(kafka, group, ATTACH_TIMEOUT)? {
         Some(found)
             if is_same(&found) && (is_durable || unix_ms() - found.created_ms < JOINING_MS) =>
         {
@@ -59,7 +59,7 @@ pub(super) fn find_or_make(
     let visitor = kafka.lag_client.visit(group).map_err(|error| group_refusal(&error, group))?;
     match visitor.commit(&Vec::from_iter(start.iter().map(commit))) {
         Ok(()) => {}
-        Err(CommitError::NotAMember(_)) => match table.find(kafka, group)? {
+        Err(CommitError::NotAMember(_)) => match table.find(kafka, group, ATTACH_TIMEOUT)? {
             Some(found) if is_same(&found) => return Ok(found),
             Some(_) => return Err(in_use(group, OTHER_TERMS)),
             // One copy deleted the subscription while another copy's first member was joining.

@@ -12,7 +12,7 @@ use std::{
 use foldhash::fast::FixedState;
 use router_protocol::{CloseReason, Condition, quoted};
 use router_routing::{
-    SourceKind, Start, StoredSubscription, Subscription, Terms, names::KAFKA_SUBSCRIBE,
+    SourceKind, Start, StoredSubscription, Subscription, Terms, Topic, names::KAFKA_SUBSCRIBE,
 };
 use tokio::{
     sync::{Mutex, MutexGuard},
@@ -21,7 +21,7 @@ use tokio::{
 };
 
 use self::table::Table;
-use super::{ATTACH_TIMEOUT, KafkaServices};
+use super::{ATTACH_TIMEOUT, KafkaServices, client::LagClient};
 
 /// The number of locks, and so of subscriptions that can be changed at once. Each change takes a
 /// thread while it waits for Kafka.
@@ -103,9 +103,16 @@ impl KafkaServices {
             "the link has no source, and there is no subscription {}",
             quoted(&group)
         ));
-        let found =
-            self.in_kafka(move |kafka| kafka.subscriptions.table.find(kafka, &group)).await?;
+        let found = self
+            .in_kafka(move |kafka| kafka.subscriptions.table.find(kafka, &group, ATTACH_TIMEOUT))
+            .await?;
         found.map(|it| it.terms).ok_or(missing)
+    }
+
+    /// Blocks. Whether Kafka says that the subscription is deleted, or now has another topic.
+    pub(crate) fn lacks_subscription(&self, group: &str, topic: &Topic) -> bool {
+        let found = self.subscriptions.table.find(self, group, LagClient::TIMEOUT);
+        found.is_ok_and(|it| it.is_none_or(|it| it.terms.topic != topic.as_str()))
     }
 
     /// Call this when a link has ended. The last link deletes the subscription, if it is not

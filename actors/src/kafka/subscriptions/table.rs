@@ -50,8 +50,9 @@ impl Table {
         &self,
         kafka: &KafkaServices,
         group: &str,
+        timeout: Duration,
     ) -> Result<Option<StoredSubscription>, CloseReason> {
-        let deadline = Instant::now() + ATTACH_TIMEOUT;
+        let deadline = Instant::now() + timeout;
         let Some((ids, end)) = end_of_log(kafka, deadline)? else { return Ok(None) };
         let mut picture = lock(&self.0);
         picture.take_if(|it| it.ids != ids || it.since.elapsed() > MAX_AGE);
