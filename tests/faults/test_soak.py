@@ -93,16 +93,17 @@ def visit(router, topic, dice):
 def census(router):
     """Once the visitors' consumers have gone. The steady receiver and the scheduler keep theirs."""
     until(lambda: router.actors("group_member") == 2 and not router.actors("reader"), timeout=120)
-    # mimalloc gives freed memory back to the kernel only after 4 s, and then not all at once.
-    time.sleep(15)
+    # mimalloc gives freed memory back to the kernel only after 4 s, and a look at a group's lag
+    # takes some for a moment. So a leak shows in the least of several readings.
+    readings = []
+    for _ in range(15):
+        time.sleep(1)
+        # The kernel can evict the program's own pages meanwhile, which would hide a leak.
+        readings.append(router.memory_mib("RssAnon"))
     counts = {kind: router.actors(kind) for kind in KINDS}
     counts["transactions"] = router.metric("router_transactions_open")
-    return counts | {
-        # The kernel can evict the program's own pages meanwhile, which would hide a leak.
-        "MiB": router.memory_mib("RssAnon"),
-        "threads": router.threads(),
-        "files": router.descriptors(),
-    }
+    used = {"MiB": min(readings), "threads": router.threads(), "files": router.descriptors()}
+    return counts | used
 
 
 @pytest.mark.long
