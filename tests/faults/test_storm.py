@@ -59,7 +59,7 @@ def test_nothing_is_lost_in_a_squall(tmp_path, protocol, names):
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])
 def test_nothing_is_lost_in_a_storm(tmp_path, quick_program, protocol):
     with Rig(tmp_path, timeouts.shipped(protocol), quick_program) as rig:
-        rig.start(rate=3000)
+        rig.start(rate=4500)
         warm_up(rig)
         dice = random.Random(f"{SEED} {protocol}")
         rounds = (dice.sample(list(faults.ALL), len(faults.ALL)) for _ in itertools.count())
@@ -69,5 +69,7 @@ def test_nothing_is_lost_in_a_storm(tmp_path, quick_program, protocol):
             if suffered >= MIN_FAULTS and stored >= MIN_MESSAGES * 1.05:
                 break
             faults.inflict(name, rig, dice)
-        print(f"{suffered} faults", verdict := rig.verdict(), sep="\n")
+        verdict = rig.verdict()
+    # The rig prints the routers' logs as it ends, so the result goes after them.
+    print(f"{suffered} faults", verdict, sep="\n")
     assert int(verdict.split()[0]) >= MIN_MESSAGES
