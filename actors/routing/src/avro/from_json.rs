@@ -8,7 +8,7 @@ use apache_avro::{
     types::Value,
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
-use bigdecimal::{BigDecimal, ToPrimitive};
+use bigdecimal::{BigDecimal, ToPrimitive, num_bigint::BigInt};
 use jiff::{
     civil::{Date, DateTime, Time},
     fmt::temporal::Pieces,
@@ -16,7 +16,10 @@ use jiff::{
 use router_protocol::quoted;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{EPOCH, MAX_DECIMAL_DIGITS, MAX_DECODED_BYTES, MAX_DEPTH, library::DEFAULT_ATTRIBUTE};
+use super::{
+    EPOCH, MAX_DECIMAL_DIGITS, MAX_DECODED_BYTES, MAX_DEPTH, is_short_enough,
+    library::DEFAULT_ATTRIBUTE,
+};
 use crate::json_text::{items, members, string};
 
 /// How many steps an error keeps at each end of a long path, so that its text is not truncated.
@@ -258,13 +261,15 @@ impl Reader<'_> {
 
     /// The bytes of a decimal that fits its type with no rounding.
     fn unscaled(&self, json: &RawValue, of: &DecimalSchema) -> Option<Vec<u8>> {
-        if self.is_default && json.get().starts_with('"') {
-            return self.bytes(json);
-        }
         let scale = i64::try_from(of.scale).ok().filter(|&it| it <= MAX_DECIMAL_DIGITS as i64)?;
-        let number = decimal(json)?;
-        let scaled = Some(number.with_scale(scale))
-            .filter(|it| *it == number && it.digits() <= of.precision.get() as u64)?;
+        let scaled = if self.is_default && json.get().starts_with('"') {
+            BigDecimal::new(BigInt::from_signed_bytes_be(&self.bytes(json)?), scale)
+        } else {
+            let number = decimal(json)?;
+            Some(number.with_scale(scale))
+                .filter(|it| *it == number && it.digits() <= of.precision.get() as u64)?
+        };
+        let scaled = Some(scaled).filter(is_short_enough)?;
         let bytes = scaled.into_bigint_and_scale().0.to_signed_bytes_be();
         match &of.inner {
             InnerDecimalSchema::Fixed(fixed) if bytes.len() > fixed.size => None,
@@ -336,7 +341,8 @@ fn describe(of: &Type) -> String {
         Type::Ref { name } => format!("of type {name}"),
         Type::Uuid(_) => "a UUID".into(),
         Type::Decimal(DecimalSchema { precision, scale, .. }) => {
-            format!("a decimal of at most {precision} digits, {scale} of them after the point")
+            let digits = MAX_DECIMAL_DIGITS.min(precision.get() as u64);
+            format!("a decimal of at most {digits} digits, {scale} of them after the point")
         }
         Type::BigDecimal => "a decimal".into(),
         Type::Date => "a date such as 2030-01-31".into(),

@@ -26,6 +26,14 @@ const MAX_DECIMAL_DIGITS: u64 = 1000;
 /// which is often used for "never".
 const EPOCH: jiff::civil::DateTime = jiff::civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 
+/// Whether a decimal has few enough digits to be converted. A sender may write no other, since no
+/// receiver could read it.
+fn is_short_enough(number: &bigdecimal::BigDecimal) -> bool {
+    let (unscaled, scale) = number.as_bigint_and_scale();
+    // A digit takes just under 3⅓ bits.
+    (unscaled.bits() * 3 / 10).max(scale.unsigned_abs()) <= MAX_DECIMAL_DIGITS
+}
+
 /// Splits a framed key or value into its schema id and its datum.
 pub fn unframe(framed: &[u8]) -> Option<(u32, &[u8])> {
     let (&[0, id @ ..], datum) = framed.split_first_chunk::<5>()? else { return None };

@@ -9,7 +9,7 @@ use jiff::{
 };
 use serde::Serialize;
 
-use super::{EPOCH, MAX_DECIMAL_DIGITS};
+use super::{EPOCH, MAX_DECIMAL_DIGITS, is_short_enough};
 
 /// The most JSON for one datum. A few bytes of Avro can repeat a long name or symbol many times.
 const MAX_JSON_BYTES: usize = 16 * 1024 * 1024;
@@ -121,9 +121,7 @@ impl Writer<'_> {
 
     /// Writes a decimal as a string, because most JSON parsers would round a number.
     fn decimal(&mut self, number: &BigDecimal) -> Result<(), String> {
-        let (unscaled, scale) = number.as_bigint_and_scale();
-        // A digit takes just under 3⅓ bits.
-        match (unscaled.bits() * 3 / 10).max(scale.unsigned_abs()) <= MAX_DECIMAL_DIGITS {
+        match is_short_enough(number) {
             true => self.put(number.to_plain_string()),
             false => Err(format!("a decimal has more than {MAX_DECIMAL_DIGITS} digits")),
         }

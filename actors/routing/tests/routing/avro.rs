@@ -121,6 +121,22 @@ fn whatever_depth_a_sender_may_write_a_receiver_can_read() {
 }
 
 #[test]
+fn a_sender_may_write_no_decimal_that_is_too_long_for_a_receiver() {
+    let refusal = |schema: &str, json: &'static str| {
+        schemas(schema).encode_value(json.into()).unwrap_err().description
+    };
+    let wide = |scale| {
+        format!(r#"{{"type":"bytes","logicalType":"decimal","precision":2000,"scale":{scale}}}"#)
+    };
+    assert_eq!(round_trip(&wide(500), "1e499").unwrap(), format!(r#""1{:0499}.{:0500}""#, 0, 0));
+    assert!(refusal(&wide(500), "1e600").contains("must be a decimal of at most 1000 digits"));
+    for (of, default) in [(MONEY, "a".repeat(500)), (&wide(1001), "a".into())] {
+        let schema = record(&format!(r#"{{"name":"d","type":{of},"default":"{default}"}}"#));
+        assert!(refusal(&schema, "{}").ends_with("$.d is missing"));
+    }
+}
+
+#[test]
 fn a_few_bytes_cannot_claim_unbounded_memory_or_time() {
     let huge = b"\xfe\xff\xff\xff\x0f";
     assert!(decoded(r#"{"type":"array","items":"null"}"#, huge).is_err());
