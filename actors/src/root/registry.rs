@@ -51,6 +51,7 @@ impl Registry {
         }
         let (kafka, telemetry) = (Arc::clone(&self.kafka), Arc::clone(&self.telemetry));
         let survey = spawn_blocking(move || {
+            kafka.lag_client.renew();
             telemetry.update_logs(watched.topics, |topic| kafka.lag_client.log(topic));
             telemetry.update_commits(
                 watched.groups,

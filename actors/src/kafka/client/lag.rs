@@ -74,10 +74,6 @@ impl LagClient {
 
     fn client(&self) -> Result<Arc<DropsAside<Queries>>, QueryError> {
         let mut state = lock(&self.state);
-        state.client.take_if(|it| {
-            let Queries(consumer) = &***it;
-            consumer.context().log.is_due_for_replacement()
-        });
         let kafka = match &state.client {
             Some(client) => Arc::clone(client),
             None => Arc::clone(state.client.insert(Arc::new(connect(self.settings.lag_client())?))),
@@ -86,6 +82,20 @@ impl LagClient {
         let Queries(consumer) = &**kafka;
         serve_log(consumer);
         Ok(kafka)
+    }
+
+    /// Replaces the client if that is due. The old one stays until a new one has reached Kafka,
+    /// because it knows every broker, and a new one knows only the bootstrap servers.
+    pub(crate) fn renew(&self) {
+        let is_due = |Queries(old): &Queries| old.context().log.is_due_for_replacement();
+        if !lock(&self.state).client.as_ref().is_some_and(|it| is_due(it)) {
+            return;
+        }
+        let Ok(new) = connect(self.settings.lag_client()) else { return };
+        let Queries(consumer) = &*new;
+        if consumer.client().fetch_cluster_id(Self::TIMEOUT).is_some() {
+            lock(&self.state).client = Some(Arc::new(new));
+        }
     }
 
     /// Runs a query that is not about a group's commits. On a fetching consumer's connections, the
@@ -173,7 +183,7 @@ fn connect(properties: Properties) -> Result<DropsAside<Queries>, QueryError> {
 mod tests {
     use rdkafka::mocking::MockCluster;
 
-    use super::*;
+    use super::{super::MISSING_NAMES_KEPT, *};
 
     #[test]
     fn a_partition_without_a_leader_does_not_hide_the_others() {
@@ -184,5 +194,24 @@ mod tests {
         settings.set_servers(&cluster.bootstrap_servers());
         let log = LagClient::new(settings).log(&Topic::new("t").unwrap());
         assert_eq!(log, Some(vec![Some(0..0), None, Some(0..0)]));
+    }
+
+    #[test]
+    fn a_client_is_replaced_only_by_one_that_reaches_kafka() {
+        let cluster = MockCluster::new(2).unwrap();
+        let mut settings = KafkaSettings::default();
+        settings.set_servers(cluster.bootstrap_servers().split(',').next().unwrap());
+        let lag = LagClient::new(settings);
+        let old = lag.client().unwrap();
+        let Queries(consumer) = &**old;
+        consumer.context().log.first_miss.set(Instant::now() - MISSING_NAMES_KEPT).unwrap();
+        let is_replaced = || {
+            lag.renew();
+            !Arc::ptr_eq(&old, &lag.client().unwrap())
+        };
+        cluster.broker_down(1).unwrap();
+        assert!(!is_replaced());
+        cluster.broker_up(1).unwrap();
+        assert!((0..30).any(|_| is_replaced()));
     }
 }
