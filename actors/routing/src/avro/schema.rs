@@ -101,6 +101,7 @@ impl Schema {
     pub(super) fn encode(&self, json: &RawValue) -> Result<Vec<u8>, String> {
         let Codec { root, names, writer, .. } = self.parsed.borrow_dependent();
         let mut framed = [&[0][..], &self.id.to_be_bytes()].concat();
+        let datum_start = framed.len();
         match with_stack(|| from_json::read(json, root, names.get_names()))? {
             Value::Bytes(bare) => framed.extend(bare),
             value => {
@@ -108,6 +109,9 @@ impl Schema {
                     .map_err(|it| it.to_string())?
             }
         }
+        // Defaults and field names can make a short text into a datum that is over a limit.
+        self.decode(&framed[datum_start..])
+            .map_err(|why| format!("no receiver could read it: {why}"))?;
         Ok(framed)
     }
 }

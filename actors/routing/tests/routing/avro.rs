@@ -137,6 +137,23 @@ fn a_sender_may_write_no_decimal_that_is_too_long_for_a_receiver() {
 }
 
 #[test]
+fn a_sender_may_write_nothing_that_is_too_large_or_deep_for_a_receiver() {
+    let refusal = |schema: &str, json: String| {
+        schemas(schema).encode_value(json.into()).unwrap_err().description
+    };
+    let wordy = record(&format!(r#"{{"name":"{}","type":"int","default":0}}"#, "n".repeat(1000)));
+    let many = format!("[{}]", ["{}"].repeat(17_000).join(","));
+    let why = refusal(&format!(r#"{{"type":"array","items":{wordy}}}"#), many);
+    assert!(why.ends_with("read it: as JSON it has more than 16777216 bytes"), "{why}");
+
+    let sums = format!(r#"{{"name":"d","type":["null",{{"type":"array","items":{MONEY}}}]}}"#);
+    let chain = record(&format!(r#"{{"name":"c","type":["null","R"]}},{sums}"#));
+    let deep = format!(r#"{}{{"d":["1"]}}{}"#, r#"{"c":"#.repeat(32), "}".repeat(32));
+    let why = refusal(&chain, deep);
+    assert!(why.ends_with("read it: it nests more than 100 deep"), "{why}");
+}
+
+#[test]
 fn a_few_bytes_cannot_claim_unbounded_memory_or_time() {
     let huge = b"\xfe\xff\xff\xff\x0f";
     assert!(decoded(r#"{"type":"array","items":"null"}"#, huge).is_err());
