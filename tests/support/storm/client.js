@@ -13,7 +13,7 @@ const { ports, topic, group, file, first_link, rate } = given;
 const { source = `${topic}/group.id/${group}`, name, selector, container_id } = given;
 const { delay_ms, batch_size } = given;
 const BATCH_FORMAT = 0x80013700;
-const TICK_MS = 50;
+const TICK_MS = 100;
 const SILENCE_MS = 5000;
 const WINDOW = 1000;
 const PADDING = " ".repeat(80);
