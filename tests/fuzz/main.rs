@@ -7,10 +7,13 @@
 mod ack_map;
 mod address;
 mod avro;
+mod config;
 mod connection;
 mod hubs;
+mod listener;
 mod mq;
 mod properties;
+mod routing;
 mod scanner;
 mod selector;
 mod stored;
@@ -37,5 +40,8 @@ tests! {
     the_mq_seeds_lose_their_header: mq,
     the_hubs_seeds_are_requests_or_batches: hubs,
     the_stored_seeds_come_back_equal: stored,
+    the_routing_seeds_parse: routing,
+    the_config_seeds_are_valid: config,
+    the_listener_seeds_are_answered: listener,
     the_properties_seeds_are_valid: properties,
 }

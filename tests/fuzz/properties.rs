@@ -8,6 +8,8 @@ use std::{env, fs, net::IpAddr, process};
 use amqp_kafka_router::{Config, Error};
 use java_properties::{LineContent, PropertiesIter};
 
+use crate::support::check_problem;
+
 const SECRET: &str = "s3cret";
 const NOWHERE: &str = "no-such-file";
 
@@ -69,17 +71,6 @@ pub(crate) fn check(input: &[u8]) -> bool {
         check_accepted(&pairs);
     }
     read.is_ok()
-}
-
-/// A problem is one printable line that names the file, and no line that the file lacks.
-fn check_problem(problem: &str, file: &str, lines: usize) {
-    assert!(!problem.contains(char::is_control), "{problem:?}");
-    let place = problem.strip_prefix(file).and_then(|rest| rest.strip_prefix(':'));
-    let place = place.unwrap_or_else(|| panic!("{problem:?} does not name the file"));
-    if !place.starts_with(' ') {
-        let line: usize = place.split(':').next().unwrap().parse().unwrap();
-        assert!((1..=lines).contains(&line), "{problem:?}");
-    }
 }
 
 /// What `docs/moving-over.md` says is refused, if no later line can have replaced it.

@@ -116,3 +116,15 @@ pub(crate) fn check_refusal(reason: &CloseReason) {
     assert!(!reason.description.contains(char::is_control), "{reason:?}");
     assert!(reason.condition.as_str().len() + reason.description.len() <= 470, "{reason:?}");
 }
+
+/// A problem in a file is one printable line that names the file, and no line that the file lacks.
+#[track_caller]
+pub(crate) fn check_problem(problem: &str, file: &str, lines: usize) {
+    assert!(!problem.contains(char::is_control), "{problem:?}");
+    let place = problem.strip_prefix(file).and_then(|rest| rest.strip_prefix(':'));
+    let place = place.unwrap_or_else(|| panic!("{problem:?} does not name the file"));
+    if !place.starts_with(' ') {
+        let line: usize = place.split(':').next().unwrap().parse().unwrap();
+        assert!((1..=lines).contains(&line), "{problem:?}");
+    }
+}
