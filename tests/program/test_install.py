@@ -88,7 +88,7 @@ def test_an_archive_has_all_that_an_operator_needs_and_passes_a_message(pass_mes
     folder = program.parent
     pass_message(program, "hello", folder / "config/router.toml")
     copied = ["LICENSE", "config/alerts.yml", "config/chart/Chart.yaml", "docs/operations.md"]
-    for name in [*copied, "grafana/dashboards/overview.json"]:
+    for name in [*copied, "examples/clients/hello.py", "grafana/dashboards/overview.json"]:
         assert (folder / name).read_bytes() == (PROJECT / name).read_bytes()
     assert sorted(it.suffix for it in (folder / "spark").iterdir()) == [".py", ".toml"]
     licences = (folder / "THIRD-PARTY.txt").read_bytes()
