@@ -15,7 +15,9 @@ const { delay_ms, batch_size } = given;
 const BATCH_FORMAT = 0x80013700;
 const TICK_MS = 100;
 const SILENCE_MS = 5000;
-const WINDOW = 1000;
+// A session of rhea holds 2,048 unsettled deliveries.
+const WINDOW = 2000;
+const CREDIT = 1000;
 const PADDING = " ".repeat(80);
 
 let lines = [];
@@ -109,8 +111,8 @@ function receive(connection) {
       delivery.accept();
     }
     held = held.filter((it) => it.waits >= 0);
-    if (!isPaused && receiver.is_open() && receiver.credit < WINDOW / 2) {
-      receiver.add_credit(WINDOW - receiver.credit);
+    if (!isPaused && receiver.is_open() && receiver.credit < CREDIT / 2) {
+      receiver.add_credit(CREDIT - receiver.credit);
     }
     return 0;
   };
