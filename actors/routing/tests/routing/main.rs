@@ -23,6 +23,7 @@ mod resolver;
 mod rig;
 mod schedule;
 mod selector;
+mod sending;
 
 use proptest::test_runner::{Config, RngSeed};
 use router_protocol::{CloseReason, types::messaging::Source};

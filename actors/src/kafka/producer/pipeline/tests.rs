@@ -176,3 +176,135 @@ fn after_one_record_that_is_too_large_small_ones_still_share_flights() {
     pipeline.push(vec![of(10); 100], WriterId::new(), AfterFailure::GoOn, (), now);
     assert_eq!(pipeline.poll_flight(now).unwrap().1.len(), 100);
 }
+
+const UNKNOWN_TOPIC: WriteRules = WriteRules { max_batch_size: None, is_compacted: false };
+const LARGE_TOPIC: WriteRules = WriteRules { max_batch_size: Some(5000), is_compacted: false };
+
+/// A pipeline that is driven step by step, under a clock that stands still.
+struct Steps {
+    pipeline: Pipeline<()>,
+    now: Instant,
+}
+
+impl Steps {
+    fn under(rules: WriteRules) -> Self {
+        let partition = Topic::new("t").unwrap().at(0);
+        let mut pipeline = Pipeline::new(partition, CLIENT_BATCH_SIZE, PATIENCE);
+        pipeline.follow(rules);
+        Self { pipeline, now: Instant::now() }
+    }
+
+    fn push(&mut self, records: Vec<Record>) -> &mut Self {
+        self.pipeline.push(records, WriterId::new(), AfterFailure::GoOn, (), self.now);
+        self
+    }
+
+    /// Answers all that may be in flight together, and returns how many records that is.
+    fn round(&mut self, mut answer: impl FnMut(Box<Record>) -> Attempt) -> usize {
+        let flights = Vec::from_iter(std::iter::from_fn(|| self.pipeline.poll_flight(self.now)));
+        let count = flights.iter().map(|(_, records)| records.len()).sum();
+        for (flight, records) in flights {
+            let attempts = records.into_iter().map(Box::new).map(&mut answer).collect();
+            self.pipeline.answered(flight, attempts, self.now);
+        }
+        count
+    }
+
+    /// Has Kafka write all that waits, and returns how many records each round had.
+    fn rounds(&mut self) -> Vec<usize> {
+        std::iter::repeat_with(|| self.round(|_| Attempt::Written(0)))
+            .take_while(|&count| count > 0)
+            .collect()
+    }
+}
+
+fn keyed(wire_size: usize) -> Record {
+    let bare = Record { key: Some("k".into()), ..Record::default() };
+    Record { value: Some(vec![0; wire_size - bare.wire_size()].into()), ..bare }
+}
+
+fn keyless(count: usize) -> Vec<Record> {
+    vec![Record::default(); count]
+}
+
+#[test]
+fn a_partition_has_at_most_eight_mebibytes_in_flight() {
+    assert_eq!(Steps::under(UNKNOWN_TOPIC).push(vec![keyed(1 << 20); 10]).rounds(), [8, 2]);
+}
+
+#[test]
+fn a_record_that_may_be_too_large_goes_alone() {
+    let room = LARGE_TOPIC.room();
+    let records = [room, room, room + 1, 100, 100].map(keyed).into();
+    assert_eq!(Steps::under(LARGE_TOPIC).push(records).rounds(), [2, 1, 2]);
+}
+
+#[test]
+fn records_without_a_key_go_together_once_the_topic_has_taken_one() {
+    let mut steps = Steps::under(LARGE_TOPIC);
+    assert_eq!(steps.push(vec![keyed(6000)]).push(keyless(3)).rounds(), [1, 1, 2]);
+    // Only a change to compaction calls for a new try.
+    for (is_compacted, rounds) in [(false, &[3][..]), (true, &[1, 2]), (true, &[3])] {
+        steps.pipeline.follow(WriteRules { is_compacted, ..LARGE_TOPIC });
+        assert_eq!(steps.push(keyless(3)).rounds(), rounds);
+    }
+}
+
+#[test]
+fn a_compacted_topics_refusal_of_a_record_without_a_key_stands_for_a_second() {
+    let stands = |is_compacted, refused, refusal, milliseconds| {
+        let mut steps = Steps::under(WriteRules { is_compacted, ..LARGE_TOPIC });
+        steps.push(vec![refused]).round(|it| Attempt::Refused(refusal, it));
+        steps.now += Duration::from_millis(milliseconds);
+        steps.push(keyless(1)).rounds().is_empty()
+    };
+    assert!(stands(true, Record::default(), Refusal::Invalid, 999));
+    assert!(!stands(true, Record::default(), Refusal::Invalid, 1000));
+    assert!(!stands(true, Record::default(), Refusal::TooLarge, 0));
+    assert!(!stands(true, keyed(6000), Refusal::Invalid, 0));
+    assert!(!stands(false, Record::default(), Refusal::Invalid, 0));
+}
+
+#[test]
+fn after_a_batch_was_too_large_half_as_much_goes_in_one_flight_at_a_time() {
+    let mut steps = Steps::under(UNKNOWN_TOPIC);
+    assert!(!steps.pipeline.lacks_size_limit());
+    steps.push(vec![keyed(1000); 6]).round(|it| Attempt::Refused(Refusal::TooLarge, it));
+    assert!(steps.pipeline.lacks_size_limit());
+    assert_eq!(steps.rounds(), [1; 6]);
+    assert_eq!(steps.push(vec![keyed(1000); 4]).push(vec![keyed(1000)]).rounds(), [3, 1, 1]);
+
+    steps.pipeline.follow(LARGE_TOPIC);
+    assert_eq!(steps.push(vec![keyed(1000); 4]).rounds(), [4]);
+}
+
+#[test]
+fn a_record_is_sent_until_it_has_waited_longer_than_a_write_may() {
+    for (waited, rounds) in [(PATIENCE, 1), (PATIENCE + Duration::from_millis(1), 0)] {
+        let mut steps = Steps::under(UNKNOWN_TOPIC);
+        steps.push(keyless(1)).now += waited;
+        assert_eq!(steps.rounds().len(), rounds);
+    }
+}
+
+#[test]
+fn a_withdrawn_record_is_sent_again_only_if_its_writers_next_is_surely_not_written() {
+    let partition = Topic::new("t").unwrap().at(0);
+    for (error, rounds) in
+        [(WriteError::refused(&partition, "no"), 1), (WriteError::unknown(&partition, "late"), 0)]
+    {
+        let mut steps = Steps::under(UNKNOWN_TOPIC);
+        steps.push(vec![keyed(100), keyed(200)]).round(|record| match record.wire_size() {
+            100 => Attempt::Withdrawn(record),
+            _ => Attempt::Failed(Arc::clone(&error)),
+        });
+        assert_eq!(steps.rounds().len(), rounds);
+    }
+}
+
+#[test]
+fn a_compacted_batch_lets_go_of_the_buffer_that_it_came_in() {
+    let (record, mut steps) = (keyed(100), Steps::under(UNKNOWN_TOPIC));
+    steps.push(vec![record.clone()]).pipeline.compact_newest();
+    assert!(record.value.unwrap().is_unique());
+}
