@@ -53,7 +53,9 @@ fn run(seed: u64, believed: WriteRules, after_failure: AfterFailure) -> Run {
         let names = Vec::from_iter(records.iter().map(name_of));
         pipeline.push(records, writers[writer], after_failure, names, now);
     }
+    let mut rounds = 0..1000;
     while !pipeline.is_empty() {
+        rounds.next().expect("the pipeline has stopped moving");
         let flights = Vec::from_iter(std::iter::from_fn(|| pipeline.poll_flight(now)));
         // The client cuts what it has into batches, with no regard for flights.
         let queued = Vec::from_iter(flights.iter().flat_map(|(_, records)| records).cloned());
@@ -169,7 +171,9 @@ fn after_one_record_that_is_too_large_small_ones_still_share_flights() {
     let mut pipeline = Pipeline::new(partition, CLIENT_BATCH_SIZE, PATIENCE);
     let of = |size| Record { key: Some(vec![0; size].into()), ..Record::default() };
     pipeline.push(vec![of(200_000)], WriterId::new(), AfterFailure::GoOn, (), now);
-    while let Some((flight, mut records)) = pipeline.poll_flight(now) {
+    // It is refused as part of a batch, and then alone.
+    for _ in 0..2 {
+        let (flight, mut records) = pipeline.poll_flight(now).unwrap();
         let refused = Attempt::Refused(Refusal::TooLarge, Box::new(records.remove(0)));
         pipeline.answered(flight, vec![refused], now);
     }
