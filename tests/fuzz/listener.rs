@@ -17,7 +17,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use bytes::BytesMut;
 use router_protocol::encoding::write;
 
-use crate::support::{MARK, composite, head, parts, symbol};
+use crate::support::{MARK, frame, head, parts, symbol};
 
 const SECRET: &str = "s3cret";
 const SASL_HEADER: &[u8] = b"AMQP\x03\x01\0\0";
@@ -93,8 +93,8 @@ fn log_in(address: SocketAddr, steps: &[&[u8]]) -> bool {
         out.to_vec()
     });
     let init = [symbol(&mechanism), responses.next().unwrap_or_default()].concat();
-    let mut request = [SASL_HEADER, &frame(SASL_INIT, &init)].concat();
-    request.extend(responses.flat_map(|it| frame(SASL_RESPONSE, &it)));
+    let mut request = [SASL_HEADER, &frame(0, SASL_INIT, 2, &init)[..]].concat();
+    request.extend(responses.flat_map(|it| frame(0, SASL_RESPONSE, 1, &it)));
 
     let answer = answer(address, &[&request]);
     let is_granted = contains(&answer, GRANTED);
@@ -105,11 +105,6 @@ fn log_in(address: SocketAddr, steps: &[&[u8]]) -> bool {
         "PLAIN" => is_granted,
         _ => [SASL_CHALLENGE, SASL_OUTCOME].iter().any(|&code| contains(&answer, &[0, 0x53, code])),
     }
-}
-
-fn frame(code: u8, fields: &[u8]) -> Vec<u8> {
-    let body = composite(code, fields);
-    [&(8 + body.len() as u32).to_be_bytes()[..], b"\x02\x01\0\0", &body].concat()
 }
 
 fn contains(whole: &[u8], part: &[u8]) -> bool {

@@ -51,6 +51,18 @@ pub(crate) fn composite(code: u8, fields: &[u8]) -> Vec<u8> {
     out.into()
 }
 
+/// A frame with `field_count` of the values in `fields`, and the rest as its payload.
+pub(crate) fn frame(channel: u8, code: u8, field_count: u8, fields: &[u8]) -> BytesMut {
+    let is_sasl = code >= 0x40;
+    let mut out = BytesMut::from(&[0, 0, 0, 0, 2, is_sasl.into(), 0, channel][..]);
+    write::descriptor(&mut out, code);
+    let payload = fill(Compound::list(&mut out), field_count.into(), fields);
+    out.put_slice(payload);
+    let size = out.len() as u32;
+    (&mut out[..]).put_u32(size);
+    out
+}
+
 pub(crate) fn string(text: &str) -> Vec<u8> {
     let mut out = BytesMut::new();
     write::string(&mut out, text);

@@ -2,15 +2,10 @@
 
 use std::time::Duration;
 
-use bytes::{BufMut, BytesMut};
-use router_protocol::{
-    Condition, Limit,
-    encoding::write::{self, Compound},
-    types::definitions::Role,
-};
+use router_protocol::{Condition, Limit, types::definitions::Role};
 
 use super::owner::Owner;
-use crate::support::{fill, head};
+use crate::support::{frame, head};
 
 /// The peer sends these bytes.
 pub(super) const BYTES: u8 = 0;
@@ -71,15 +66,4 @@ pub(super) fn take_step(owner: &mut Owner, step: &[u8]) {
     if kind & LINKS_ARE_LATE == 0 {
         owner.serve_links();
     }
-}
-
-fn frame(channel: u8, code: u8, field_count: u8, fields: &[u8]) -> BytesMut {
-    let is_sasl = code >= 0x40;
-    let mut out = BytesMut::from(&[0, 0, 0, 0, 2, is_sasl.into(), 0, channel][..]);
-    write::descriptor(&mut out, code);
-    let payload = fill(Compound::list(&mut out), field_count.into(), fields);
-    out.put_slice(payload);
-    let size = out.len() as u32;
-    (&mut out[..]).put_u32(size);
-    out
 }

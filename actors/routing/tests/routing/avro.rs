@@ -22,6 +22,10 @@ fn round_trip(schema: &str, json: &str) -> Result<String, String> {
     decoded(schema, &framed.map_err(|it| it.description)?[5..])
 }
 
+fn refusal(schema: &str, json: impl Into<Bytes>) -> String {
+    schemas(schema).encode_value(json.into()).unwrap_err().description
+}
+
 fn record(fields: &str) -> String {
     format!(r#"{{"type":"record","name":"R","fields":[{fields}]}}"#)
 }
@@ -122,9 +126,6 @@ fn whatever_depth_a_sender_may_write_a_receiver_can_read() {
 
 #[test]
 fn a_sender_may_write_no_decimal_that_is_too_long_for_a_receiver() {
-    let refusal = |schema: &str, json: &'static str| {
-        schemas(schema).encode_value(json.into()).unwrap_err().description
-    };
     let wide = |scale| {
         format!(r#"{{"type":"bytes","logicalType":"decimal","precision":2000,"scale":{scale}}}"#)
     };
@@ -138,9 +139,6 @@ fn a_sender_may_write_no_decimal_that_is_too_long_for_a_receiver() {
 
 #[test]
 fn a_sender_may_write_nothing_that_is_too_large_or_deep_for_a_receiver() {
-    let refusal = |schema: &str, json: String| {
-        schemas(schema).encode_value(json.into()).unwrap_err().description
-    };
     let wordy = record(&format!(r#"{{"name":"{}","type":"int","default":0}}"#, "n".repeat(1000)));
     let many = format!("[{}]", ["{}"].repeat(17_000).join(","));
     let why = refusal(&format!(r#"{{"type":"array","items":{wordy}}}"#), many);
