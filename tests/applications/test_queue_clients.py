@@ -1,11 +1,10 @@
 """Queues for the other clients and the commands, on Kafka's own defaults."""
 
 import contextlib
-import subprocess
 
 import pytest
 
-from support import PATIENCE, until
+from support import execute, until
 from support.amqp import offsets
 from support.broker import Broker
 from support.drivers import Driver
@@ -40,8 +39,7 @@ def test_three_receivers_share_one_partition_by_either_address(default_kafka, pl
 
 def test_the_commands_send_to_a_queue_and_receive_from_it(default_kafka, plain_router):
     def run(*words):
-        command = [PROGRAM, *words, "--url", plain_router.url]
-        return subprocess.check_output(command, text=True, timeout=PATIENCE)
+        return execute(PROGRAM, *words, "--url", plain_router.url).stdout
 
     topic = default_kafka.unused_name()
     other_form = f"{topic}/group.id/amqp.queue.{topic}?mode=queue"

@@ -7,7 +7,7 @@ import urllib.parse
 
 import pytest
 
-from support import PATIENCE, PROJECT
+from support import PATIENCE, PROJECT, execute
 from support.bridges import bridge_config
 from support.broker import free_port
 from support.ibm_mq import IbmMq
@@ -89,15 +89,14 @@ def test_every_query_of_every_panel_returns_data(
 
 @pytest.mark.timeout(600)
 def test_the_dashboards_fit_grafanas_schema_and_a_broken_one_does_not(tmp_path):
-    def check(*files):
-        command = ["go", "run", ".", *files]
-        return subprocess.run(command, cwd=HERE / "dashboards", capture_output=True, text=True)
+    def check(*files, code=0):
+        return execute("go", "run", ".", *files, code=code, cwd=HERE / "dashboards", timeout=None)
 
-    result = check(*DASHBOARDS)
-    assert len(DASHBOARDS) == 2 and result.returncode == 0, result.stderr
+    assert len(DASHBOARDS) == 2
+    check(*DASHBOARDS)
     broken = tmp_path / "broken.json"
     broken.write_text(DASHBOARDS[0].read_text().replace("gridPos", "gridpos"))
-    assert "gridpos" in check(broken).stderr
+    assert "gridpos" in check(broken, code=1).stderr
 
 
 def test_promtool_accepts_the_configuration_and_each_alert_fires_when_it_should():

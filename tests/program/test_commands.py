@@ -11,7 +11,7 @@ import uuid
 import pytest
 from proton import Message, symbol
 
-from support import PATIENCE, until
+from support import PATIENCE, execute, until
 from support.amqp import MODIFIED, REJECTED, message
 from support.native import Native
 from support.registry import record
@@ -25,10 +25,7 @@ def command(kafka):
     """Runs a command that talks to Kafka, and checks its exit code."""
 
     def run(*arguments, code=0, servers=kafka.servers):
-        line = [PROGRAM, *map(str, arguments), "--kafka", servers]
-        result = subprocess.run(line, capture_output=True, text=True, timeout=3 * PATIENCE)
-        assert result.returncode == code, result.stdout + result.stderr
-        return result
+        return execute(PROGRAM, *map(str, arguments), "--kafka", servers, code=code)
 
     return run
 
@@ -141,7 +138,7 @@ def test_receive_json_shows_every_field_and_warns_before_it_moves_a_commit(
 
     def receive(address, *flags):
         line = [PROGRAM, "receive", address, "--url", router.url, "--count", "1", "--json", *flags]
-        return subprocess.run(line, capture_output=True, text=True, timeout=PATIENCE, check=True)
+        return execute(*line)
 
     address = f"{topic}/group.id/{group}"
     looked = receive(f"{address}?commit=false", "--partition", "0")

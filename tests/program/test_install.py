@@ -1,11 +1,10 @@
 """Each way of installing gives a program that works far from the source."""
 
-import subprocess
 import tarfile
 
 import pytest
 
-from support import PATIENCE, PROJECT, TARGET
+from support import PROJECT, TARGET, execute
 from support.router import FREE_PORTS, PROGRAM
 
 CRATES = [f"amqp-kafka-router{part}" for part in ("", "-actors", "-routing", "-protocol")]
@@ -20,16 +19,15 @@ echo "${COMPREPLY[@]}"
 """
 
 
-def succeed(*command, cwd):
-    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result
+def build(*command, cwd):
+    """Only the test's own time limit applies."""
+    return execute(*command, cwd=cwd, timeout=None)
 
 
 def install(root, *source):
     # The project's own target folder saves building every dependency again.
     command = ["cargo", "install", *source, "--locked", "--root", root, "--target-dir", TARGET]
-    return succeed(*command, cwd=root).stderr
+    return build(*command, cwd=root).stderr
 
 
 def from_path(root):
@@ -40,20 +38,20 @@ def from_path(root):
 def from_git(root):
     # In one target folder, cargo takes the crates of the two copies for each other.
     clean = ["cargo", "clean", "--release", *[f"--package={crate}" for crate in CRATES]]
-    succeed(*clean, cwd=PROJECT)
+    execute(*clean, cwd=PROJECT)
     try:
         assert "Compiling amqp-kafka-router-protocol" in install(root, "--git", PROJECT.as_uri())
     finally:
-        succeed(*clean, cwd=PROJECT)
+        execute(*clean, cwd=PROJECT)
     return root / "bin/amqp-kafka-router"
 
 
 def from_archive(root, *options):
-    printed = succeed(PROJECT / ".ci/archive", "--to", "downloads", *options, cwd=root).stdout
+    printed = build(PROJECT / ".ci/archive", "--to", "downloads", *options, cwd=root).stdout
     [archive] = (root / "downloads").glob("amqp-kafka-router-*-linux-*.tar.gz")
     assert printed == f"{archive}\n"
-    succeed("sha256sum", "--check", f"{archive.name}.sha256", cwd=archive.parent)
-    succeed("tar", "--extract", "--file", archive, cwd=root)
+    execute("sha256sum", "--check", f"{archive.name}.sha256", cwd=archive.parent)
+    execute("tar", "--extract", "--file", archive, cwd=root)
     return root / archive.name.removesuffix(".tar.gz") / "amqp-kafka-router"
 
 
@@ -61,8 +59,7 @@ def from_archive(root, *options):
 def pass_message(kafka, start_router, tmp_path, group):
     def pass_message(program, body, *flags):
         def run(*arguments):
-            command = [program, *arguments, "--url", router.url]
-            return subprocess.check_output(command, cwd=tmp_path, text=True, timeout=PATIENCE)
+            return execute(program, *arguments, "--url", router.url, cwd=tmp_path).stdout
 
         router = start_router(
             program=program, flags=[*flags, "--kafka", kafka.servers, *FREE_PORTS]
@@ -98,7 +95,7 @@ def test_an_archive_has_all_that_an_operator_needs_and_passes_a_message(pass_mes
     def completed(*words):
         script = folder / "completions/amqp-kafka-router.bash"
         line = ["bash", "-c", COMPLETE, "bash", script, "amqp-kafka-router", *words]
-        return succeed(*line, cwd=tmp_path).stdout.split()
+        return execute(*line, cwd=tmp_path).stdout.split()
 
     assert completed("str") == ["stream"]
     assert completed("stream", "--include-h") == ["--include-headers"]
@@ -109,7 +106,7 @@ def test_an_archive_has_all_that_an_operator_needs_and_passes_a_message(pass_mes
 
 def package(target, *options):
     command = ["cargo", "package", "--workspace", "--locked", "--allow-dirty", *options]
-    succeed(*command, "--target-dir", target, cwd=PROJECT)
+    build(*command, "--target-dir", target, cwd=PROJECT)
 
 
 def test_every_crate_can_be_packaged(tmp_path):

@@ -3,12 +3,11 @@
 import os
 import re
 import shutil
-import subprocess
 import textwrap
 
 import pytest
 
-from support import PATIENCE, until
+from support import execute, until
 from support.certificates import Authority
 from support.collector import Collector
 from support.manual import FENCE, NOT_RUN, PAGES, Terminal, blocks, commands, excuses
@@ -61,9 +60,7 @@ def test_every_configuration_passes_check(tmp_path):
         for name in re.findall(r'_file = "([\w.-]+)"', text):
             (tmp_path / name).write_text(secret)
         (file := tmp_path / "example.toml").write_text(text)
-        result = subprocess.run(
-            [PROGRAM, "check", file], env=env, capture_output=True, text=True, timeout=PATIENCE
-        )
+        result = execute(PROGRAM, "check", file, env=env, code=None)
         if result.returncode != 0:
             problems.append(f"{page}: {result.stderr}")
     assert examples and not problems, "\n".join(problems)

@@ -2,12 +2,11 @@
 
 import json
 import socket
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from support import PATIENCE
+from support import PATIENCE, execute
 from support.amqp import Connection, message
 from support.broker import free_port, java
 from support.router import PROGRAM
@@ -171,23 +170,17 @@ LOGIN = "kafka.security.protocol=SASL_PLAINTEXT\nkafka.sasl.mechanism=SCRAM-SHA-
 )
 def test_java_settings_are_translated_or_refused_with_what_to_use(tmp_path, lines, words):
     (file := tmp_path / "b.properties").write_text(lines)
-    result = subprocess.run(
-        [PROGRAM, "check", file], capture_output=True, text=True, timeout=PATIENCE
-    )
-    assert result.returncode == (2 if words else 0), result.stderr
+    result = execute(PROGRAM, "check", file, code=2 if words else 0)
     assert (words or "") in result.stderr and "s3cret" not in result.stderr
 
 
 def test_all_the_defaults_of_kafkas_java_clients_are_taken_but_automatic_commits(tmp_path):
     lister = Path(__file__).with_name("JavaDefaults.java")
-    lines = subprocess.check_output(java(lister), text=True, timeout=PATIENCE).splitlines()
+    lines = execute(*java(lister)).stdout.splitlines()
     # The list of brokers has no default.
     lines = [it for it in lines if "bootstrap.servers=" not in it]
     (file := tmp_path / "b.properties").write_text("\n".join(lines))
-    result = subprocess.run(
-        [PROGRAM, "check", file], capture_output=True, text=True, timeout=PATIENCE
-    )
-    [problem] = result.stderr.splitlines()
+    [problem] = execute(PROGRAM, "check", file, code=2).stderr.splitlines()
     assert len(lines) > 100 and "enable.auto.commit: automatic commits" in problem
 
 

@@ -4,15 +4,11 @@ import json
 import re
 import subprocess
 
-from support import PATIENCE, TARGET
+from support import PATIENCE, TARGET, execute
 from support.broker import free_port
 from support.router import FREE_PORTS, PROGRAM
 
 EXAMPLES = TARGET / "debug" / "examples"
-
-
-def run(*command, **options):
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **options)
 
 
 def test_flags_beat_the_environment_which_beats_the_file(kafka, start_router):
@@ -34,7 +30,7 @@ def test_several_listeners_serve_at_once(kafka, start_router):
     router = start_router(config, flags=["--kafka", kafka.servers, "--http", "127.0.0.1:0"])
     topic, addresses = kafka.topic(), re.findall(r"for AMQP on (\S+)", router.log())
     for address in addresses:
-        run(PROGRAM, "send", topic, address, "--url", address, check=True)
+        execute(PROGRAM, "send", topic, address, "--url", address)
     assert len(addresses) == 2 and kafka.values(topic) == addresses
 
 
@@ -57,19 +53,19 @@ def test_a_json_log_is_json_throughout_and_holds_no_password(start_router):
 def test_check_connect_tries_kafka(kafka, tmp_path):
     file, nowhere = tmp_path / "router.toml", f"127.0.0.1:{free_port()}"
     file.write_text(f'kafka.bootstrap.servers = ["{kafka.servers}"]')
-    assert "answers, with 1 broker" in run(PROGRAM, "check", file, "--connect", check=True).stdout
+    assert "answers, with 1 broker" in execute(PROGRAM, "check", file, "--connect").stdout
     file.write_text(f'kafka."bootstrap.servers" = "{nowhere}"')
-    assert run(PROGRAM, "check", file).returncode == 0
-    failed = run(PROGRAM, "check", file, "--connect")
-    assert failed.returncode == 1 and f"cannot reach Kafka at {nowhere}" in failed.stderr
+    execute(PROGRAM, "check", file)
+    failed = execute(PROGRAM, "check", file, "--connect", code=1)
+    assert f"cannot reach Kafka at {nowhere}" in failed.stderr
 
 
 def test_health_finds_the_router_by_its_configuration(router, tmp_path):
     file = tmp_path / "health.toml"
     file.write_text(f'http.address = "{router.http_address}"')
-    assert run(PROGRAM, "health", file).returncode == 0
+    execute(PROGRAM, "health", file)
     router.kill()
-    assert "no router answers" in run(PROGRAM, "health", file).stderr
+    assert "no router answers" in execute(PROGRAM, "health", file, code=1).stderr
 
 
 def test_too_few_open_files_refuse_a_receiver_and_leave_the_rest_working(
@@ -114,8 +110,8 @@ def test_the_examples_send_and_receive_through_an_embedded_router(kafka, group):
     topic, pipes = kafka.topic(), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([EXAMPLES / "embedded", kafka.servers], text=True, **pipes) as embedded:
         url = embedded.stdout.readline().strip()
-        assert run(EXAMPLES / "send", url, topic, check=True).stdout == "accepted\n"
-        received = run(EXAMPLES / "receive", url, f"{topic}/group.id/{group}", check=True)
+        assert execute(EXAMPLES / "send", url, topic).stdout == "accepted\n"
+        received = execute(EXAMPLES / "receive", url, f"{topic}/group.id/{group}")
         assert "one pizza" in received.stdout
     assert embedded.returncode == 0 and kafka.committed(group) == {0: 1}
     assert [it.key() for it in kafka.records(topic)] == [b"customer-7"]

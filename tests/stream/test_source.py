@@ -7,7 +7,7 @@ import time
 import pytest
 from confluent_kafka import TopicPartition
 
-from support import PATIENCE, stream, until
+from support import PATIENCE, execute, stream, until
 from support.broker import free_port
 from support.native import Native
 from support.router import PROGRAM
@@ -102,9 +102,7 @@ def test_a_local_folder_may_have_a_colon_in_its_name(kafka, tmp_path):
 
 
 def test_both_missing_options_are_named_at_once():
-    result = subprocess.run([PROGRAM, "stream"], capture_output=True, text=True, timeout=PATIENCE)
-    brokers, topics = result.stderr.splitlines()
-    assert result.returncode == 2
+    brokers, topics = execute(PROGRAM, "stream", code=2).stderr.splitlines()
     assert "kafka.bootstrap.servers" in brokers and "topics (or --topics) is required" in topics
 
 

@@ -10,7 +10,7 @@ import pytest
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from support import PROJECT, TARGET, stream, until
+from support import PROJECT, TARGET, execute, stream, until
 from support.registry import record
 from support.router import PROGRAM
 
@@ -220,12 +220,9 @@ def test_a_data_source_that_speaks_version_1_is_still_served(kafka):
 
 def test_an_earlier_data_source_is_refused_the_columns_that_it_does_not_know(kafka):
     options = {"kafka.bootstrap.servers": kafka.servers, "topics": "t", "includeheaders": "true"}
-    hello, command = (
-        json.dumps({"version": 2, "options": options}),
-        [PROGRAM, "stream", "--for-spark"],
-    )
-    result = subprocess.run(command, input=hello, capture_output=True, text=True, timeout=PATIENCE)
-    assert result.returncode == 2 and "includeHeaders needs a later data source" in result.stderr
+    hello = json.dumps({"version": 2, "options": options})
+    result = execute(PROGRAM, "stream", "--for-spark", input=hello, code=2)
+    assert "includeHeaders needs a later data source" in result.stderr
 
 
 def test_what_the_command_refuses_spark_refuses(spark, kafka, tmp_path):

@@ -1,12 +1,11 @@
 """Configures a bridge, and watches it."""
 
 import json
-import subprocess
 import uuid
 
 import pytest
 
-from support import PATIENCE, until
+from support import execute, until
 from support.router import PROGRAM
 
 
@@ -62,8 +61,7 @@ def check(folder, servers, config):
     """Runs `check --connect`."""
     file = folder / "check.toml"
     file.write_text(f'kafka.bootstrap.servers = "{servers}"\n{config}')
-    command = [PROGRAM, "check", file, "--connect"]
-    return subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE)
+    return execute(PROGRAM, "check", file, "--connect", code=None)
 
 
 def assert_refused(folder, kafka, start_router, config, words):

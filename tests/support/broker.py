@@ -13,7 +13,7 @@ from pathlib import Path
 
 from confluent_kafka import admin
 
-from support import PATIENCE, TARGET, until
+from support import PATIENCE, TARGET, execute, until
 from support.native import Native
 from support.proxy import Proxy
 
@@ -96,7 +96,7 @@ class Broker:
         self.settings.write_text("".join(lines))
         self.process = None
         storage = ["kafka.tools.StorageTool", "format", "-t", "dGVzdC1jbHVzdGVyLWlkMA"]
-        subprocess.run(java(*storage, "-c", self.settings), check=True, capture_output=True)
+        execute(*java(*storage, "-c", self.settings), timeout=None)
 
     @contextlib.contextmanager
     def running(self):

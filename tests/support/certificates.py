@@ -3,13 +3,14 @@
 import datetime
 import ipaddress
 import ssl
-import subprocess
 import uuid
 from pathlib import Path
 from typing import NamedTuple
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
+
+from support import execute
 
 
 class Identity(NamedTuple):
@@ -31,8 +32,7 @@ class Tls(NamedTuple):
 
 
 def openssl(*arguments):
-    result = subprocess.run(["openssl", *arguments], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    execute("openssl", *arguments)
 
 
 def create(stem, common_name, days, extensions, signer=None):

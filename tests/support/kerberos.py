@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from support import until
+from support import execute, until
 from support.broker import free_port
 
 REALM = "SHOP.TEST"
@@ -45,8 +45,7 @@ class Kdc:
         self.process.wait()
 
     def run(self, program, *arguments):
-        command = [f"/usr/sbin/{program}", *arguments]
-        subprocess.run(command, env=os.environ | self.env, check=True, capture_output=True)
+        execute(f"/usr/sbin/{program}", *arguments, env=os.environ | self.env)
 
     def keytab(self, principal, *options):
         """Adds the principal, and returns a file with its keys."""

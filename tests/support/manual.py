@@ -14,7 +14,7 @@ import sys
 import textwrap
 from typing import NamedTuple
 
-from support import PATIENCE, PROJECT, TARGET
+from support import PROJECT, TARGET, execute
 from support.router import FREE_PORTS, PROGRAM
 
 PAGES = {it.name: it for it in [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]}
@@ -149,17 +149,9 @@ class Terminal:
 
     def expect(self, command, shown):
         script = "\n".join([*self.exports, command])
-        result = subprocess.run(
-            ["bash", "-euo", "pipefail", "-c", script],
-            cwd=self.folder,
-            env=self.env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=2 * PATIENCE,
-        )
         fails = (shown or "").startswith("error: ")
-        assert result.returncode == int(fails), f"{command}\n{result.stderr}"
+        options = {"cwd": self.folder, "env": self.env, "stdin": subprocess.DEVNULL}
+        result = execute("bash", "-euo", "pipefail", "-c", script, code=int(fails), **options)
         if shown is not None:
             printed = result.stderr if fails else result.stdout
             pattern = ".*".join(map(re.escape, shown.strip().split("…")))

@@ -3,7 +3,7 @@
 import contextlib
 import subprocess
 
-from support import TARGET, until
+from support import TARGET, execute, until
 from support.broker import free_port
 
 LOGGING = """
@@ -67,4 +67,4 @@ class OldBroker(contextlib.ExitStack):
         flags += ["--new-producer"] if self.release == "0.8" else []
         lines = "".join(f"{key}\t{value}\n" for key, value in pairs).encode()
         command = self.java("kafka.tools.ConsoleProducer", *flags)
-        subprocess.run(command, input=lines, check=True, capture_output=True, timeout=120)
+        execute(*command, input=lines, text=False, timeout=120)

@@ -2,9 +2,8 @@
 
 import json
 import os
-import subprocess
 
-from support import PATIENCE
+from support import execute
 from support.router import PROGRAM
 
 # Every password and token contains this, so that one search finds any that leaks.
@@ -35,17 +34,12 @@ def listener(identity=None, client_ca=None, address="127.0.0.1:0", **keys):
 
 
 def run(*arguments, stdin=b"", env=None):
-    """The program's exit code, and all that it printed."""
-    result = subprocess.run(
-        [PROGRAM, *arguments],
-        input=stdin,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        env=os.environ | (env or {}),
-        timeout=PATIENCE,
-    )
-    assert SECRET.encode() not in result.stdout
-    return result.returncode, result.stdout.decode()
+    """The program's exit code, and all that it printed, which must hold no secret."""
+    env = os.environ | (env or {})
+    result = execute(PROGRAM, *arguments, code=None, text=False, input=stdin, env=env)
+    output = (result.stdout + result.stderr).decode()
+    assert SECRET not in output
+    return result.returncode, output
 
 
 def hashed(line, *flags):

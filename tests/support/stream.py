@@ -13,7 +13,7 @@ import pyarrow
 import pyarrow.parquet
 from confluent_kafka import TopicCollection
 
-from support import PATIENCE, until
+from support import PATIENCE, execute, until
 from support.router import PROGRAM
 
 COLUMNS = ["key", "value", "topic", "partition", "offset"]
@@ -38,10 +38,8 @@ def command(servers, topics, *flags, program=PROGRAM):
 
 def run(servers, topics, *flags, code=0, **options):
     """Runs to the end. Its `stdout` is bytes, and its `stderr` text."""
-    line = command(servers, topics, *flags)
-    result = subprocess.run(line, capture_output=True, timeout=2 * PATIENCE, **options)
+    result = execute(*command(servers, topics, *flags), code=code, text=False, **options)
     result.stderr = result.stderr.decode()
-    assert result.returncode == code, result.stderr
     return result
 
 

@@ -6,7 +6,7 @@ import os
 import secrets
 import subprocess
 
-from support import PATIENCE, TARGET, until
+from support import PATIENCE, TARGET, execute, until
 from support.broker import free_port
 from support.certificates import Authority
 
@@ -94,8 +94,7 @@ class Kubernetes:
             print(log.read_text()[-3000:])
 
     def attempt(self, *command, text=None):
-        options = {"capture_output": True, "text": True, "timeout": 2 * PATIENCE}
-        return subprocess.run(command, input=text, env=self.env, **options)
+        return execute(*command, code=None, input=text, env=self.env)
 
     def run(self, *command, text=None):
         """It must succeed with no warning. Gives what it has printed."""

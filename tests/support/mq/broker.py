@@ -6,11 +6,10 @@ It is the stand-in, unless `ROUTER_TEST_MQ` names a real one. `docs/ibm-mq.md` s
 import contextlib
 import os
 import re
-import subprocess
 import urllib.parse
 import uuid
 
-from support import PATIENCE, TARGET, until
+from support import PATIENCE, TARGET, execute, until
 from support.broker import free_port
 from support.mq.application import INPUT_SHARED, MAX_LENGTH, Application, MqError
 from support.mq.manager import NAME, Manager
@@ -126,9 +125,7 @@ class Real(QueueManager):
     def run(self, *command, **options):
         """Runs one of MQ's own programs, behind any words of `ROUTER_TEST_MQ_EXEC`."""
         command = [*os.environ.get("ROUTER_TEST_MQ_EXEC", "").split(), *command, self.name]
-        result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
-        assert result.returncode == 0, result.stdout + result.stderr
-        return result.stdout
+        return execute(*command, timeout=300, **options).stdout
 
     def mqsc(self, command):
         return self.run("runmqsc", input=f"{command}\n")

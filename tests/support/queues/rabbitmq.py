@@ -5,7 +5,7 @@ import os
 import subprocess
 import uuid
 
-from support import PATIENCE, TARGET, until
+from support import TARGET, execute, until
 from support.broker import free_port
 from support.queues.base import QueueBroker
 from support.queues.client import PASSWORD
@@ -160,9 +160,7 @@ class RabbitMQ(QueueBroker):
     def evaluate(self, expression):
         command = [HOME / "lib/erlang/bin/erl_call", "-address", f"127.0.0.1:{self.erlang_port}"]
         command += ["-c", self.cookie, "-h", f"call-{uuid.uuid4().hex[:10]}", "-e"]
-        result = subprocess.run(
-            command, input=f"{expression}.\n", capture_output=True, text=True, timeout=PATIENCE
-        )
+        result = execute(*command, code=None, input=f"{expression}.\n")
         assert result.stdout.startswith("{ok, "), result.stdout + result.stderr
         return result.stdout.strip().removeprefix("{ok, ").removesuffix("}")
 

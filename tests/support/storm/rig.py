@@ -12,7 +12,7 @@ from pathlib import Path
 
 from confluent_kafka import KafkaException, TopicPartition
 
-from support import PATIENCE, PROJECT, until
+from support import PATIENCE, PROJECT, execute, until
 from support.bridges import bridge_config
 from support.broker import free_port
 from support.cluster import Cluster
@@ -271,6 +271,4 @@ class Rig(contextlib.ExitStack):
                     place, id = (topic, it.partition(), it.offset()), it.value().decode().strip()
                     self.note("stored", *place, id, at=it.timestamp()[1])
         command = [self.program.parent / "examples/judge", *self.folder.glob("*.history")]
-        judged = subprocess.run(command, capture_output=True, text=True)
-        assert judged.returncode == 0, judged.stdout + judged.stderr
-        return judged.stdout.strip()
+        return execute(*command, timeout=None).stdout.strip()
