@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import re
 
 import pytest
 
@@ -73,3 +74,6 @@ def test_nothing_is_lost_in_a_storm(tmp_path, quick_program, protocol):
     # The rig prints the routers' logs as it ends, so the result goes after them.
     print(f"{suffered} faults", verdict, sep="\n")
     assert int(verdict.split()[0]) >= MIN_MESSAGES
+    # The checker excuses a repeat during a fault. No fault truncates these topics, though.
+    logs = "".join(it.read_text() for it in tmp_path.glob("*.log"))
+    assert not set(re.findall(r"(\S+)\[\d+\] was cut", logs)) & set(rig.busy_topics)

@@ -1,8 +1,11 @@
 """Copies of the router as members of consumer groups, beside each other and native consumers."""
 
+from pathlib import Path
+
 import pytest
 from proton import Link
 
+from support import TARGET
 from support.amqp import offsets
 from support.router import shares
 
@@ -124,6 +127,26 @@ def test_members_that_come_and_go_under_load_lose_and_repeat_nothing(
     amqp.until(lambda: serve(lambda: kafka.committed(group) == dict.fromkeys(range(4), 1500)))
     amqp.until(lambda: serve(lambda: len(seen) >= 6000))
     assert sorted(seen) == [(partition, n) for partition in range(4) for n in range(1500)]
+
+
+def test_a_rebalance_in_the_middle_of_a_poll_repeats_nothing(kafka, start_router, clients, group):
+    settings = PROTOCOLS["consumer"] | {"fetch.wait.max.ms": 10}
+    slowed = {"LD_PRELOAD": str(TARGET / "debug/examples/libslow_locks.so")}
+    router = start_router(consumer_config(settings), env=slowed)
+    assert "libslow_locks.so" in Path(f"/proc/{router.process.pid}/maps").read_text()
+    kept, moving = kafka.topic(values=range(10_000)), kafka.topic()
+    amqp, address = clients.connect(router), f"{kept},{moving}/group.id/{group}"
+    receiver = amqp.receiver(address, credit=10_000, snd_settle_mode=Link.SND_SETTLED)
+    amqp.until(lambda: shares(router) == [2])
+    # The race is met about one time in three that a partition comes back.
+    for _ in range(8):
+        native = kafka.consumer(group, settings)
+        native.subscribe([moving])
+        amqp.until(lambda it=native: it.poll(0) or it.assignment())
+        native.close()
+        amqp.until(lambda: shares(router) == [2])
+    seen = offsets(receiver.arrived)
+    assert len(seen) > 8 and seen == list(range(len(seen)))
 
 
 @every_protocol

@@ -27,6 +27,7 @@ use super::{
     queries::{list, offsets},
     rebootstrap::Rebootstrap,
     record_queue::{self, RecordQueue},
+    repeats::Repeats,
     throttle::{Throttled, report_throttling},
 };
 use crate::{kafka::batch_limit::BatchLimit, runtime::lock};
@@ -172,6 +173,7 @@ pub(in crate::kafka) struct Consumer {
     /// Records to return before those in `records`: any that were put back, and any that arrived on
     /// the consumer's main queue, which should not happen.
     strays: VecDeque<Polled>,
+    repeats: Repeats,
     paused: BTreeSet<TopicPartition>,
     topics: Vec<Topic>,
     has_consumer_protocol: bool,
@@ -228,6 +230,7 @@ impl Consumer {
         Ok(Self {
             records,
             strays,
+            repeats: Repeats::default(),
             paused: BTreeSet::new(),
             topics,
             has_consumer_protocol,
@@ -244,8 +247,9 @@ impl Consumer {
     }
 
     /// Starts reading these partitions, each at its offset.
-    pub(in crate::kafka) fn assign(&self, starts: &Offsets) -> Result<(), CloseReason> {
+    pub(in crate::kafka) fn assign(&mut self, starts: &Offsets) -> Result<(), CloseReason> {
         self.client.context().state().unanswered.take_if(|(is_assignment, _)| *is_assignment);
+        starts.keys().for_each(|it| self.repeats.forget(it));
         let list =
             list(starts.iter().map(|(partition, &start)| (partition, Offset::Offset(start))));
         self.records.gather(starts.keys(), || answer(&self.client, true, &list)).map_err(failure)
@@ -256,7 +260,7 @@ impl Consumer {
         partitions: &[TopicPartition],
     ) -> Result<(), CloseReason> {
         self.client.context().state().unanswered.take_if(|(is_assignment, _)| !*is_assignment);
-        self.drop_strays(partitions);
+        self.forget_polled(partitions);
         // librdkafka would keep a partition paused after it is unassigned.
         self.resume(partitions).map_err(failure)?;
         let list = list(partitions.iter().map(|partition| (partition, Offset::Invalid)));
@@ -287,7 +291,8 @@ impl Consumer {
                 Some(Ok(message)) => {
                     // SAFETY: `message` keeps the pointer alive.
                     let polled = unsafe { record_queue::read(message.ptr(), &self.topics) };
-                    polled.map(|stray| self.strays.push_back(stray)).err()
+                    let stray = polled.map(|(polled, epoch)| self.repeats.filter(polled, epoch));
+                    stray.map(|stray| self.strays.extend(stray)).err()
                 }
                 Some(Err(KafkaError::MessageConsumptionFatal(_))) => Some(Code::Fatal),
                 Some(Err(error)) => error.rdkafka_error_code(),
@@ -319,14 +324,18 @@ impl Consumer {
     }
 
     pub(in crate::kafka) fn poll_record(&mut self) -> Result<Option<Polled>, CloseReason> {
-        loop {
-            match self.strays.pop_front().map(Ok).or_else(|| self.records.poll(&self.topics, 0)) {
-                Some(Err(code)) => {
+        let mut next = self.strays.pop_front();
+        while next.is_none()
+            && let Some(result) = self.records.poll(&self.topics, 0)
+        {
+            match result {
+                Ok((polled, epoch)) => next = self.repeats.filter(polled, epoch),
+                Err(code) => {
                     lasting_failure(code, &self.client, &self.batch_limit).map_or(Ok(()), Err)?
                 }
-                polled => return Ok(polled.and_then(Result::ok)),
             }
         }
+        Ok(next)
     }
 
     /// Returns a record to be polled next, unless its partition is first paused, repositioned or
@@ -342,7 +351,7 @@ impl Consumer {
         partition: &TopicPartition,
         change: FetchChange,
     ) -> bool {
-        self.drop_strays(slice::from_ref(partition));
+        self.forget_polled(slice::from_ref(partition));
         let FetchChange::ResumeAt(offset) = change else {
             self.paused.insert(partition.clone());
             return self.client.pause(&list([(partition, Offset::Invalid)].into_iter())).is_ok();
@@ -361,7 +370,8 @@ impl Consumer {
         Ok(())
     }
 
-    fn drop_strays(&mut self, partitions: &[TopicPartition]) {
+    fn forget_polled(&mut self, partitions: &[TopicPartition]) {
+        partitions.iter().for_each(|it| self.repeats.forget(it));
         self.strays.retain(|stray| match stray {
             Polled::Record(fetched) => !partitions.contains(&fetched.partition),
             Polled::End(partition, _) => !partitions.contains(partition),

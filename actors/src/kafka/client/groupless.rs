@@ -121,7 +121,8 @@ impl GrouplessConsumer {
                 Some(Err(code)) => {
                     lasting_failure(code, &self.client, &self.batch_limit).map_or(Ok(()), Err)?
                 }
-                polled => return Ok(polled.and_then(Result::ok)),
+                Some(Ok((polled, _))) => return Ok(Some(polled)),
+                None => return Ok(None),
             }
         }
     }

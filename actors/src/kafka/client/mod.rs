@@ -22,6 +22,7 @@ mod producer;
 mod queries;
 mod rebootstrap;
 mod record_queue;
+mod repeats;
 mod report;
 mod throttle;
 mod transaction;

@@ -22,6 +22,9 @@ pub(in crate::kafka) enum Polled {
     End(TopicPartition, i64),
 }
 
+/// The epoch of the leader that wrote a record.
+pub(super) type LeaderEpoch = i32;
+
 pub(super) struct RecordQueue {
     client: NonNull<rd::rd_kafka_t>,
     queue: NonNull<rd::rd_kafka_queue_t>,
@@ -84,7 +87,11 @@ impl RecordQueue {
     }
 
     /// `topics` are those that the consumer reads.
-    pub(super) fn poll(&self, topics: &[Topic], timeout_ms: i32) -> Option<Result<Polled, Code>> {
+    pub(super) fn poll(
+        &self,
+        topics: &[Topic],
+        timeout_ms: i32,
+    ) -> Option<Result<(Polled, LeaderEpoch), Code>> {
         // SAFETY: the queue is alive. The message is ours, and is destroyed after it is copied.
         unsafe {
             let message =
@@ -113,24 +120,27 @@ impl Drop for RecordQueue {
 pub(super) unsafe fn read(
     raw: *mut rd::rd_kafka_message_t,
     topics: &[Topic],
-) -> Result<Polled, Code> {
+) -> Result<(Polled, LeaderEpoch), Code> {
     // SAFETY: the caller vouches for `raw`, and all that it points to lives as long as it does.
-    let (message, name) = unsafe {
+    let (message, name, epoch) = unsafe {
         let message = &*raw;
         let name = (!message.rkt.is_null()).then(|| rd::rd_kafka_topic_name(message.rkt));
-        (message, name.map(|name| CStr::from_ptr(name).to_bytes()))
+        let name = name.map(|name| CStr::from_ptr(name).to_bytes());
+        (message, name, rd::rd_kafka_message_leader_epoch(raw))
     };
     let topic = topics.iter().find(|topic| Some(topic.as_str().as_bytes()) == name);
     let partition = topic.map(|topic| topic.at(message.partition));
     match (Code::from(message.err), partition) {
-        (Code::PartitionEOF, Some(partition)) => Ok(Polled::End(partition, message.offset)),
+        (Code::PartitionEOF, Some(partition)) => {
+            Ok((Polled::End(partition, message.offset), epoch))
+        }
         (Code::NoError, Some(partition)) => {
             // SAFETY: as above.
             let (timestamp, record) =
                 unsafe { (rd::rd_kafka_message_timestamp(raw, ptr::null_mut()), copy(raw)?) };
             let timestamp = (timestamp >= 0).then_some(timestamp);
             let (offset, schemas) = (message.offset, Default::default());
-            Ok(Polled::Record(Fetched { partition, offset, timestamp, record, schemas }))
+            Ok((Polled::Record(Fetched { partition, offset, timestamp, record, schemas }), epoch))
         }
         (Code::NoError, None) => Err(Code::BadMessage),
         (code, _) => Err(code),
