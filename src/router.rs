@@ -47,9 +47,10 @@ impl Router {
             config.collector.as_ref().map(Tracer::start).transpose().map_err(Error::Failed)?;
         let Config { mut settings, monitoring, embedded_kafka, fixed, http_connections, .. } =
             config;
-        let bound = security.listeners.iter().map(|listener| bind("AMQP", listener.address));
+        let bound =
+            security.listeners.iter().map(|listener| bind("AMQP", "--listen", listener.address));
         let (sockets, amqp_addresses): (Vec<_>, Vec<_>) = bound.collect::<Result<_, _>>()?;
-        let (http_socket, http_address) = bind("HTTP", http)?;
+        let (http_socket, http_address) = bind("HTTP", "--http", http)?;
 
         let embedded = embedded_kafka.then(EmbeddedKafka::start).transpose();
         let embedded =
@@ -185,13 +186,18 @@ impl Router {
     }
 }
 
-fn bind(protocol: &str, address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
+fn bind(
+    protocol: &str,
+    flag: &str,
+    address: SocketAddr,
+) -> Result<(TcpListener, SocketAddr), Error> {
     let bound = TcpListener::bind(address).and_then(|socket| Ok((socket.local_addr()?, socket)));
     match bound {
         Ok((address, socket)) => Ok((socket, address)),
-        Err(error) => {
-            Err(Error::Failed(format!("cannot listen for {protocol} on {address}: {error}")))
-        }
+        Err(error) => Err(Error::Failed(format!(
+            "cannot listen for {protocol} on {address}: {error}; change the address in the \
+             configuration, or listen on just one other with {flag}"
+        ))),
     }
 }
 

@@ -51,6 +51,9 @@ pub(super) fn try_rights(config: &Config) -> Vec<Result<String, String>> {
 
 fn overview(kafka: &RightsCheck) -> Vec<String> {
     let line = |verb: &str, reach: &Result<Reach, String>| match reach {
+        Ok(Reach { shown: 0, .. }) => {
+            format!("Kafka shows the router no topic to {verb}: it has none yet, or hides them all")
+        }
         Ok(Reach { shown, permitted }) => {
             let shown = counted(*shown as u64, "topic");
             format!("Kafka shows the router {shown}, and lets it {verb} {permitted}")

@@ -87,7 +87,7 @@ def test_a_mistake_is_named_and_creates_nothing(kafka, command, group):
         (["peek", topic, "--from", "noon"], 2, "RFC 3339"),
         (["peek", topic, "--selector", "a ="], 2, "not valid at its end"),
         (["groups", group], 1, "has no members and no commits"),
-        (["groups", "queue://orders"], 1, "the group of queue://NAME is amqp.queue.NAME"),
+        (["groups", "orders"], 1, "the group of queue://NAME is amqp.queue.NAME"),
         ([*reset, topic, "--to", 2], 1, "has no offset 2"),
         ([*reset, topic, "--to", "start"], 2, "nor an offset"),
         ([*reset, "amqp-kafka-router.schedule", "--to", "latest"], 1, "the router's own"),
@@ -200,6 +200,9 @@ def test_reset_goes_to_either_end_or_a_time_in_one_partition_or_all(kafka, comma
     ]:
         command("groups", "reset", group, "--topic", topic, *flags, "--execute")
         assert kafka.committed(group) == commits
+    reset = ["groups", "reset", group, "--topic", topic, "--to"]
+    assert "in the future" in command(*reset, "2999-01-01T00:00:00Z").stderr
+    assert "in the future" not in command(*reset, when).stderr
 
 
 def test_replay_puts_letters_back_whole_and_only_once(kafka, command, amqp, group):

@@ -155,6 +155,14 @@ def test_a_transaction_also_needs_write_on_the_routers_ids(guarded, begin, check
     assert "allows the router transactions" in checked().stdout
 
 
+def test_check_counts_the_topics_that_the_router_may_use(guarded, checked):
+    topic = guarded.topic()
+    assert "no topic to read: it has none yet, or hides them all" in checked().stdout
+    guarded.allow("READ", "TOPIC", topic)
+    printed = checked().stdout
+    assert "1 topic, and lets it read 1" in printed and "lets it write to 0" in printed
+
+
 @pytest.mark.parametrize("direction", ["to-kafka", "from-kafka"])
 def test_check_names_each_right_that_a_bridge_lacks_and_those_are_enough(
     guarded, begin, checked, mq, direction

@@ -156,6 +156,12 @@ def test_messages_flow_while_a_costly_password_is_checked(kafka, start, clients)
     assert router.logins("failed") < 50
 
 
+def test_the_log_says_that_a_client_without_credentials_left_without_logging_in(start):
+    router = start(ALICE)
+    assert "error" in run("send", "orders", "x", "--url", router.url)[1]
+    router.logged("without logging in; .* on offer: .*PLAIN")
+
+
 def test_nothing_gets_round_a_login(kafka, start):
     topic, router = kafka.topic(), start(ALICE)
     assert Login(router.address).offered == PASSWORD_MECHANISMS

@@ -120,9 +120,9 @@ impl Groups {
                     && only.members.is_empty()
                     && only.partitions.is_empty() =>
             {
-                let hint = match only.group.strip_prefix("queue://") {
-                    Some(_) => format!("; the group of queue://NAME is {QUEUE_GROUPS}NAME"),
-                    None => String::new(),
+                let hint = match only.group.starts_with(QUEUE_GROUPS) {
+                    true => String::new(),
+                    false => format!("; the group of queue://NAME is {QUEUE_GROUPS}NAME"),
                 };
                 Err(format!("group {} has no members and no commits{hint}", quoted(&only.group)))
             }

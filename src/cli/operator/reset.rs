@@ -50,6 +50,11 @@ impl Reset {
                 self.topic
             ));
         }
+        if let Destination::Start(Start::Time(time)) = self.to
+            && time > jiff::Timestamp::now().as_millisecond()
+        {
+            warn("that time is in the future, so this reset skips everything written so far");
+        }
         let logs = extents(kafka, &self.topic, self.partition)?;
         let offsets = match self.to {
             Destination::Start(start) => kafka.offsets_at(&logs, start)?,

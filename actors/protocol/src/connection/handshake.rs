@@ -174,7 +174,7 @@ impl Connection {
         match (is_server, awaited, header) {
             (true, Handshake::FirstHeader, SASL_HEADER) => {
                 self.output.put_slice(SASL_HEADER);
-                let offered = std::mem::take(&mut self.mechanisms).into_iter().map(Symbol::from);
+                let offered = self.mechanisms.iter().copied().map(Symbol::from);
                 self.write_sasl(&SaslMechanisms {
                     sasl_server_mechanisms: Array(offered.collect()),
                 });

@@ -165,10 +165,16 @@ impl Connection {
 
     /// The peer has closed its half of the transport.
     pub fn handle_input_ended(&mut self, now: Instant) {
-        if self.state != State::CloseReceived {
-            let reason = "the peer dropped the connection without closing it";
-            self.fail(Condition::FRAMING_ERROR.because(reason), State::Closed, now);
-        }
+        let reason = match self.state {
+            State::CloseReceived => return,
+            State::Handshake(Handshake::SaslInit) => format!(
+                "the peer dropped the connection without logging in; it may have no credentials \
+                 for the mechanisms on offer: {}",
+                self.mechanisms.join(", ")
+            ),
+            _ => "the peer dropped the connection without closing it".to_owned(),
+        };
+        self.fail(Condition::FRAMING_ERROR.because(reason), State::Closed, now);
     }
 
     pub fn handle_transport_error(&mut self, cause: &str, now: Instant) {

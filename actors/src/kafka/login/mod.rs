@@ -60,7 +60,7 @@ pub(super) fn check(values: &Values) -> Result<(), String> {
         Mechanism::OAuth => oauth::Grant::of(values).map(drop),
         Mechanism::MskIam => aws::region(values).map(drop),
         Mechanism::Kerberos if !cfg!(feature = "kerberos") => {
-            Err("sasl.mechanism is GSSAPI, which is the default, and this build has no Kerberos: \
+            Err("sasl.mechanism is GSSAPI or not set, and this build has no Kerberos: \
                  build it with `--features kerberos`, or use the container image"
                 .to_owned())
         }
