@@ -113,14 +113,18 @@ fn a_port_in_use_is_named_and_exits_with_1() {
     let address = taken.local_addr().unwrap();
     let (code, _, errors) = run(&format!("--embedded --listen {address} --http 127.0.0.1:0"), b"");
     assert_eq!(code, 1);
-    assert!(
-        errors.contains(&format!("cannot listen for AMQP on {address}: Address already in use"))
-    );
+    let cause = format!("cannot listen for AMQP on {address}: Address already in use");
+    assert!(errors.contains(&cause) && errors.contains("with --listen"), "{errors}");
 }
 
 #[test]
 fn check_says_how_a_bridge_can_lose_a_message() {
-    let (code, _, errors) = run("check config/bridges.toml", b"");
+    let example = include_str!("../../config/bridges.toml");
+    assert!(!run("check config/bridges.toml", b"").2.contains("lost"));
+    let risky = example.replace("oversize = \"stop\"", "oversize = \"discard\"");
+    let file = concat!(env!("CARGO_TARGET_TMPDIR"), "/discarding.toml");
+    std::fs::write(file, risky).unwrap();
+    let (code, _, errors) = run(&format!("check {file}"), b"");
     let warning = "bridge orders-in: a message too large for a Kafka record of 1000000 bytes is";
     assert!(code == 0 && errors.contains(&format!("{warning} discarded, and so lost")), "{errors}");
 }
