@@ -90,9 +90,30 @@ def visit(router, topic, dice):
     until(lambda: router.actors("connection") == 2)
 
 
-def census(router):
+def start_two_transactional_producers(router, topic):
+    """The router starts a second once two commits come close together, as visitors' do by chance.
+
+    It has threads and descriptors of its own, so every census must find it.
+    """
+    amqp = Clients().connect(router)
+    sender, controller = amqp.sender(topic), Controller(amqp)
+
+    def commit_without_a_pause():
+        for _ in range(10):
+            transaction = controller.declare()
+            transaction.send(sender, "y")
+            assert transaction.commit() is None
+        return router.metric("router_transaction_producers") >= 2
+
+    until(commit_without_a_pause)
+    amqp.close()
+    amqp.drop()
+
+
+def census(router, topic):
     """Once the visitors' consumers have gone. The steady receiver and the scheduler keep theirs."""
     until(lambda: router.actors("group_member") == 2 and not router.actors("reader"), timeout=120)
+    start_two_transactional_producers(router, topic)
     # mimalloc gives freed memory back to the kernel only after 4 s, and a look at a group's lag
     # takes some for a moment. So a leak shows in the least of several readings.
     readings = []
@@ -102,6 +123,7 @@ def census(router):
         readings.append(router.memory_mib("RssAnon"))
     counts = {kind: router.actors(kind) for kind in KINDS}
     counts["transactions"] = router.metric("router_transactions_open")
+    counts["transactional producers"] = router.metric("router_transaction_producers")
     used = {"MiB": min(readings), "threads": router.threads(), "files": router.descriptors()}
     return counts | used
 
@@ -126,7 +148,7 @@ def test_memory_threads_descriptors_and_actors_stay_flat(kafka, start_router, gr
             while time.monotonic() < pause:
                 visit(router, visited, dice)
                 visits += 1
-            samples.append(census(router))
+            samples.append(census(router, visited))
     # The first sixth warms up the allocator. The second is compared with the last.
     sixth, extra = divmod(len(samples), 6)
     assert sixth >= 2, "the run is too short to judge"
