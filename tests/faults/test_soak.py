@@ -115,17 +115,18 @@ def census(router, topic):
     until(lambda: router.actors("group_member") == 2 and not router.actors("reader"), timeout=120)
     start_two_transactional_producers(router, topic)
     # mimalloc gives freed memory back to the kernel only after 4 s, and a look at a group's lag
-    # takes some for a moment. So a leak shows in the least of several readings.
+    # takes memory, threads and descriptors for a moment. So a leak shows in the least of several
+    # readings.
     readings = []
     for _ in range(15):
         time.sleep(1)
         # The kernel can evict the program's own pages meanwhile, which would hide a leak.
-        readings.append(router.memory_mib("RssAnon"))
+        readings.append((router.memory_mib("RssAnon"), router.threads(), router.descriptors()))
     counts = {kind: router.actors(kind) for kind in KINDS}
     counts["transactions"] = router.metric("router_transactions_open")
     counts["transactional producers"] = router.metric("router_transaction_producers")
-    used = {"MiB": min(readings), "threads": router.threads(), "files": router.descriptors()}
-    return counts | used
+    mib, threads, files = map(min, zip(*readings, strict=True))
+    return counts | {"MiB": mib, "threads": threads, "files": files}
 
 
 @pytest.mark.long
